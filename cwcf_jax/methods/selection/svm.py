@@ -44,7 +44,8 @@ def _model(features: np.ndarray, labels: np.ndarray, class_count: int, order: np
         centres, kernel, bias = fitted(left_out)
         rows = fold == (left_out if left_out < FOLDS else -1)
         margins[rows] = likeness(features[rows], centres, settings["gamma"]) @ kernel + bias
-    platt = LogisticRegression(C=10, max_iter=300).fit(margins, labels)
+    penalty = {"alpha": 0.1} if "alpha" in LogisticRegression().get_params() else {"C": 10}  # renamed in 1.10
+    platt = LogisticRegression(max_iter=300, **penalty).fit(margins, labels)
     slopes, offsets = np.zeros((margins.shape[1], class_count)), np.full(class_count, -30.0)
     offsets[platt.classes_] = 0
     scored = platt.classes_[-len(platt.coef_) :]  # of two classes, only the second

@@ -85,7 +85,8 @@ def _candidates(config: AdaptConfig, task: Task, seed: int) -> Iterator[Candidat
             alone.add_tree(first_tolls, RATE / 2)
         yield Candidate({"toll": toll, "share": 0}, TreeModel((alone.trees,), gives_logits=True))
         for share in SHARES if toll in TOLLS else ():
-            cheap, gate_logit, tolls = alone, np.zeros(len(train)), first_tolls.copy()
+            cheap, tolls = alone, first_tolls.copy()
+            gate_logit: np.ndarray = np.zeros(len(train))
             for alternation in range(1, config.alternations + 1):
                 sent = routing(expensive.log_likelihood(), cheap.log_likelihood(), gate_logit, share)
                 gate, cheap = _Ensemble(grower, sent[:, None], ones), _Ensemble(grower, truth, 1 - sent)

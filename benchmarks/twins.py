@@ -21,15 +21,11 @@ def main(run: Path) -> None:
     actions = batch.classify(saved, table.values[table.split_rows["test"]]).actions
     counts = np.bincount(actions[actions >= 0], minlength=saved.problem.action_count)[saved.problem.terminal_count :]
     prices = np.array([test.price for test in saved.problem.tests])
-    pairs = np.array([sorted((n, n + cube.INFORMATIVE), key=prices.__getitem__) for n in range(cube.INFORMATIVE)])
-    for pair in pairs:
+    for pair in cube.twin_pairs(prices):
         print("  ".join(f"x{number:<2} at {prices[number]:.3f}: {counts[number]:5}" for number in pair))
-    cheap, dear = counts[pairs].T
-    differ = np.ptp(prices[pairs], axis=1) > 0
-    print(
-        f"the cheaper twin leads in {np.sum(differ & (cheap > dear))} of the {differ.sum()} pairs whose prices differ"
-    )
-    print(f"over all pairs, it has {cheap.sum() / (cheap + dear).sum():.1%} of the purchases")
+    leads, unequal, share = cube.twin_tally(prices, counts)
+    print(f"the cheaper twin leads in {leads} of the {unequal} pairs whose prices differ")
+    print(f"over all pairs, it has {share:.1%} of the purchases")
 
 
 if __name__ == "__main__":

@@ -26,12 +26,13 @@ from cwcf_jax.policy import batch
 from cwcf_jax.policy.policy import Policy
 from cwcf_jax.problem import text
 from cwcf_jax.settings import flag_name
-from cwcf_jax.training import loading, signals
+from cwcf_jax.training import driving, loading, signals
 from cwcf_jax.training import run as running
 from cwcf_jax.training.conclusion import Conclusion
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.display import Display
 from cwcf_jax.training.run_folder import RunFolder
+from cwcf_jax.training.workshop import Workshop
 
 _LABEL, _GROUP = "(y)", "(groups)"
 _OPTIONS = ("preset", "devices", "ignore", "missing_values", "decimal", "split_seed")  # and the method's own flags
@@ -100,7 +101,8 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
         devices = running.choose_devices(run, config)
         with tempfile.TemporaryDirectory(prefix="cwcf-") as folder:
             try:
-                trained = running.fit(run, config, dataset, devices, RunFolder(Path(folder)), display)
+                work = running.fit(run, config, dataset, devices, RunFolder(Path(folder)), display, Workshop())
+                trained = driving.finish(work)
             except signals.Interrupted as interrupted:
                 interrupted.pass_on()
                 raise

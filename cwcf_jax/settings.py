@@ -91,3 +91,12 @@ class Settings:
     def pick(cls, flags: dict[str, Any]) -> dict[str, Any]:
         """The entries of `flags` that belong to this config, by field name."""
         return {f.name: flags[flag_name(f)] for f in dataclasses.fields(cls) if flag_name(f) in flags}
+
+
+def from_json(flags: dict[str, Any]) -> dict[str, Any]:
+    """JSON has made lists of the tuples."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in flags.items()}
+
+
+def flagfile_text(flags: dict[str, Any]) -> str:
+    return "".join(f"--{name}={flag_text(value)}\n" for name, value in flags.items() if value is not None)

@@ -1,7 +1,9 @@
 """Small problems and runs that several test files share."""
 
+import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -21,6 +23,7 @@ from cwcf_jax.training.checkpoints import Checkpoints
 from cwcf_jax.training.chunks import Chunks, Tally
 
 ROOT = Path(__file__).parent.parent
+AWKWARD = """it's "a" $(touch hit) `touch hit`; %j & *"""
 SMALL = {"width": 16, "environments": 32, "batch_steps": 128, "memory_episodes": 64, "pretrain_steps": 20}
 PAPER_LOSS = {"terminal_weight": 0.0, "action_gap": 0.0, "shrinkage": 0.0, "average_policy": False}
 SMALL_FLAGS = ["--method=retrace", *(f"--{name}={value}" for name, value in SMALL.items())]
@@ -135,3 +138,30 @@ def assert_same_run(folder, reference):
     assert metrics_of(folder) == metrics_of(reference)
     points = [json.loads((path / "result.json").read_text())["points"] for path in (folder, reference)]
     assert points[0] == points[1]
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def line_count(folder):
+    path = folder / "metrics.jsonl"
+    return path.read_text().count("\n") if path.exists() else -1
+
+
+def finish(process):
+    log = process.communicate(timeout=240)[1]
+    assert process.returncode == 0, log
+    return log
+
+
+def assert_close_run(folder, reference):
+    """As `assert_same_run`, but for rounding. It suits short runs only."""
+    ours, theirs = last_checkpoint(folder).arrays, last_checkpoint(reference).arrays
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=2e-4, err_msg=name)
+    scores = [[record["validation"] for record in metrics_of(path)] for path in (folder, reference)]
+    assert scores[0] == scores[1]

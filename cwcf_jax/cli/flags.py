@@ -5,7 +5,7 @@ import dataclasses
 import textwrap
 import types
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from absl import flags
@@ -25,7 +25,16 @@ class _TextList(flags.ArgumentParser):
         return tuple(item.strip() for item in next(csv.reader([argument], skipinitialspace=True)) if item.strip())
 
 
+class _Alternatives(flags.ArgumentParser):
+    def __init__(self, item: flags.ArgumentParser) -> None:
+        self._item = item
+
+    def parse(self, argument: str) -> list[Any]:
+        return [self._item.parse(part) for part in _TextList().parse(argument)]
+
+
 _PARSERS = {
+    bool: flags.BooleanParser(),
     int: flags.IntegerParser(),
     float: flags.FloatParser(),
     str: flags.ArgumentParser(),
@@ -38,33 +47,42 @@ def wants_help(arguments: Sequence[str]) -> bool:
     return bool({"--help", "-h", "--helpfull", "--helpshort"} & set(arguments))
 
 
-def parse(arguments: Sequence[str], configs: Iterable[type[settings.Settings]]) -> dict[str, Any]:
-    """The flags that were given, by name. Every call has its own FlagValues.
+def parse(
+    arguments: Sequence[str], configs: Iterable[type[settings.Settings]], lists: Collection[str] = ()
+) -> dict[str, Any]:
+    """The flags that were given, by name. Those named in `lists` come as lists of alternatives."""
+    given, stray = parse_with_rest(arguments, configs, lists)
+    if stray:
+        raise CwcfError(f"unexpected argument {stray[0]!r}; flags are written --name=value, switches too")
+    return given
 
-    Each is within its limits, unless configs differ about those. Then the config that takes it checks it.
+
+def parse_with_rest(
+    arguments: Sequence[str], configs: Iterable[type[settings.Settings]], lists: Collection[str] = ()
+) -> tuple[dict[str, Any], list[str]]:
+    """Also the arguments that are no flags. Every call has its own FlagValues.
+
+    A flag is within its limits, unless configs differ about those. Then the config that takes it checks it.
     """
     every = [(settings.flag_name(field), field) for config in configs for field in dataclasses.fields(config)]
     fields = dict(every)
     disputed = {name for name, field in every if field is not fields[name]}
     values = flags.FlagValues()
     for name, field in fields.items():
-        if _kind(field) is bool:
-            flags.DEFINE_boolean(name, None, field.metadata["help"], flag_values=values)
-        else:
-            flags.DEFINE(_PARSERS[_kind(field)], name, None, field.metadata["help"], values, flags.ArgumentSerializer())
+        parser = _Alternatives(_PARSERS[kind(field)]) if name in lists else _PARSERS[kind(field)]
+        serializer, is_switch = flags.ArgumentSerializer(), kind(field) is bool
+        flags.DEFINE(parser, name, None, field.metadata["help"], values, serializer, boolean=is_switch)
     try:
-        stray = values(["cwcf", *arguments])[1:]
+        rest = values(["cwcf", *arguments])[1:]
     except (flags.Error, UnicodeDecodeError) as error:
         raise CwcfError(one_line(error)) from error
-    if stray:
-        raise CwcfError(f"unexpected argument {stray[0]!r}; flags are written --name=value, switches too")
     given = {name: values[name].value for name in fields if values[name].present}
     for name, value in given.items():
         if name not in disputed:
-            settings.check(fields[name], value)
-        if value in ("", ()):
+            settings.check(fields[name], tuple(value) if name in lists else value)
+        if value in ("", (), []):
             raise CwcfError(f"--{name} is empty")
-    return given
+    return given, rest
 
 
 def describe(config: type[settings.Settings]) -> str:
@@ -80,6 +98,6 @@ def describe(config: type[settings.Settings]) -> str:
     return "\n".join(entries)
 
 
-def _kind(field: dataclasses.Field[Any]) -> Any:
+def kind(field: dataclasses.Field[Any]) -> Any:
     """`int` for `int | None`."""
     return typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type

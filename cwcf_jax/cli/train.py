@@ -3,41 +3,49 @@
 import logging
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 from absl import logging as absl_logging
 
 from cwcf_jax.cli import flags
-from cwcf_jax.errors import CwcfError, one_line
+from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem import scores
-from cwcf_jax.training import run, signals
+from cwcf_jax.training import driving, hosts, run, signals
+from cwcf_jax.training.cluster import ClusterConfig
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.display import Display
+from cwcf_jax.training.workshop import Workshop
+
+CONFIGS = [RunConfig, ClusterConfig, *(method.config_type for method in METHODS.values())]
 
 
 def main(arguments: Sequence[str], dataset: str | None = None) -> None:
     if flags.wants_help(arguments):
         print(_help())
         return
-    given = flags.parse(arguments, [RunConfig, *(method.config_type for method in METHODS.values())])
+    given = flags.parse(arguments, CONFIGS)
     if dataset and given.setdefault("dataset", dataset) != dataset:
         raise CwcfError(f"this experiment is on {dataset}, but --dataset={given['dataset']}")
+
+    def train(workshop: Workshop) -> None:
+        folder, result = driving.finish(run.train(given, Display(), workshop))
+        _summarise(result)
+        written = [path.name for path in (folder.report, folder.policy) if path.exists()]
+        print(f"{folder.path} has {', '.join(written)} and {folder.result.name}")
+
+    start(given, train)
+
+
+def start(given: dict[str, Any], train: Callable[[Workshop], None]) -> None:
     # Orbax logs dozens of lines a save, and its failures reach us as exceptions anyway.
     absl_logging.set_verbosity(absl_logging.FATAL)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
-        folder, result = run.train(given, Display())
+        hosts.on_process_0(given, train)
     except signals.Interrupted as interrupted:
         sys.exit(interrupted.exit_status)
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
-            raise
-        raise CwcfError(f"out of memory ({one_line(error)}); lower --width, --environments or --devices") from error
-    _summarise(result)
-    print(f"{folder.path} has {folder.report.name}, {folder.policy.name} and {folder.result.name}")
 
 
 def _summarise(result: dict[str, Any]) -> None:
@@ -56,7 +64,7 @@ def _summarise(result: dict[str, Any]) -> None:
 
 def _help() -> str:
     usage = "usage: cwcf train (--data=FILE --label=COLUMN | --dataset=NAME) [--flagfile=FILE] [flags]"
-    sections = [usage, flags.describe(RunConfig)]
+    sections = [usage, flags.describe(RunConfig), "For one run on several hosts:", flags.describe(ClusterConfig)]
     for config in dict.fromkeys(method.config_type for method in METHODS.values()):
         names = ", ".join(name for name, method in METHODS.items() if method.config_type is config)
         sections += [

@@ -49,19 +49,42 @@ def split_evenly(tree: Tree, parts: int) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), tree)
 
 
+def own_copy(shared: Tree) -> Tree:
+    """The copy on this host's first device, which it can compute with by itself."""
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0), shared)
+
+
 class Devices:
     """The devices of a run, and how functions are spread over them."""
 
     def __init__(self, devices: Sequence[Any], spmd: str = "shard_map") -> None:
         self.devices, self.spmd = list(devices), spmd
         self._mesh = Mesh(np.array(self.devices), (AXIS,))
+        self._gather = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(self._mesh, PartitionSpec()))
 
     def replicate(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()))
+        return self._put(tree, PartitionSpec())
 
     def place(self, state: Sharded) -> Sharded:
-        local = jax.device_put(state.local, NamedSharding(self._mesh, PartitionSpec(AXIS)))
-        return Sharded(self.replicate(state.shared), local)
+        """Every host gives the whole state, and keeps its own devices' blocks."""
+        return Sharded(self.replicate(state.shared), self._put(state.local, PartitionSpec(AXIS)))
+
+    def fetch(self, state: Sharded) -> Sharded:
+        """The whole state as NumPy arrays. Every host must call it."""
+
+        def whole(leaf: jax.Array) -> np.ndarray:
+            return np.asarray(leaf if leaf.is_fully_addressable else self._gather(leaf))
+
+        return Sharded(jax.tree.map(np.asarray, state.shared), jax.tree.map(whole, state.local))
+
+    def _put(self, tree: Tree, spec: PartitionSpec) -> Tree:
+        sharding = NamedSharding(self._mesh, spec)
+        if sharding.is_fully_addressable:
+            return jax.device_put(tree, sharding)
+        # device_put would compare the hosts' copies, by sending each to all.
+        return jax.tree.map(
+            lambda leaf: jax.make_array_from_callback(np.shape(leaf), sharding, np.array(leaf).__getitem__), tree
+        )
 
     def compile(self, function: DeviceFunction) -> DeviceFunction:
         """The function over whole, placed states. It consumes the state that it is given."""

@@ -29,3 +29,15 @@ def cube(cube_columns: int | None = None, cube_sigma: float = 0.3, cube_twins: b
     return Table(
         problem, values, labels, cut(np.arange(count), 10_000, 5_000), default_lambda=0.2 if cube_twins else 0.01
     )
+
+
+def twin_pairs(prices: np.ndarray) -> np.ndarray:
+    """[pairs, 2]: the columns that tell the same, the cheaper first."""
+    return np.array([sorted((first, first + INFORMATIVE), key=prices.__getitem__) for first in range(INFORMATIVE)])
+
+
+def twin_tally(prices: np.ndarray, purchases: np.ndarray) -> tuple[int, int, float]:
+    """In how many pairs the cheaper twin leads, of how many whose prices differ, and its share over all pairs."""
+    pairs = twin_pairs(prices)
+    (cheap, dear), differ = purchases[pairs].T, np.ptp(prices[pairs], axis=1) > 0
+    return int(np.sum(differ & (cheap > dear))), int(differ.sum()), float(cheap.sum() / max((cheap + dear).sum(), 1))

@@ -81,6 +81,13 @@ class Dataset:
     def source_size(self) -> int:
         return len(self.row_numbers)
 
+    def external_answers(self) -> np.ndarray:
+        """What `with_external` was given, with zeros for rows in no split."""
+        answers = np.zeros(self.source_size, np.int32)
+        for split in self.splits.values():
+            answers[split.source_rows] = split.external
+        return answers
+
     def with_external(self, predictions: np.ndarray) -> Self:
         """Adds an external classifier, given as one prediction for each row of the source."""
         splits = {

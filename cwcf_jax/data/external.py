@@ -12,7 +12,9 @@ SEARCH_ROWS = 2_000
 FOLDS = 5
 
 
-def predict(kind: str, dataset: Dataset, *, seed: int, in_sample: bool = False) -> np.ndarray:
+def predict(
+    kind: str, dataset: Dataset, *, seed: int, in_sample: bool = False, svm_rows: int | None = None
+) -> np.ndarray:
     """One prediction for each row of the source.
 
     Unless `in_sample`, no training row is predicted by a model that was fitted on it. Otherwise the agent
@@ -25,7 +27,7 @@ def predict(kind: str, dataset: Dataset, *, seed: int, in_sample: bool = False) 
     from sklearn.model_selection import KFold, cross_val_predict  # slow to import, and rarely needed
 
     train = dataset.splits["train"]
-    fitted = random.permutation(len(train))[: SVM_ROWS if kind == "svm" else None]
+    fitted = random.permutation(len(train))[: (svm_rows or SVM_ROWS) if kind == "svm" else None]
     values, labels = train.values[fitted], train.labels[fitted]
     model = _svm(values, labels) if kind == "svm" else _boosting(seed)
     model.fit(values, labels)

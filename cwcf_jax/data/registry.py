@@ -27,7 +27,7 @@ DATASETS: dict[str, Callable[..., Table]] = {
     "wine": lambda store: uci.wine(),
     "yeast": uci.yeast,
 }
-_OWNERS = {"task": "physionet", "cube_columns": "cube", "cube_sigma": "cube", "cube_twins": "cube"}
+OWNERS = {"task": "physionet", "cube_columns": "cube", "cube_sigma": "cube", "cube_twins": "cube"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,11 +43,11 @@ class DatasetConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self._options():
-            if self.dataset != _OWNERS[name]:
-                raise CwcfError(f"--{name} is for --dataset={_OWNERS[name]}")
+            if self.dataset != OWNERS[name]:
+                raise CwcfError(f"--{name} is for --dataset={OWNERS[name]}")
 
     def named_table(self, store: Store) -> Table:
         return DATASETS[str(self.dataset)](store, **self._options())
 
     def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _OWNERS if getattr(self, name) is not None}
+        return {name: getattr(self, name) for name in OWNERS if getattr(self, name) is not None}

@@ -25,3 +25,7 @@ METHODS: dict[str, Registration | Search] = {
     "adapt_gbrt": adapt_gbrt.ADAPT_GBRT,
     "cegb": cegb.CEGB,
 }
+
+
+def methods_with(flag: str) -> list[str]:
+    return [name for name, method in METHODS.items() if method.config_type.pick({flag: None})]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from cwcf_jax.errors import CwcfError, one_line
+from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.policy import session, storage
 from cwcf_jax.policy.saved import SavedPolicy
 from cwcf_jax.policy.session import Decision, External, Session
@@ -71,8 +71,7 @@ class Policy:
         self._warn_without(external)
         try:
             stored = json.loads(state)
-            if stored["format"] > session.FORMAT:
-                raise CwcfError(f"the session has format {stored['format']}, newer than this release; upgrade cwcf-jax")
+            refuse_newer("the session", stored["format"], session.FORMAT)
             if stored["policy"] != self._saved.fingerprint:
                 raise CwcfError("the session was started with another policy")
             opening = stored["lambda"], stored["budget"], stored["known"], stored["unavailable"]

@@ -29,6 +29,21 @@ def both(dataset: Dataset) -> list[Reference]:
     ]
 
 
+def ends(dataset: Dataset) -> dict[str, Any]:
+    """What a comparison of runs needs of the two ends, with nothing to fit."""
+    problem = dataset.problem
+    guess = cheapest_class(problem, dataset.splits["train"].shares(len(problem.classes))[None])
+
+    def score(labels: np.ndarray) -> scores.Score:
+        nothing = np.zeros(len(labels))
+        return scores.full_score(problem, scores.Record(labels, guess.repeat(len(labels)), nothing, nothing), 0.0, None)
+
+    return {
+        "guess": {split: score(dataset.splits[split].labels) for split in ("validation", "test")},
+        "price_of_everything": Rules(problem).price_of_everything,
+    }
+
+
 def _reference(name: str, dataset: Dataset, columns: np.ndarray, cost: float) -> Reference:
     """Trees on the `columns`, unless a constant guess does as well on the validation rows."""
     problem, validation, test = dataset.problem, dataset.splits["validation"], dataset.splits["test"]

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import orbax.checkpoint as v0
 from orbax.checkpoint import v1 as ocp
 
 from cwcf_jax.core.sharding import Tree
@@ -50,11 +51,7 @@ class Checkpoints:
             shutil.rmtree(leftover)
         try:
             self._folder.mkdir(exist_ok=True)
-            ocp.save(
-                path,
-                arrays,
-                custom_metadata={"format": FORMAT, "progress": text, "crc32": _crc(text, arrays)},
-            )
+            _write(path, arrays, {"format": FORMAT, "progress": text, "crc32": _crc(text, arrays)})
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise CwcfError(f"could not write {path}, earlier checkpoints are kept: {one_line(error)}") from error
         for old in self._saved()[:-KEPT]:
@@ -65,7 +62,8 @@ class Checkpoints:
         damaged: dict[Path, str] = {}
         for path in reversed(self._saved()):
             try:
-                checkpoint = _read(path)
+                with _this_process_alone():
+                    checkpoint = _read(path)
             except CwcfError:
                 raise
             except Exception as error:  # Orbax and TensorStore answer damage with many unrelated types
@@ -82,6 +80,26 @@ class Checkpoints:
 
     def _saved(self) -> list[Path]:
         return sorted((path for path in self._folder.glob("*") if path.name.isdigit()), key=lambda p: int(p.name))
+
+
+def _write(path: Path, arrays: dict[str, np.ndarray], metadata: dict[str, Any]) -> None:
+    if jax.process_count() == 1:
+        ocp.save(path, arrays, custom_metadata=metadata)
+        return
+    # v1 meets all processes in a collective, whichever are said to be active. It reads what v0 writes.
+    alone = v0.options.MultiprocessingOptions(active_processes={0})
+    with v0.Checkpointer(
+        v0.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
+    ) as writer:
+        writer.save(path, arrays, custom_metadata=metadata)
+
+
+def _this_process_alone() -> Any:
+    """Or Orbax would wait for the other hosts, which leave the folder to process 0."""
+    context = ocp.Context()
+    if jax.process_count() > 1:
+        context.multiprocessing.active_processes = {0}
+    return context
 
 
 def _read(path: Path) -> Checkpoint:

@@ -1,13 +1,16 @@
 """A method's stages as compiled chunks of steps, with no return to the host inside one."""
 
-from typing import NamedTuple
+import copy
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from cwcf_jax.core.environment import Rows
-from cwcf_jax.core.sharding import DeviceFunction, Devices, Sharded
+from cwcf_jax.core.sharding import DeviceFunction, Devices, Sharded, Tree
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods.interface import Inputs, Method, Stage
 
@@ -23,36 +26,75 @@ class Tally(NamedTuple):
     finished: bool = False
 
 
+class Request(NamedTuple):
+    """One run's next chunk. Serving it consumes `state`."""
+
+    chunks: "Chunks"
+    state: Sharded
+    stage: int
+    tally: Tally
+    until: int
+    lambda_: float
+    rate_scale: float
+
+
 class Chunks:
     """A step's random numbers follow from the seed and its number, so chunk lengths never affect results."""
 
     def __init__(self, method: Method, devices: Devices, train: Split, seed: int) -> None:
         self._devices, self._row_count = devices, len(train)
         self._rows = devices.replicate(Rows.of(train))
-        self._init_key, *stage_keys = jax.random.split(jax.random.key(seed), 1 + len(method.stages))
-        self._stage_keys = devices.replicate(stage_keys)
         self._init = jax.jit(method.init, static_argnums=1)
-        self._compiled = [devices.compile(_repeat(stage)) for stage in method.stages]
+        self._alone = [devices.compile(_repeat(stage)) for stage in method.stages]
+        self._side_by_side = [devices.compile(_vmapped(_repeat(stage))) for stage in method.stages]
+        self._seed(seed)
+
+    def with_seed(self, seed: int) -> Self:
+        """For another run, with the same compiled programs and the same copy of the rows."""
+        other = copy.copy(self)
+        other._seed(seed)
+        return other
+
+    def shares_programs(self, other: "Chunks") -> bool:
+        return self._alone is other._alone
 
     def first_state(self) -> Sharded:
         return self._devices.place(self._init(self._init_key, self._row_count))
+
+    def place(self, state: Sharded) -> Sharded:
+        return self._devices.place(state)
+
+    def fetch(self, state: Sharded) -> Sharded:
+        return self._devices.fetch(state)
 
     def run(
         self, state: Sharded, stage: int, tally: Tally, *, until: int, lambda_: float, rate_scale: float = 1.0
     ) -> tuple[Sharded, Tally]:
         """Steps on to step `until`, or to the stage's own end. Consumes `state`."""
-        numbers = self._devices.replicate(
-            (
-                np.float32(lambda_),
-                np.float32(rate_scale),
-                np.int32(tally.step),
-                np.int32(until),
-                np.float32(tally.loss_sum),
-            )
-        )
-        inputs = Inputs(self._rows, numbers[0], numbers[1], self._stage_keys[stage], numbers[2])
-        state, outputs = self._compiled[stage](state, (inputs, *numbers[3:]))
-        return state, Tally(*(output.item() for output in jax.device_get(outputs)))
+        own = self._own_arguments(stage, tally, lambda_, rate_scale)
+        state, outputs = self._alone[stage](state, (self._rows, self._count(until - tally.step), own))
+        return state, _tally(outputs)
+
+    def run_together(self, requests: Sequence[Request]) -> list[tuple[Sharded, Tally]]:
+        """Runs in one stage take as many steps as the shortest request asks for, in one vmapped program."""
+        (stage,) = {request.stage for request in requests}
+        count = self._count(min(request.until - request.tally.step for request in requests))
+        own = [r.chunks._own_arguments(stage, r.tally, r.lambda_, r.rate_scale) for r in requests]
+        states = Sharded([r.state.shared for r in requests], [r.state.local for r in requests])
+        states, outputs = self._side_by_side[stage](states, (self._rows, count, own))
+        return [(Sharded(shared, local), _tally(one)) for shared, local, one in zip(*states, outputs, strict=True)]
+
+    def _seed(self, seed: int) -> None:
+        self._init_key, *stage_keys = jax.random.split(jax.random.key(seed), 1 + len(self._alone))
+        self._stage_keys = self._devices.replicate([jax.random.key_data(key) for key in stage_keys])
+
+    def _count(self, steps: int) -> jax.Array:
+        count: jax.Array = self._devices.replicate(np.int32(steps))
+        return count
+
+    def _own_arguments(self, stage: int, tally: Tally, lambda_: float, rate_scale: float) -> Tree:
+        numbers = np.float32(lambda_), np.float32(rate_scale), np.int32(tally.step), np.float32(tally.loss_sum)
+        return self._stage_keys[stage], *self._devices.replicate(numbers)
 
 
 def next_length(steps: int, seconds: float) -> int:
@@ -60,21 +102,51 @@ def next_length(steps: int, seconds: float) -> int:
     return int(np.clip(steps * CHUNK_SECONDS / max(seconds, 1e-9), 1, MOST_STEPS))
 
 
+def _tally(outputs: Tree) -> Tally:
+    return Tally(*(output.item() for output in jax.device_get(outputs)))
+
+
 def _repeat(stage: Stage) -> DeviceFunction:
     Carry = tuple[Sharded, tuple[jax.Array, jax.Array, jax.Array]]
 
-    def chunk(state: Sharded, arguments: tuple[Inputs, jax.Array, jax.Array]) -> Carry:
-        inputs, until, loss_sum = arguments
+    def chunk(state: Sharded, arguments: Tree) -> Carry:
+        # Steps are counted from 0 here. Runs side by side then share the loop's condition, and vmap need not
+        # select between two copies of the whole state in every step.
+        rows, count, (key_data, lambda_, rate_scale, first, loss_sum) = arguments
+        key = jax.random.wrap_key_data(key_data)
 
         def unfinished(carry: Carry) -> jax.Array:
-            _, (step, _, finished) = carry
-            return (step < until) & ~finished
+            _, (taken, _, finished) = carry
+            return (taken < count) & ~finished
 
         def take_step(carry: Carry) -> Carry:
-            state, (step, loss_sum, _) = carry
-            state, report = stage.step(state, inputs._replace(key=jax.random.fold_in(inputs.key, step), step=step))
-            return state, (step + 1, loss_sum + report.loss, report.finished)
+            state, (taken, loss_sum, _) = carry
+            step = first + taken
+            state, report = stage.step(state, Inputs(rows, lambda_, rate_scale, jax.random.fold_in(key, step), step))
+            return state, (taken + 1, loss_sum + report.loss, report.finished)
 
-        return jax.lax.while_loop(unfinished, take_step, (state, (inputs.step, loss_sum, jnp.bool_(False))))
+        start = state, (jnp.int32(0), loss_sum, jnp.bool_(False))
+        state, (taken, loss_sum, finished) = jax.lax.while_loop(unfinished, take_step, start)
+        return state, (first + taken, loss_sum, finished)
 
     return chunk
+
+
+def _vmapped(chunk: DeviceFunction) -> DeviceFunction:
+    """Over lists with an entry for each run, so that every run keeps arrays of its own."""
+
+    def stack(trees: Sequence[Tree]) -> Tree:
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+    def chunks(states: Sharded, arguments: Tree) -> tuple[Sharded, Tree]:
+        rows, count, own = arguments
+        (shared, local), outputs = jax.vmap(chunk, (0, (None, None, 0)))(
+            Sharded(*map(stack, states)), (rows, count, stack(own))
+        )
+        shared, local, outputs = (
+            [jax.tree.map(operator.itemgetter(run), tree) for run in range(len(own))]
+            for tree in (shared, local, outputs)
+        )
+        return Sharded(shared, local), outputs
+
+    return chunks

@@ -34,6 +34,9 @@ class RunConfig(TableConfig, DatasetConfig):
     missing: str = setting("Whether a gap shows only once paid for, or beforehand.", "blank", choices=MISSING_MODES)
     hpc: str = setting("The external classifier: none, svm, boosting, fake, or a file of predictions.", "none")
     hpc_in_sample: bool = setting("Let the external classifier predict rows that it was fitted on.", False)
+    hpc_rows: int | None = setting(
+        f"The most training rows that --hpc=svm is fitted on. Default: {external.SVM_ROWS:,}.", None, at_least=20
+    )
 
     workdir: str | None = setting(
         "The run's folder; the same command resumes it. Default: a new one under runs/.",
@@ -48,13 +51,14 @@ class RunConfig(TableConfig, DatasetConfig):
         "Updates between checkpoints. Default: one a minute.", None, at_least=1, changes_result=False
     )
     devices: int | None = setting(
-        "How many devices to use, virtual ones on a CPU. Default: all accelerators, or one per core.",
+        "How many devices to use over all hosts, virtual ones on a CPU. Default: all accelerators, or one per core.",
         None,
         at_least=1,
         at_most=1024,
         changes_result=False,
     )
     spmd: str = setting("How a step is spread over devices.", "shard_map", choices=SPMD_MODES, changes_result=False)
+    report: bool = setting("Write report.html. A later start can add it.", True, changes_result=False)
     tensorboard: bool = setting("Also write TensorBoard events.", False, changes_result=False)
 
     def __post_init__(self) -> None:
@@ -76,6 +80,8 @@ class RunConfig(TableConfig, DatasetConfig):
                 raise CwcfError(f"--{name} must be a local or mounted folder, not {path}")
         if self.hpc_in_sample and self.hpc not in ("svm", "boosting"):
             raise CwcfError("--hpc_in_sample needs --hpc=svm or --hpc=boosting")
+        if self.hpc_rows and self.hpc != "svm":
+            raise CwcfError("--hpc_rows needs --hpc=svm")
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> Self:

@@ -9,12 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from cwcf_jax.core.environment import Environment
-from cwcf_jax.core.sharding import Devices, Tree
+from cwcf_jax.core.sharding import Tree, own_copy
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.evaluation import Evaluator, Outcomes
-from cwcf_jax.methods.interface import MethodConfig, Registration, Task
+from cwcf_jax.evaluation import Outcomes
+from cwcf_jax.methods.interface import MethodConfig, Registration
 from cwcf_jax.policy import storage
 from cwcf_jax.policy.saved import SavedPolicy
 from cwcf_jax.training import chunks, schedule, signals
@@ -22,8 +21,10 @@ from cwcf_jax.training.checkpoints import Checkpoints
 from cwcf_jax.training.conclusion import Job, Trained
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.display import Display
+from cwcf_jax.training.driving import Work
 from cwcf_jax.training.metrics import MetricsLog
 from cwcf_jax.training.run_folder import RunFolder
+from cwcf_jax.training.workshop import Programs
 
 CHECKPOINT_SECONDS = 60
 DIVERGED = 1e4  # an error this many times the worst possible return
@@ -53,7 +54,7 @@ class Trainer:
         registration: Registration,
         config: MethodConfig,
         dataset: Dataset,
-        devices: Devices,
+        programs: Programs,
         folder: RunFolder,
         display: Display,
     ) -> None:
@@ -61,15 +62,8 @@ class Trainer:
         self._folder, self._display = folder, display
         self._stop_if_asked: Callable[[], None] = lambda: None
         self._began = self._saved_at = time.monotonic()
-        env = Environment(dataset.problem)
-        train, validation = dataset.splits["train"], dataset.splits["validation"]
-        self._method = registration.build(config, Task(env, train, run.lambda_))
+        self._method, self._chunks, self._evaluator, self._pick_weights = programs
         self._jobs: list[Job] = [run.lambda_] if registration.spans_lambdas else [(value,) for value in run.lambda_]
-        self._chunks = chunks.Chunks(self._method, devices, train, run.seed)
-        # The training reward is measured on as many rows as the validation reward.
-        splits = dataset.splits | {"train": train.head(len(validation))}
-        self._evaluator = Evaluator(env, self._method, splits)
-        self._pick_weights = jax.jit(self._method.weights)
         self._checkpoints = Checkpoints(folder.checkpoints)
 
         self._progress = Progress()
@@ -80,11 +74,11 @@ class Trainer:
             logged = {record["lambda"] for record in self._progress.history}
             evaluated = sum(job[0] in logged for job in self._jobs)
             restored = checkpoint.fill({"state": self._state, "best": [self._weights()] * evaluated})
-            self._state, self._best = devices.place(restored["state"]), restored["best"]
+            self._state, self._best = self._chunks.place(restored["state"]), restored["best"]
             self._began -= self._progress.seconds
             display.say("resuming from the last checkpoint" if self._job else "this run is already complete")
 
-    def train(self) -> Trained:
+    def train(self) -> Work[Trained]:
         events = self._folder.tensorboard if self._run.tensorboard else None
         with (
             signals.deferred() as self._stop_if_asked,
@@ -92,8 +86,8 @@ class Trainer:
         ):
             try:
                 while self._job:
-                    self._warm_up()
-                    self._learn()
+                    yield from self._warm_up()
+                    yield from self._learn()
                     self._finish()
             except signals.Interrupted:
                 self._save()
@@ -122,16 +116,16 @@ class Trainer:
         span = f"{low:g}" if low == high else f"{low:g} to {high:g}"
         return f"λ={span} {self._method.stages[self._progress.stage].name}"
 
-    def _warm_up(self) -> None:
+    def _warm_up(self) -> Work[None]:
         progress = self._progress
         while progress.stage < len(self._method.stages) - 1:
             self._display.begin(self._title(), progress.step, None)
             length = 1
-            while length := self._chunk(progress.step + length):
+            while length := (yield from self._chunk(progress.step + length)):
                 self._save_if_due()
             progress.stage, progress.step, progress.loss_sum = progress.stage + 1, 0, 0.0
 
-    def _learn(self) -> None:
+    def _learn(self) -> Work[None]:
         progress, config, every = self._progress, self._config, self._run.checkpoint_every
         self._display.begin(self._title(), progress.step, config.steps)
         length = 1
@@ -139,25 +133,25 @@ class Trainer:
             evaluation = schedule.next_evaluation(config, self._history)
             if progress.step < evaluation:
                 checkpoint = schedule.next_multiple(progress.step, every) if every else evaluation
-                length = self._chunk(min(progress.step + length, evaluation, checkpoint))
+                length = yield from self._chunk(min(progress.step + length, evaluation, checkpoint))
             if progress.step == evaluation:
                 self._evaluate()
             self._save_if_due()
 
-    def _chunk(self, until: int) -> int:
+    def _chunk(self, until: int) -> Work[int]:
         """Runs one chunk. Returns a good length for the next, or 0 if the stage has ended."""
         self._stop_if_asked()
         progress, began = self._progress, time.monotonic()
-        self._state, tally = self._chunks.run(
-            self._state,
-            progress.stage,
+        tally, rate_scale = (
             chunks.Tally(progress.step, progress.loss_sum),
-            until=until,
-            lambda_=self._job[0],
-            rate_scale=schedule.rate_scale(self._config, self._history),
+            schedule.rate_scale(self._config, self._history),
         )
+        self._state, tally, seconds, runs = yield chunks.Request(
+            self._chunks, self._state, progress.stage, tally, until, self._job[0], rate_scale
+        )
+        self._began += time.monotonic() - began - seconds / runs  # the rest of the time was other runs'
         steps = tally.step - progress.step
-        length = chunks.next_length(steps, time.monotonic() - began)
+        length = chunks.next_length(steps, seconds)
         loss = (tally.loss_sum - progress.loss_sum) / steps
         progress.step, progress.loss_sum = tally.step, tally.loss_sum
         self._refuse_divergence(loss)
@@ -167,7 +161,7 @@ class Trainer:
     def _refuse_divergence(self, loss: float) -> None:
         problem = self._dataset.problem
         limit = DIVERGED * max(problem.error_matrix.max() + max(self._job) * problem.total_price, 1)
-        weights = jax.tree.leaves(self._pick_weights(self._state.shared))
+        weights = jax.tree.leaves(self._pick_weights(own_copy(self._state.shared)))
         if abs(loss) ** 0.5 < limit and all(np.isfinite(leaf).all() for leaf in weights):
             return
         raise CwcfError(
@@ -217,7 +211,7 @@ class Trainer:
 
     def _weights(self) -> Tree:
         # A copy, since the next chunk reuses the state's buffers.
-        return jax.tree.map(np.array, self._pick_weights(self._state.shared))
+        return jax.tree.map(np.array, self._pick_weights(own_copy(self._state.shared)))
 
     def _policy(self) -> SavedPolicy:
         dataset, models = self._dataset, tuple(map(self._method.export, self._best, self._jobs))
@@ -234,5 +228,6 @@ class Trainer:
 
     def _save(self) -> None:
         self._progress.seconds = time.monotonic() - self._began
-        self._checkpoints.save(dataclasses.asdict(self._progress), {"state": self._state, "best": self._best})
+        state = self._chunks.fetch(self._state)
+        self._checkpoints.save(dataclasses.asdict(self._progress), {"state": state, "best": self._best})
         self._saved_at = time.monotonic()

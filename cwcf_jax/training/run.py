@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from cwcf_jax import files
@@ -12,28 +13,35 @@ from cwcf_jax.data import external
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.methods.interface import Context, MethodConfig, Task
-from cwcf_jax.methods.registry import METHODS
+from cwcf_jax.methods.registry import METHODS, methods_with
 from cwcf_jax.methods.search import Search, SearchConfig
 from cwcf_jax.policy import storage
-from cwcf_jax.report import page
-from cwcf_jax.training import curves, hardware, loading, metrics, searching, signals
+from cwcf_jax.report import page, references
+from cwcf_jax.settings import from_json
+from cwcf_jax.training import curves, failures, hardware, loading, metrics, searching, signals
+from cwcf_jax.training.cluster import ClusterConfig
 from cwcf_jax.training.conclusion import Conclusion, Trained
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.display import Display
-from cwcf_jax.training.run_folder import RunFolder
+from cwcf_jax.training.driving import Work
+from cwcf_jax.training.run_folder import RESULT_FORMAT, RunFolder
+from cwcf_jax.training.workshop import Workshop
 
-RESULT_FORMAT = 1
 
-
-def train(given: dict[str, Any], display: Display) -> tuple[RunFolder, dict[str, Any]]:
+def train(given: dict[str, Any], display: Display, workshop: Workshop) -> Work[tuple[RunFolder, dict[str, Any]]]:
     """Starts or resumes the run that the `given` flags describe. Returns its folder and its result."""
+    with failures.explained():
+        return (yield from _train(given, display, workshop))
+
+
+def _train(given: dict[str, Any], display: Display, workshop: Workshop) -> Work[tuple[RunFolder, dict[str, Any]]]:
     folder = RunFolder(Path(given["workdir"]).expanduser()) if given.get("workdir") else None
     flags = _inherited(folder) | given
     run = RunConfig.from_flags(flags)
     refuse_other_methods_flags(run.method, given)
     if run.tensorboard:
         metrics.summary_writer()
-    run, dataset = loading.load(run, display.say)
+    run, dataset = workshop.data(run, display.say)
     config = configure_method(run, dataset, flags)
     devices = choose_devices(run, config)
 
@@ -41,14 +49,15 @@ def train(given: dict[str, Any], display: Display) -> tuple[RunFolder, dict[str,
     resolved = run.as_flags(changes_result=True) | config.as_flags(changes_result=True)
     data = loading.describe(dataset)
     with folder.claim(resolved, sorted(resolved.keys() & given.keys()), data):
-        # Without --workdir, so that the file repeats the run rather than resuming it.
-        folder.write_flagfile({name: value for name, value in (resolved | given).items() if name != "workdir"})
+        # Without this run's place, so that the file repeats the run rather than resuming or joining it.
+        place = {"workdir", *ClusterConfig.pick(given)}
+        folder.write_flagfile({name: value for name, value in (resolved | given).items() if name not in place})
         display.say(
             f"{run.method} on {run.name}: {len(dataset.splits['train']):,} training rows, "
             f"{len(dataset.problem.tests)} tests, {len(dataset.problem.classes)} classes, {hardware.describe(devices)}"
         )
         display.say(f"run folder: {folder.path}")
-        if folder.result.exists() and isinstance(config, SearchConfig) and (finished := folder.finished_result()):
+        if isinstance(config, SearchConfig) and (finished := folder.finished_result(run.report)):
             display.say("this run is already complete")
             return folder, finished
         if folder.result.exists() and isinstance(config, MethodConfig) and not any(folder.checkpoints.glob("*")):
@@ -56,10 +65,10 @@ def train(given: dict[str, Any], display: Display) -> tuple[RunFolder, dict[str,
                 f"{folder.path} holds a finished run without its checkpoints; use a new --workdir to repeat it"
             )
         if run.hpc in external.KINDS:
-            dataset = dataset.with_external(_fitted_predictions(run, dataset, folder, display))
+            dataset = dataset.with_external(_fitted_predictions(run, dataset, folder, display, workshop))
 
         try:
-            trained = fit(run, config, dataset, devices, folder, display)
+            trained = yield from fit(run, config, dataset, devices, folder, display, workshop)
         except signals.Interrupted as interrupted:
             display.say(f"{interrupted} and saved; the same command with --workdir={folder.path} resumes")
             raise
@@ -75,31 +84,42 @@ def train(given: dict[str, Any], display: Display) -> tuple[RunFolder, dict[str,
             "train_seconds": round(trained.seconds, 2),
             "hardware": hardware.describe(devices),
             "data": data,
+            "ends": references.ends(dataset),
             "chosen": conclusion.chosen(),
             "points": conclusion.points(("validation", "test")),
         }
         conclusion.write_test_rows(folder.test_rows, dataset)
         curves.draw(folder.curve, f"{run.method} on {run.name}", trained.history, trained.points)
         files.write_json(folder.result, result)
-        page.write(folder.report, result, conclusion.policy, dataset)
+        if run.report:
+            page.write(folder.report, result, conclusion.policy, dataset)
     return folder, result
 
 
 def fit(
-    run: RunConfig, config: Any, dataset: Dataset, devices: Devices, folder: RunFolder, display: Display
-) -> Trained:
+    run: RunConfig,
+    config: Any,
+    dataset: Dataset,
+    devices: Devices,
+    folder: RunFolder,
+    display: Display,
+    workshop: Workshop,
+) -> Work[Trained]:
     method = METHODS[run.method]
     if isinstance(method, Search):
         return searching.search(run, method, config, dataset, folder, display)
 
     from cwcf_jax.training.loop import Trainer  # Orbax takes seconds to import; refusals come first
 
-    return Trainer(run, method, config, dataset, devices, folder, display).train()
+    programs = workshop.programs(run, method, config, dataset, devices)
+    return (yield from Trainer(run, method, config, dataset, programs, folder, display).train())
 
 
 def choose_devices(run: RunConfig, config: MethodConfig | SearchConfig) -> Devices:
     """A search uses one."""
     if isinstance(config, SearchConfig):
+        if jax.process_count() > 1:
+            raise CwcfError(f"--method={run.method} runs on one device, and has no use for several processes")
         return hardware.choose_devices(1, 1, run.spmd)
     return hardware.choose_devices(run.devices, config.shards, run.spmd)
 
@@ -114,8 +134,8 @@ def configure_method(run: RunConfig, dataset: Dataset, flags: dict[str, Any]) ->
 
 
 def refuse_other_methods_flags(method: str, given: dict[str, Any]) -> None:
-    for name, value in given.items():
-        owners = [other for other, entry in METHODS.items() if entry.config_type.pick({name: value})]
+    for name in given:
+        owners = methods_with(name)
         if owners and method not in owners:
             raise CwcfError(f"--{name} is a flag of --method={', '.join(owners)}, and this run's method is {method}")
 
@@ -125,15 +145,15 @@ def _inherited(folder: RunFolder | None) -> dict[str, Any]:
     record = folder.read_record() if folder else None
     if record is None:
         return {}
-    values = {name: value for name, value in record["config"].items() if name not in record["given"]}
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+    return from_json({name: value for name, value in record["config"].items() if name not in record["given"]})
 
 
-def _fitted_predictions(run: RunConfig, dataset: Dataset, folder: RunFolder, display: Display) -> np.ndarray:
+def _fitted_predictions(
+    run: RunConfig, dataset: Dataset, folder: RunFolder, display: Display, workshop: Workshop
+) -> np.ndarray:
     """Kept in the folder, so that a resumed run neither waits for the fit nor meets another classifier."""
     if not folder.external.exists():
-        display.say(f"fitting the external classifier ({run.hpc})")
-        fitted = external.predict(run.hpc, dataset, seed=run.seed, in_sample=run.hpc_in_sample)
+        fitted = workshop.external_answers(run, dataset, display.say)
         with files.replacing(folder.external) as file:
             np.save(file, fitted)
     try:

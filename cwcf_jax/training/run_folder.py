@@ -14,11 +14,12 @@ import filelock
 
 import cwcf_jax
 from cwcf_jax import files
-from cwcf_jax.errors import CwcfError, one_line
+from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.policy import storage
-from cwcf_jax.settings import flag_text
+from cwcf_jax.settings import flag_text, flagfile_text
 
 FORMAT = 1
+RESULT_FORMAT = 1
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 
 
@@ -46,23 +47,20 @@ class RunFolder:
             return None
         try:
             record: dict[str, Any] = json.loads(self.record.read_bytes())
-            if record["format"] > FORMAT:
-                raise CwcfError(
-                    f"{self.record} has format {record['format']}, newer than this release; upgrade cwcf-jax"
-                )
+            refuse_newer(self.record, record["format"], FORMAT)
             if lacking := {"config", "given", "data"} - set(record):
                 raise ValueError(f"it has no {min(lacking)!r}")
         except (ValueError, KeyError, TypeError) as error:
             raise CwcfError(f"{self.record} is damaged ({one_line(error)}); use a new --workdir") from error
         return record
 
-    def finished_result(self) -> dict[str, Any] | None:
+    def finished_result(self, with_report: bool) -> dict[str, Any] | None:
         """The result, if the run has left all that it should."""
         try:
             result: dict[str, Any] = json.loads(self.result.read_bytes())
-        except ValueError:
+        except (FileNotFoundError, ValueError):
             return None
-        return result if self.policy.exists() and self.report.exists() else None
+        return result if self.policy.exists() and (self.report.exists() or not with_report) else None
 
     @contextlib.contextmanager
     def claim(self, config: dict[str, Any], given: list[str], data: dict[str, Any]) -> Iterator[None]:
@@ -121,10 +119,7 @@ class RunFolder:
                 raise CwcfError(f"{self.path} holds a run on {what}; use a new --workdir")
 
     def write_flagfile(self, flags: dict[str, Any]) -> None:
-        files.write_text(
-            self.flagfile,
-            "".join(f"--{name}={flag_text(value)}\n" for name, value in flags.items() if value is not None),
-        )
+        files.write_text(self.flagfile, flagfile_text(flags))
 
 
 def _versions() -> dict[str, str]:

@@ -11,29 +11,37 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 class Interrupted(Exception):
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.exit_status = 128 + number
+        self.number, self.exit_status = int(number), 128 + number
 
     def pass_on(self) -> None:
         """Gives the signal to the program's own handler, as if it had come only now."""
-        signal.raise_signal(self.exit_status - 128)
+        signal.raise_signal(self.number)
+
+
+class _Handler:
+    number = 0
+
+    def __call__(self, number: int, _: object) -> None:
+        self.number = self.number or number
+
+    def stop_if_asked(self) -> None:
+        if self.number:
+            raise Interrupted(self.number)
 
 
 @contextlib.contextmanager
 def deferred() -> Iterator[Callable[[], None]]:
-    """Gives a function that raises `Interrupted` once a signal has come.
+    """Gives a function that raises `Interrupted` once a signal has come. Blocks within it hear the same signal.
 
     Further signals change nothing: schedulers and wrappers often send one twice, and must not cut a save short.
     """
-    received: list[int] = []
-
-    def stop_if_asked() -> None:
-        if received:
-            raise Interrupted(received[0])
-
-    handled = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = [signal.signal(number, lambda number, _: received.append(number)) for number in handled]
+    if isinstance(outer := signal.getsignal(signal.SIGTERM), _Handler):
+        yield outer.stop_if_asked
+        return
+    handler, handled = _Handler(), _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = [signal.signal(number, handler) for number in handled]
     try:
-        yield stop_if_asked
+        yield handler.stop_if_asked
     finally:
-        for number, handler in zip(handled, previous, strict=True):
-            signal.signal(number, handler)
+        for number, old in zip(handled, previous, strict=True):
+            signal.signal(number, old)

@@ -84,7 +84,7 @@ def test_help_explains_flags_from_their_configs(capsys):
 @pytest.mark.parametrize("name", DATASETS)
 def test_every_data_set_has_an_experiment(name, monkeypatch):
     calls = []
-    monkeypatch.setattr(run, "train", lambda given, display: calls.append(given) or sys.exit(0))
+    monkeypatch.setattr(run, "train", lambda given, *_: calls.append(given) or sys.exit(0))
     monkeypatch.setattr(sys, "argv", ["experiment", "--lambda=0.5"])
     with pytest.raises(SystemExit):
         runpy.run_module(f"experiments.{name}", run_name="__main__")

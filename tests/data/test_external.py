@@ -30,6 +30,7 @@ def test_training_rows_are_predicted_out_of_fold(kind):
 def test_an_svm_is_fitted_on_a_subsample(monkeypatch):
     monkeypatch.setattr(external, "SVM_ROWS", 40)
     assert accuracy(dataset_of("ab", 400), "train", "svm", in_sample=True) < 0.7
+    assert accuracy(dataset_of("ab", 400), "train", "svm", in_sample=True, svm_rows=200) > 0.9
 
 
 @pytest.mark.parametrize(("kind", "low", "high"), [("svm", 0.9, 1), ("boosting", 0.85, 1), ("fake", 0.15, 0.5)])

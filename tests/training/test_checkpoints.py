@@ -1,8 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 
 from cwcf_jax import CwcfError
 from cwcf_jax.training import checkpoints
+from tests.helpers import ROOT
 
 
 def tree(step):
@@ -55,3 +58,8 @@ def test_refuses_a_newer_format(saved, monkeypatch):
     monkeypatch.setattr(checkpoints, "FORMAT", 0)
     with pytest.raises(CwcfError, match="upgrade cwcf-jax"):
         saved.latest(print)
+
+
+def test_a_stored_checkpoint_of_a_run_on_several_hosts_opens(tmp_path):
+    shutil.copytree(ROOT / "tests/samples/format1_hosts", tmp_path, dirs_exist_ok=True)
+    np.testing.assert_equal(checkpoints.Checkpoints(tmp_path).latest(pytest.fail).arrays, {"a": np.ones(3)})

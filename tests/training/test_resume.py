@@ -8,7 +8,7 @@ import termios
 
 import pytest
 
-from tests.helpers import SMALL_FLAGS, assert_same_run, last_checkpoint, spawn, wait_for
+from tests.helpers import SMALL_FLAGS, assert_same_run, finish, last_checkpoint, line_count, spawn, wait_for
 
 FLAGS = [*SMALL_FLAGS, "--lambda=0.01,0.05", "--steps=400", "--evaluate_every=50", "--devices=2", "--seed=0"]
 
@@ -37,17 +37,6 @@ def reference(tmp_path_factory):
     log = process.communicate()[1]
     assert process.returncode == 0, log
     return folder, log
-
-
-def finish(process):
-    log = process.communicate()[1]
-    assert process.returncode == 0, log
-    return log
-
-
-def line_count(folder):
-    path = folder / "metrics.jsonl"
-    return path.read_text().count("\n") if path.exists() else -1
 
 
 def test_a_batch_log_has_plain_lines_and_no_chatter(reference):

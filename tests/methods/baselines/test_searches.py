@@ -20,6 +20,7 @@ from cwcf_jax.methods.trees import adapt_gbrt
 from cwcf_jax.policy import storage
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.training import run as running
+from cwcf_jax.training import searching
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.display import Display
 from cwcf_jax.training.run_folder import RunFolder
@@ -60,7 +61,7 @@ def test_a_search_learns_minds_the_prices_and_its_saved_policy_repeats_the_evalu
     table, run = make(classes, **changes), RunConfig(dataset="cube", method=method, lambda_=(0.002, 0.01, 5))
     dataset = Dataset.from_table(table)
     config = running.configure_method(run, dataset, QUICK.get(method, {}))
-    trained = running.fit(run, config, dataset, None, RunFolder(tmp_path), Display(io.StringIO()))
+    trained = searching.search(run, METHODS[method], config, dataset, RunFolder(tmp_path), Display(io.StringIO()))
     storage.write(tmp_path / "policy.npz", trained.policy)
 
     policy, outcomes, decisions = Policy.load(tmp_path), trained.outcomes("test", 0.01), []

@@ -1,14 +1,15 @@
 """The `cwcf` command."""
 
+import contextlib
 import importlib
 import io
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import cwcf_jax
-from cwcf_jax.errors import CwcfError, one_line
+from cwcf_jax.errors import CwcfError, os_message
 from cwcf_jax.problem import text
 
 # Module, function and purpose. A module is imported when its command runs, since only training needs JAX.
@@ -18,6 +19,9 @@ _COMMANDS = {
     "predict": ("predict", "predict", "Classify the rows of a file."),
     "evaluate": ("predict", "evaluate", "Score a policy on labelled rows."),
     "export": ("export", "main", "Write a policy as one file, or as ONNX."),
+    "sweep": ("sweep", "main", "Train a grid of runs, here or on Slurm."),
+    "report": ("report", "main", "Compare runs with each other and with the published results."),
+    "reproduce": ("reproduce", "main", "Run and draw a figure or table of either paper."),
 }
 _USAGE = """\
 usage: cwcf train --data=FILE --label=COLUMN [--costs=FILE] [--mean_budget=40]
@@ -36,9 +40,9 @@ def main(arguments: Sequence[str] | None = None, *, dataset: str | None = None) 
     command, *flags = ["train", *arguments] if dataset else arguments or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has a λ
-    try:
+    with reporting_errors():
         if command in ("--help", "-h", "help"):
-            print(_USAGE.format(commands="\n".join(f"  {name:10}{entry[2]}" for name, entry in _COMMANDS.items())))
+            print(_USAGE.format(commands="\n".join(f"  {name:11}{entry[2]}" for name, entry in _COMMANDS.items())))
         elif command == "--version":
             print(f"cwcf-jax {cwcf_jax.__version__}")
         elif command in _COMMANDS:
@@ -47,10 +51,16 @@ def main(arguments: Sequence[str] | None = None, *, dataset: str | None = None) 
             run(flags, *[dataset] if dataset else [])
         else:
             raise CwcfError(f"unknown command {command!r}; {text.Names(_COMMANDS).hint(command)}")
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
     except CwcfError as error:
         _fail(str(error))
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else one_line(error))
+        _fail(os_message(error))
     except KeyboardInterrupt:
         _fail("interrupted", 128 + signal.SIGINT)
 

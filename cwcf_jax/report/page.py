@@ -1,9 +1,8 @@
-"""Puts the report together. The template escapes every value, and the page forbids scripts and fetching."""
+"""Puts a run's report together."""
 
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from cwcf_jax import files
@@ -11,7 +10,7 @@ from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.policy.batch import Results
 from cwcf_jax.policy.saved import SavedPolicy
 from cwcf_jax.problem import scores
-from cwcf_jax.report import figures, references
+from cwcf_jax.report import figures, references, templates
 from cwcf_jax.report.paths import Paths
 
 MOST_ROWS = 20_000  # of the test rows, behind everything but the curve
@@ -32,15 +31,9 @@ def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Datas
         (problem.tests[number], shares[number]) for number in np.argsort(-shares, kind="stable") if shares[number]
     ]
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("cwcf_jax.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"money": scores.amount, "percent": lambda share: f"{100 * share:.1f}\xa0%"}
-    page = environment.get_template("run.html").render(
+    page = templates.render(
+        "run.html",
+        {"money": scores.amount, "percent": lambda share: f"{100 * share:.1f}\xa0%"},
         result=result,
         problem=problem,
         point=point,

@@ -1,0 +1,73 @@
+"""`cwcf sweep`."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cwcf_jax import settings
+from cwcf_jax.cli import flags
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.registry import METHODS
+from cwcf_jax.sweep import grid, launching
+from cwcf_jax.sweep.launching import LaunchConfig
+from cwcf_jax.sweep.states import Status, TaskFolder
+from cwcf_jax.training import signals
+from cwcf_jax.training.config import RunConfig
+
+_TRAINING = [RunConfig, *(method.config_type for method in METHODS.values())]
+_HELP = """\
+usage: cwcf sweep --workdir=FOLDER --dataset=wine,yeast --method=frontier,lasso --lambda=0.01,0.03 --seed=0,1,2
+       cwcf sweep --flagfile=launch/sweeps/small_tables.flags [--slurm]
+       cwcf sweep --workdir=FOLDER --status
+
+Trains every combination, each in a folder of its own. A second call does only what is missing.
+
+It takes the flags of `cwcf train`. Any number, switch or choice that changes the result may be a comma list, and
+so may --hpc. A flag goes to the runs that have a use for it. Runs write no report.html unless --report is given.
+
+"""
+
+
+def main(arguments: Sequence[str]) -> None:
+    if flags.wants_help(arguments):
+        print(_HELP + flags.describe(LaunchConfig))
+        return
+    given = flags.parse(arguments, [*_TRAINING, LaunchConfig], lists=_axes())
+    if "workdir" not in given:
+        raise CwcfError("--workdir is required: it is the folder in which a second call finds what is done")
+    sweep, own = Path(given.pop("workdir")).expanduser(), LaunchConfig.pick(given)
+    config, axes = LaunchConfig(**own), {name: value for name, value in given.items() if name not in own}
+    if config.status and not axes:
+        names = [folder.path.name for folder in TaskFolder.all_in(sweep)]
+        if not names:
+            raise CwcfError(f"{sweep} holds no sweep")
+        print(launching.table(launching.statuses(sweep, dict.fromkeys(names, False))))
+        return
+    exit_if_failed(config, launch(config, sweep, grid.expand(axes)))
+
+
+def launch(config: LaunchConfig, sweep: Path, runs: Sequence[grid.PlannedRun]) -> dict[str, Status]:
+    try:
+        return launching.launch(config, sweep, runs)
+    except signals.Interrupted as interrupted:
+        print(f"{interrupted}; the same command resumes", file=sys.stderr)
+        sys.exit(interrupted.exit_status)
+
+
+def exit_if_failed(config: LaunchConfig, found: dict[str, Status]) -> None:
+    failed = [name for name, status in found.items() if status.state in ("failed", "stopped")]
+    if failed and not (config.status or config.dry_run):
+        raise CwcfError(
+            f"{len(failed)} of {len(found)} runs did not finish; each has a log.txt, and the same command retries"
+        )
+
+
+def _axes() -> set[str]:
+    """Names and paths are never split, since they may have commas in them."""
+    return {
+        settings.flag_name(field)
+        for config in _TRAINING
+        for field in dataclasses.fields(config)
+        if field.metadata["changes_result"] and (field.metadata["choices"] or flags.kind(field) in (bool, int, float))
+    } | {"hpc"}

@@ -1,0 +1,26 @@
+"""The process that a sweep starts for one or more flagfiles. It is no part of the public interface."""
+
+import argparse
+import signal
+import sys
+
+from cwcf_jax import cli
+from cwcf_jax.cli import flags, train
+from cwcf_jax.sweep import worker
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vmap", type=int)
+    parser.add_argument("--cluster")
+    parser.add_argument("flagfiles", nargs="+")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that a run notes its stop
+    with cli.reporting_errors():
+        runs = [flags.parse([f"--flagfile={path}"], train.CONFIGS) for path in options.flagfiles]
+        place = {"cluster": options.cluster} if options.cluster else {}
+        train.start(runs[0] | place, lambda workshop: worker.train_all(runs, workshop, options.vmap))
+
+
+if __name__ == "__main__":
+    main()

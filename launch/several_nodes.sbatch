@@ -1,0 +1,35 @@
+#!/bin/bash
+# One run on four nodes, with one process for each node's GPUs, under Slurm.
+#
+#     sbatch launch/several_nodes.sbatch --dataset=mnist --lambda=0.01
+#
+# The arguments are those of `cwcf train`, which must be on the PATH. Options before the script's name override
+# those below. Tested as two processes on one CPU; not run on GPUs or across nodes.
+#SBATCH --job-name=cwcf
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=1
+#SBATCH --gres=gpu:8
+#SBATCH --cpus-per-task=32
+#SBATCH --mem=128G
+#SBATCH --time=4:00:00
+#SBATCH --signal=B:USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# USR1 is the warning before the time limit. The run saves, and resumes when the job starts again.
+warned= ended=
+trap 'warned=1' USR1
+trap 'ended=1' TERM
+srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    cwcf train --cluster=slurm --workdir="runs/job-$SLURM_JOB_ID" "$@" &
+step=$!
+while kill -0 $step 2>/dev/null; do
+    if [[ $warned && ! $ended ]]; then scancel --signal=TERM "$SLURM_JOB_ID"; fi
+    sleep 2
+done
+wait $step
+status=$?
+if [[ $status != 0 && $warned && ! $ended ]] && (( ${SLURM_RESTART_COUNT:-0} < 20 )); then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit $status

@@ -88,6 +88,11 @@ class Settings:
         }
 
     @classmethod
+    def field_defaults(cls) -> dict[str, Any]:
+        """By flag name, for the fields that need no preset."""
+        return {flag_name(f): f.default for f in dataclasses.fields(cls) if f.default is not dataclasses.MISSING}
+
+    @classmethod
     def pick(cls, flags: dict[str, Any]) -> dict[str, Any]:
         """The entries of `flags` that belong to this config, by field name."""
         return {f.name: flags[flag_name(f)] for f in dataclasses.fields(cls) if flag_name(f) in flags}

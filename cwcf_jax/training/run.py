@@ -48,7 +48,8 @@ def _train(given: dict[str, Any], display: Display, workshop: Workshop) -> Work[
     folder = folder or RunFolder.fresh(f"{run.name}-{run.method}")
     resolved = run.as_flags(changes_result=True) | config.as_flags(changes_result=True)
     data = loading.describe(dataset)
-    with folder.claim(resolved, sorted(resolved.keys() & given.keys()), data):
+    defaults = run.field_defaults() | config.field_defaults()
+    with folder.claim(resolved, sorted(resolved.keys() & given.keys()), defaults, data):
         # Without this run's place, so that the file repeats the run rather than resuming or joining it.
         place = {"workdir", *ClusterConfig.pick(given)}
         folder.write_flagfile({name: value for name, value in (resolved | given).items() if name not in place})

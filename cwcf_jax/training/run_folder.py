@@ -63,8 +63,13 @@ class RunFolder:
         return result if self.policy.exists() and (self.report.exists() or not with_report) else None
 
     @contextlib.contextmanager
-    def claim(self, config: dict[str, Any], given: list[str], data: dict[str, Any]) -> Iterator[None]:
-        """Holds the folder for one run, which must be the run that the folder already has, if any."""
+    def claim(
+        self, config: dict[str, Any], given: list[str], defaults: dict[str, Any], data: dict[str, Any]
+    ) -> Iterator[None]:
+        """Holds the folder for one run, which must be the run that the folder already has, if any.
+
+        A setting that is newer than that run had its value in `defaults`.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise CwcfError(f"--workdir={self.path} is a file, not a folder")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -80,7 +85,8 @@ class RunFolder:
                 record = {"config": config, "given": given, "data": data, "versions": _versions()}
                 files.write_json(self.record, {"format": FORMAT} | record)
             else:
-                self._refuse_changes(record, config, data)
+                implied = {name: defaults[name] for name in given if name in defaults}
+                self._refuse_changes(record | {"config": implied | record["config"]}, config, data)
             yield
         finally:
             lock.release()
@@ -104,7 +110,7 @@ class RunFolder:
         changes = [
             f"--{name} was {flag_text(old)} and is now {flag_text(config.get(name))}"
             for name, old in record["config"].items()
-            if json.loads(json.dumps(config.get(name))) != old
+            if json.loads(json.dumps(config.get(name))) != json.loads(json.dumps(old))
         ]
         if changes:
             raise CwcfError(

@@ -60,6 +60,19 @@ def _summarise(result: dict[str, Any]) -> None:
         print(f"  validation {scores.describe(point['validation'])}\n  test       {scores.describe(point['test'])}")
         if point["test"]["mean_cost"] > chosen.get("mean_budget", math.inf):
             print("warning: the mean budget held on the validation rows, but the test rows spent more", file=sys.stderr)
+    if "ends" in result:
+        _warn_if_a_guess_wins(point, result["ends"]["guess"]["validation"])
+
+
+def _warn_if_a_guess_wins(point: dict[str, Any], guess: scores.Score) -> None:
+    """A gap within a standard error of the guess's score may be chance."""
+    if point["validation"]["objective"] > guess["objective"] + guess["error_cost_se"]:
+        print(
+            f"warning: at λ={point['lambda']:g} the validation objective is {point['validation']['objective']:.4f}, "
+            f"and a constant guess that buys nothing has {guess['objective']:.4f}. "
+            "Try more --steps or another --method",
+            file=sys.stderr,
+        )
 
 
 def _help() -> str:

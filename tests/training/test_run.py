@@ -123,6 +123,13 @@ def test_a_setting_newer_than_the_run_had_its_default(finished, copy, refusal):
     assert_same_run(copy, finished)
 
 
+@pytest.mark.parametrize(("lambda_", "warns"), [(0.01, False), (0.1, True)])
+def test_a_policy_that_loses_to_a_constant_guess_is_warned_of(tmp_path, capsys, lambda_, warns):
+    flags = ["--dataset=wine", "--method=full_svm", f"--lambda={lambda_}", "--noreport"]  # it pays 13 for a case
+    main(["train", *flags, f"--workdir={tmp_path}"])
+    assert ("a constant guess that buys nothing" in capsys.readouterr().err) == warns
+
+
 def test_changed_data_is_refused(copy, refusal, monkeypatch):
     table = uci.wine()
     table.values[5, 5] += 1

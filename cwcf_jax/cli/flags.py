@@ -74,8 +74,12 @@ def parse_with_rest(
         flags.DEFINE(parser, name, None, field.metadata["help"], values, serializer, boolean=is_switch)
     try:
         rest = values(["cwcf", *arguments])[1:]
-    except (flags.Error, UnicodeDecodeError) as error:
+    except flags.Error as error:
         raise CwcfError(one_line(error)) from error
+    except UnicodeDecodeError as error:
+        raise CwcfError(
+            f"a --flagfile is not {error.encoding} text. Save it as UTF-8, and set PYTHONUTF8=1 if your locale differs"
+        ) from error
     given = {name: values[name].value for name in fields if values[name].present}
     for name, value in given.items():
         if name not in disputed:

@@ -69,6 +69,11 @@ def test_a_bad_command_gets_one_line(refusal):
     assert "is on cube" in refusal(["--dataset=wine"], call=lambda arguments: main(arguments, dataset="cube"))
 
 
+def test_a_flagfile_in_another_encoding_is_named_as_the_cause(refusal, tmp_path):
+    (tmp_path / "run.flags").write_text("--label=café", "utf-16")
+    assert "a --flagfile is not utf-8 text" in refusal("train", f"--flagfile={tmp_path / 'run.flags'}")
+
+
 def test_only_given_flags_are_returned():
     given = flags.parse(["--lambda", "0,1e-2", "--nodueling", "--seed=0", "--retrace=true"], [RunConfig, QConfig])
     assert given == {"lambda": (0.0, 0.01), "dueling": False, "seed": 0, "retrace": True}

@@ -16,7 +16,7 @@ import cwcf_jax
 from cwcf_jax import files
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.policy import storage
-from cwcf_jax.settings import flag_text, flagfile_text
+from cwcf_jax.settings import flag_text, flagfile_text, from_json
 
 FORMAT = 1
 RESULT_FORMAT = 1
@@ -86,7 +86,8 @@ class RunFolder:
                 files.write_json(self.record, {"format": FORMAT} | record)
             else:
                 implied = {name: defaults[name] for name in given if name in defaults}
-                self._refuse_changes(record | {"config": implied | record["config"]}, config, data)
+                self._refuse_other_config(implied | from_json(record["config"]), config)
+                self._refuse_other_data(record["data"], data)
             yield
         finally:
             lock.release()
@@ -106,18 +107,20 @@ class RunFolder:
             if path.exists():
                 raise CwcfError(f"{self.path} has {path.name} but no {self.record.name}; use a new --workdir")
 
-    def _refuse_changes(self, record: dict[str, Any], config: dict[str, Any], data: dict[str, Any]) -> None:
+    def _refuse_other_config(self, recorded: dict[str, Any], config: dict[str, Any]) -> None:
         changes = [
             f"--{name} was {flag_text(old)} and is now {flag_text(config.get(name))}"
-            for name, old in record["config"].items()
-            if json.loads(json.dumps(config.get(name))) != json.loads(json.dumps(old))
+            for name, old in recorded.items()
+            if config.get(name) != old
         ]
         if changes:
             raise CwcfError(
                 f"{self.path} holds a run with another config: {'; '.join(changes)}. "
                 f"Use a new --workdir, or resume with --flagfile={self.flagfile} --workdir={self.path}"
             )
-        for name, old in record["data"].items():
+
+    def _refuse_other_data(self, recorded: dict[str, Any], data: dict[str, Any]) -> None:
+        for name, old in recorded.items():
             if data.get(name) != old:
                 what = (
                     "other prices or error costs" if name == "costs_sha256" else f"other data: its {name} has changed"

@@ -16,14 +16,14 @@ import numpy as np
 
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Dataset, Table, cut
-from cwcf_jax.evaluation import Evaluator
 from cwcf_jax.methods.frontier.config import configure
 from cwcf_jax.methods.frontier.learner import Frontier
 from cwcf_jax.methods.interface import Context, Task
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.training import chunks, hardware, loading
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
+from cwcf_jax.training.evaluation import Evaluator
 
 LAMBDA = 0.01
 GENERAL = {"bins": 1, "additive_rate": 0, "muon": False, "overrun": 0, "trace_decay": 0, "target_rate": 1}

@@ -19,13 +19,13 @@ from typing import Any
 from cwcf_jax.cli import flags, train
 from cwcf_jax.methods.interface import MethodConfig, Registration
 from cwcf_jax.methods.registry import METHODS
-from cwcf_jax.sweep import grid, local
-from cwcf_jax.sweep.states import TaskFolder
+from cwcf_jax.studies.sweep import grid, local
+from cwcf_jax.studies.sweep.states import TaskFolder
 from cwcf_jax.training import chunks
 from cwcf_jax.training import run as running
+from cwcf_jax.training.cache import Workshop
 from cwcf_jax.training.chunks import Request, Tally
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.workshop import Workshop
 
 SEEDS, STEPS = 4, 50
 

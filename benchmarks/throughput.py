@@ -33,8 +33,8 @@ from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.settings import Settings, setting
 from cwcf_jax.training import hardware, loading
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
 from cwcf_jax.training.run import configure_method
 
 Timer = Callable[[], float]  # does some work, and returns its rate per second

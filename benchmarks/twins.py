@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cwcf_jax.data import cube
-from cwcf_jax.policy import batch, storage
+from cwcf_jax.data.builtin import cube
+from cwcf_jax.runtime import rollout, storage
 
 
 def main(run: Path) -> None:
     saved = storage.read(run)
     table = cube.cube(len(saved.problem.columns), cube_twins=True)
-    actions = batch.classify(saved, table.values[table.split_rows["test"]]).actions
+    actions = rollout.classify(saved, table.values[table.split_rows["test"]]).actions
     counts = np.bincount(actions[actions >= 0], minlength=saved.problem.action_count)[saved.problem.terminal_count :]
     prices = np.array([test.price for test in saved.problem.tests])
     for pair in cube.twin_pairs(prices):

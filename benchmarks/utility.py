@@ -16,9 +16,9 @@ from cwcf_jax.cli import flags
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.methods import expected_utility
 from cwcf_jax.methods.interface import Context, Task
-from cwcf_jax.policy import layers as dense
-from cwcf_jax.policy import utility_model
-from cwcf_jax.policy.utility_model import Design, Network
+from cwcf_jax.models import layers as dense
+from cwcf_jax.models import utility as utility_model
+from cwcf_jax.models.utility import Design, Network
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.training import loading
 from cwcf_jax.training.config import RunConfig

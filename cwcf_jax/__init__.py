@@ -8,8 +8,8 @@ import importlib
 from typing import Any
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.policy.policy import Policy
-from cwcf_jax.policy.session import Decision, Question, Session
+from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.runtime.session import Decision, Question, Session
 
 __version__ = "0.1.0"
 __all__ = ["CwcfError", "Decision", "Policy", "Question", "Session"]

@@ -22,17 +22,17 @@ from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.sheet import Sheet, column_of
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.registry import METHODS
-from cwcf_jax.policy import batch
-from cwcf_jax.policy.policy import Policy
 from cwcf_jax.problem import text
+from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.settings import flag_name
 from cwcf_jax.training import driving, loading, signals
 from cwcf_jax.training import run as running
+from cwcf_jax.training.cache import Workshop
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.conclusion import Conclusion
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
 from cwcf_jax.training.run_folder import RunFolder
-from cwcf_jax.training.workshop import Workshop
 
 _LABEL, _GROUP = "(y)", "(groups)"
 _OPTIONS = ("preset", "devices", "ignore", "missing_values", "decimal", "split_seed")  # and the method's own flags
@@ -139,7 +139,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _classify(self, X: Any) -> batch.Results:
+    def _classify(self, X: Any) -> rollout.Results:
         check_is_fitted(self)
         sheet, saved = sources.from_memory("X", X), self._saved
         if not (_has_names(X) and hasattr(self, "feature_names_in_")):
@@ -147,7 +147,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
                 raise CwcfError(f"X has {len(sheet.columns)} columns, but had {len(self._names)} in `fit`")
             sheet = dataclasses.replace(sheet, columns=dict(zip(self._names, sheet.columns.values(), strict=True)))
         cells = Cells(sheet, saved.encoding, (self.options or {}).get("decimal"))
-        return batch.classify(saved, reading.encode(cells, saved.problem.columns, saved.encoding))
+        return rollout.classify(saved, reading.encode(cells, saved.problem.columns, saved.encoding))
 
     def _flags(self, names: list[str]) -> dict[str, Any]:
         options = dict(self.options or {})

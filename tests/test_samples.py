@@ -11,9 +11,9 @@ import pytest
 
 from cwcf_jax import Policy
 from cwcf_jax.cli import flags, main
-from cwcf_jax.data.cube import cube
+from cwcf_jax.data.builtin.cube import cube
 from cwcf_jax.methods.registry import METHODS
-from cwcf_jax.policy import batch, onnx_export, storage
+from cwcf_jax.runtime import onnx_export, rollout, storage
 from cwcf_jax.training.checkpoints import Checkpoints
 from cwcf_jax.training.config import RunConfig
 from tests.helpers import ROOT, configure, last_checkpoint, make_task, metrics_of
@@ -32,7 +32,7 @@ def test_the_policy_still_gives_the_stored_result(sample):
     policy, table = Policy.load(sample[0]), cube()
     values, labels = table.values[table.split_rows["test"]], table.labels[table.split_rows["test"]]
     for point in sample[1]["points"]:
-        results = batch.classify(dataclasses.replace(storage.read(sample[0]), chosen_lambda=point["lambda"]), values)
+        results = rollout.classify(dataclasses.replace(storage.read(sample[0]), chosen_lambda=point["lambda"]), values)
         assert np.mean(results.prediction == labels) == pytest.approx(point["test"]["accuracy"], abs=1e-3)
         assert results.cost.mean() == pytest.approx(point["test"]["mean_cost"], abs=0.01)
         for row, prediction, cost in zip(values[:50], results.prediction, results.cost, strict=False):

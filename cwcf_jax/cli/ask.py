@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from cwcf_jax import files
 from cwcf_jax.cli import common
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.policy.policy import Policy
-from cwcf_jax.policy.saved import SavedPolicy
-from cwcf_jax.policy.session import Decision, Question, Session
 from cwcf_jax.problem import text
 from cwcf_jax.problem.scores import amount
+from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.runtime.session import Decision, Question, Session
 from cwcf_jax.settings import setting
 
 _GUIDE = "Type a value, `blank` (done, but no result), `unavailable` (not charged) or `stop` (decide now)."

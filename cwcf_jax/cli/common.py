@@ -9,8 +9,8 @@ from typing import TypeVar
 from cwcf_jax import settings
 from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.policy import storage
-from cwcf_jax.policy.saved import SavedPolicy
+from cwcf_jax.runtime import storage
+from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.settings import Settings, setting
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cwcf_jax import files
 from cwcf_jax.cli import common
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.policy import storage
+from cwcf_jax.runtime import storage
 from cwcf_jax.settings import setting
 
 
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str]) -> None:
     saved = config.load()
     if graph:
         try:
-            from cwcf_jax.policy import onnx_export
+            from cwcf_jax.runtime import onnx_export
 
             content = onnx_export.export(saved)
         except ImportError:

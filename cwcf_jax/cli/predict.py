@@ -13,9 +13,9 @@ from cwcf_jax.data.tables import labels, reading, sources
 from cwcf_jax.data.tables.cells import DECIMAL_MARKS, Cells
 from cwcf_jax.data.tables.config import DECIMAL_HELP
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.policy import batch
-from cwcf_jax.policy.saved import SavedPolicy
 from cwcf_jax.problem import scores
+from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.settings import setting
 
 EVALUATION_FORMAT = 1
@@ -98,11 +98,11 @@ def _open(config: RowsConfig, saved: SavedPolicy) -> Cells:
     return Cells(sources.read(Path(config.data).expanduser(), saved.problem.columns), saved.encoding, config.decimal)
 
 
-def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> batch.Results:
+def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> rollout.Results:
     unavailable = [saved.column(name, "--unavailable") for name in config.unavailable or ()]
     values = reading.encode(cells, saved.problem.columns, saved.encoding, unavailable)
     for note in cells.sheet.notes:
         common.say(f"note: {note}")
     if saved.problem.has_external:
         common.say("warning: the policy's external classifier is not in its file, so it decides every case itself")
-    return batch.classify(saved, values, unavailable)
+    return rollout.classify(saved, values, unavailable)

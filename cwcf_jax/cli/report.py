@@ -6,10 +6,10 @@ from pathlib import Path
 
 from cwcf_jax.cli import flags
 from cwcf_jax.cli.common import say
-from cwcf_jax.comparison import compare, exhibit, runs
-from cwcf_jax.comparison.protocol import Comparison
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.settings import Settings, setting
+from cwcf_jax.studies.comparison import compare, exhibit, runs
+from cwcf_jax.studies.comparison.protocol import Comparison
 
 _USAGE = "cwcf report FOLDER... [--output=FOLDER]"
 

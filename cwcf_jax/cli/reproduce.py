@@ -6,12 +6,12 @@ from pathlib import Path
 
 from cwcf_jax.cli import flags, sweep
 from cwcf_jax.cli.common import say
-from cwcf_jax.comparison import exhibit
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.reproduce import plans, recipes
 from cwcf_jax.settings import Settings, setting
-from cwcf_jax.sweep import grid
-from cwcf_jax.sweep.launching import LaunchConfig
+from cwcf_jax.studies.comparison import exhibit
+from cwcf_jax.studies.reproduce import plans, recipes
+from cwcf_jax.studies.sweep import grid
+from cwcf_jax.studies.sweep.launching import LaunchConfig
 
 _USAGE = "cwcf reproduce RECIPE... [--scale=paper] [--dataset=wine,yeast] [--slurm]"
 

@@ -9,9 +9,9 @@ from cwcf_jax import settings
 from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.registry import METHODS
-from cwcf_jax.sweep import grid, launching
-from cwcf_jax.sweep.launching import LaunchConfig
-from cwcf_jax.sweep.states import Status, TaskFolder
+from cwcf_jax.studies.sweep import grid, launching
+from cwcf_jax.studies.sweep.launching import LaunchConfig
+from cwcf_jax.studies.sweep.states import Status, TaskFolder
 from cwcf_jax.training import signals
 from cwcf_jax.training.config import RunConfig
 

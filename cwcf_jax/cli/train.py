@@ -12,11 +12,12 @@ from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem import scores
-from cwcf_jax.training import driving, hosts, run, signals
-from cwcf_jax.training.cluster import ClusterConfig
+from cwcf_jax.training import driving, run, signals
+from cwcf_jax.training.cache import Workshop
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
-from cwcf_jax.training.workshop import Workshop
+from cwcf_jax.training.distributed import hosts
+from cwcf_jax.training.distributed.cluster import ClusterConfig
 
 CONFIGS = [RunConfig, ClusterConfig, *(method.config_type for method in METHODS.values())]
 

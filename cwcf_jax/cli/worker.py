@@ -6,7 +6,7 @@ import sys
 
 from cwcf_jax import cli
 from cwcf_jax.cli import flags, train
-from cwcf_jax.sweep import worker
+from cwcf_jax.studies.sweep import worker
 
 
 def main() -> None:

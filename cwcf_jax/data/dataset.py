@@ -26,6 +26,7 @@ class Table:
     encoding: Encoding = dataclasses.field(default_factory=Encoding)  # how raw answers became `values`
     default_lambda: float | None = 0.01  # None where prices are real money, and a range is trained
     row_numbers: np.ndarray | None = None  # [rows]: as a spreadsheet shows them; by default from 1
+    warnings: tuple[str, ...] = ()  # about its columns and labels, for whoever trains on it
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

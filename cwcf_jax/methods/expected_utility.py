@@ -25,9 +25,9 @@ from cwcf_jax.methods.interface import (
     round_up,
     seen_in,
 )
-from cwcf_jax.policy import layers as dense
-from cwcf_jax.policy import utility_model
-from cwcf_jax.policy.utility_model import Design, Network, UtilityModel
+from cwcf_jax.models import layers as dense
+from cwcf_jax.models import utility as utility_model
+from cwcf_jax.models.utility import Design, Network, UtilityModel
 from cwcf_jax.settings import setting
 
 IMPUTER_UNITS = 16

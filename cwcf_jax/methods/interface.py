@@ -12,7 +12,7 @@ from cwcf_jax.core.environment import Environment, Observation, Rows
 from cwcf_jax.core.sharding import Sharded, Tree
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.policy.model import Model, View
+from cwcf_jax.models.model import Model, View
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.settings import Settings, setting
 

@@ -1,13 +1,13 @@
 """Every value of --method."""
 
 from cwcf_jax.methods import expected_utility
+from cwcf_jax.methods.baselines import adapt_gbrt, budget_prune, cegb, lasso, svm
+from cwcf_jax.methods.baselines import static as networks
 from cwcf_jax.methods.frontier import learner
 from cwcf_jax.methods.interface import Registration
 from cwcf_jax.methods.joint import agent as joint
 from cwcf_jax.methods.q_learning import agent
 from cwcf_jax.methods.search import Search
-from cwcf_jax.methods.selection import lasso, networks, svm
-from cwcf_jax.methods.trees import adapt_gbrt, budget_prune, cegb
 
 METHODS: dict[str, Registration | Search] = {
     "frontier": learner.REGISTRATION,

@@ -8,8 +8,8 @@ import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.interface import Context, Task
-from cwcf_jax.policy.plan_model import PlanModel
-from cwcf_jax.policy.tree_model import TreeModel
+from cwcf_jax.models.plan import PlanModel
+from cwcf_jax.models.trees import TreeModel
 from cwcf_jax.settings import Settings, setting
 
 

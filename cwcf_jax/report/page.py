@@ -7,11 +7,11 @@ import numpy as np
 
 from cwcf_jax import files
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.policy.batch import Results
-from cwcf_jax.policy.saved import SavedPolicy
 from cwcf_jax.problem import scores
 from cwcf_jax.report import figures, references, templates
 from cwcf_jax.report.paths import Paths
+from cwcf_jax.runtime.rollout import Results
+from cwcf_jax.runtime.saved import SavedPolicy
 
 MOST_ROWS = 20_000  # of the test rows, behind everything but the curve
 MOST_TESTS = 30

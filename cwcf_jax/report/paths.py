@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.policy import batch
-from cwcf_jax.policy.joint_model import JointModel
-from cwcf_jax.policy.saved import SavedPolicy
+from cwcf_jax.models.joint import JointModel
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Categories
+from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime.saved import SavedPolicy
 
 TREE_DEPTH = 3
 LEAST_SHARE = 0.02  # of all cases, for a branch to be shown
@@ -50,7 +50,7 @@ class Paths:
         self._saved, self._problem, self._split = saved, saved.problem, split
         self._model, self._lambda = saved.serving(None)
         external = split.external if saved.problem.has_external else None
-        self.results = batch.run(self._model, saved.rules, split.values, self._lambda, external=external)
+        self.results = rollout.run(self._model, saved.rules, split.values, self._lambda, external=external)
 
     def purchase_shares(self) -> np.ndarray:
         """[tests]: the share of cases that bought each, hand-overs aside."""
@@ -80,7 +80,9 @@ class Paths:
     def _story(self, title: str, row: int) -> Story:
         problem, rules, values = self._problem, self._saved.rules, self._split.values[row]
         steps = list(
-            batch.steps(self._model, rules, values[None], self._lambda, np.zeros_like(rules.free), problem.has_external)
+            rollout.steps(
+                self._model, rules, values[None], self._lambda, np.zeros_like(rules.free), problem.has_external
+            )
         )
         free = [column for test in problem.tests if not test.price for column in test.columns]
         name, columns, price, spent, lines = "At the start", free, 0.0, 0, []

@@ -6,7 +6,7 @@ import numpy as np
 import threadpoolctl
 
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.policy.model import cheapest_class
+from cwcf_jax.models.model import cheapest_class
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.rules import Rules
 

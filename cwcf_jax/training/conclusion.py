@@ -7,11 +7,11 @@ from typing import Any
 
 from cwcf_jax import files
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.evaluation import Evaluator, ModelEvaluator, Outcomes
-from cwcf_jax.policy.saved import SavedPolicy
 from cwcf_jax.problem.scores import Score
+from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.training import trade_off
 from cwcf_jax.training.config import RunConfig
+from cwcf_jax.training.evaluation import Evaluator, ModelEvaluator, Outcomes
 from cwcf_jax.training.schedule import Record
 
 Job = tuple[float, ...]  # the values of λ that one model is trained for

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from cwcf_jax.core.sharding import SPMD_MODES
 from cwcf_jax.data import external
-from cwcf_jax.data.registry import DATASETS, DatasetConfig
+from cwcf_jax.data.builtin.registry import DATASETS, DatasetConfig
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.interface import PRESETS

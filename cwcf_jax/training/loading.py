@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.data import predictions, store
+from cwcf_jax.data import predictions
+from cwcf_jax.data.builtin import store
 from cwcf_jax.data.dataset import Dataset, Table
 from cwcf_jax.data.tables import error_costs, prices, reading
 from cwcf_jax.training import trade_off

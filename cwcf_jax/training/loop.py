@@ -12,19 +12,19 @@ import numpy as np
 from cwcf_jax.core.sharding import Tree, own_copy
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.evaluation import Outcomes
 from cwcf_jax.methods.interface import MethodConfig, Registration
-from cwcf_jax.policy import storage
-from cwcf_jax.policy.saved import SavedPolicy
+from cwcf_jax.runtime import storage
+from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.training import chunks, schedule, signals
+from cwcf_jax.training.cache import Programs
+from cwcf_jax.training.callbacks.metrics import MetricsLog
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.checkpoints import Checkpoints
 from cwcf_jax.training.conclusion import Job, Trained
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
 from cwcf_jax.training.driving import Work
-from cwcf_jax.training.metrics import MetricsLog
+from cwcf_jax.training.evaluation import Outcomes
 from cwcf_jax.training.run_folder import RunFolder
-from cwcf_jax.training.workshop import Programs
 
 CHECKPOINT_SECONDS = 60
 DIVERGED = 1e4  # an error this many times the worst possible return

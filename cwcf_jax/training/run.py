@@ -15,17 +15,18 @@ from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.methods.interface import Context, MethodConfig, Task
 from cwcf_jax.methods.registry import METHODS, methods_with
 from cwcf_jax.methods.search import Search, SearchConfig
-from cwcf_jax.policy import storage
 from cwcf_jax.report import page, references
+from cwcf_jax.runtime import storage
 from cwcf_jax.settings import from_json
-from cwcf_jax.training import curves, failures, hardware, loading, metrics, searching, signals
-from cwcf_jax.training.cluster import ClusterConfig
+from cwcf_jax.training import failures, hardware, loading, searching, signals
+from cwcf_jax.training.cache import Workshop
+from cwcf_jax.training.callbacks import curves, metrics
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.conclusion import Conclusion, Trained
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
+from cwcf_jax.training.distributed.cluster import ClusterConfig
 from cwcf_jax.training.driving import Work
 from cwcf_jax.training.run_folder import RESULT_FORMAT, RunFolder
-from cwcf_jax.training.workshop import Workshop
 
 
 def train(given: dict[str, Any], display: Display, workshop: Workshop) -> Work[tuple[RunFolder, dict[str, Any]]]:

@@ -15,7 +15,7 @@ import filelock
 import cwcf_jax
 from cwcf_jax import files
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
-from cwcf_jax.policy import storage
+from cwcf_jax.runtime import storage
 from cwcf_jax.settings import flag_text, flagfile_text, from_json
 
 FORMAT = 1

@@ -6,15 +6,15 @@ import time
 
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.evaluation import ModelEvaluator
 from cwcf_jax.methods.interface import Task
 from cwcf_jax.methods.search import Candidate, Search, SearchConfig
-from cwcf_jax.policy.saved import SavedPolicy
 from cwcf_jax.problem import scores
+from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.training.callbacks.metrics import MetricsLog
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.conclusion import Trained
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
-from cwcf_jax.training.metrics import MetricsLog
+from cwcf_jax.training.evaluation import ModelEvaluator
 from cwcf_jax.training.run_folder import RunFolder
 from cwcf_jax.training.schedule import Record
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from cwcf_jax.cli import flags, main
-from cwcf_jax.data.registry import DATASETS
+from cwcf_jax.data.builtin.registry import DATASETS
 from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.training import run
 from cwcf_jax.training.config import RunConfig

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from cwcf_jax import CwcfError
-from cwcf_jax.data import external, predictions, uci
+from cwcf_jax.data import external, predictions
+from cwcf_jax.data.builtin import uci
 from cwcf_jax.data.dataset import Dataset, Table, cut, shuffled
 from cwcf_jax.problem.problem import Problem
 

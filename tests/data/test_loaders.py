@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from cwcf_jax import CwcfError
-from cwcf_jax.data import images, priced, uci
+from cwcf_jax.data.builtin import images, priced, uci
+from cwcf_jax.data.builtin.registry import DATASETS
+from cwcf_jax.data.builtin.store import Store
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.data.registry import DATASETS
-from cwcf_jax.data.store import Store
 from cwcf_jax.problem.rules import Rules
 
 FILES = {

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from cwcf_jax import CwcfError
-from cwcf_jax.data import physionet
-from cwcf_jax.data.cube import cube
-from cwcf_jax.data.store import Store
+from cwcf_jax.data.builtin import physionet
+from cwcf_jax.data.builtin.cube import cube
+from cwcf_jax.data.builtin.store import Store
 
 
 def test_cube_with_another_width_noise_and_twins():

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from cwcf_jax import CwcfError
-from cwcf_jax.data.store import Source, Store
+from cwcf_jax.data.builtin.store import Source, Store
 
 CONTENT = b"1,2,3\n" * 100
 DIGEST = "sha256:" + hashlib.sha256(CONTENT).hexdigest()

@@ -11,7 +11,7 @@ from cwcf_jax.core.networks import Layer
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods.interface import Inputs
 from cwcf_jax.methods.q_learning import losses, pretraining
-from cwcf_jax.policy.q_model import QModel
+from cwcf_jax.models.q import QModel
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import PAPER_LOSS, make_agent, random_problem, random_split, rows_of, trained_state
 

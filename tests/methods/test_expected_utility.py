@@ -4,8 +4,8 @@ import pytest
 from scipy import integrate, special, stats
 
 from cwcf_jax.methods.registry import METHODS
-from cwcf_jax.policy import layers as dense
-from cwcf_jax.policy import utility_model
+from cwcf_jax.models import layers as dense
+from cwcf_jax.models import utility as utility_model
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import configure, make_task, random_problem, random_split
 

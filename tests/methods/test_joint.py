@@ -13,7 +13,7 @@ from cwcf_jax.core.sharding import Devices
 from cwcf_jax.methods.interface import Inputs
 from cwcf_jax.methods.joint import agent
 from cwcf_jax.methods.registry import METHODS
-from cwcf_jax.policy import joint_model
+from cwcf_jax.models import joint as joint_model
 from tests.clinic import PRICES, patients, write
 from tests.helpers import assert_same_run, configure, make_task, random_problem, rows_of
 

@@ -8,8 +8,8 @@ import pytest
 
 from cwcf_jax.cli import main
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.training import cluster
-from cwcf_jax.training.cluster import ClusterConfig
+from cwcf_jax.training.distributed import cluster
+from cwcf_jax.training.distributed.cluster import ClusterConfig
 from tests.helpers import (
     SMALL_FLAGS,
     assert_close_run,

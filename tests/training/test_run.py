@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from cwcf_jax import Policy
 from cwcf_jax.cli import main
-from cwcf_jax.data import uci
+from cwcf_jax.data.builtin import uci
 from cwcf_jax.training import checkpoints, hardware, loop, schedule
 from tests.helpers import SMALL_FLAGS, assert_same_run, last_checkpoint, metrics_of, train
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from cwcf_jax.data.tables import categories, limits, suspicions
+from cwcf_jax.data.tables import categories, leakage, limits
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
@@ -35,7 +35,7 @@ def read(cells: Cells, name: str, is_categorical: bool, targets: np.ndarray, tra
         column = _categorical(cells, name, owner, targets, train)
     if gaps := np.count_nonzero(np.isnan(column.values)):
         column.description += f", {gaps:,} missing"
-    if suspicions.copies_label(column.values[train], targets[train]):
+    if leakage.copies_label(column.values[train], targets[train]):
         column.warnings.append("all but gives the label away; if it is a copy, or only known afterwards, use --ignore")
     return column
 
@@ -46,7 +46,7 @@ def _numeric(name: str, values: np.ndarray) -> Column:
         return Column(values, None, "empty", ["has no value in any row"])
     if np.isin(known, (0, 1)).all():
         return Column(values, categories.BOOLEAN, "yes or no", [])
-    warnings = [_LIKE_AN_ID] if suspicions.numbers_are_ids(name, values) else []
+    warnings = [_LIKE_AN_ID] if leakage.numbers_are_ids(name, values) else []
     return Column(values, None, f"number, {known.min():.6g} to {known.max():.6g}", warnings)
 
 
@@ -65,13 +65,13 @@ def _categorical(cells: Cells, name: str, owner: str, targets: np.ndarray, train
         return _numeric(name, np.array([*map(text.TRUTH.__getitem__, words.keys), np.nan])[words.of_row])
     fitted, values = categories.fit(words, targets, train)
     warnings = [f"has {first!r} and {second!r}, which were read as one" for first, second in words.merged[:1]]
-    if suspicions.words_are_measurements(words):
+    if leakage.words_are_measurements(words):
         warnings.append(f"was read as categories, but {words.names[0]!r} looks like a number with a unit")
-    elif numbers := suspicions.numbers_among(words):
+    elif numbers := leakage.numbers_among(words):
         warnings.append(
             f"was read as categories, since most cells are text, but has the numbers {text.listing(numbers, 3)}"
         )
-    elif suspicions.words_are_ids(name, words):
+    elif leakage.words_are_ids(name, words):
         warnings.append(_LIKE_AN_ID)
     return Column(values, fitted, f"{len(words.keys):,} categories: {text.listing(words.names, 3)}", warnings)
 

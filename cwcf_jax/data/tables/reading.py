@@ -93,6 +93,7 @@ def assemble(
         encoding=encoding,
         default_lambda=None,
         row_numbers=numbers,
+        warnings=tuple(warnings),
     )
 
 

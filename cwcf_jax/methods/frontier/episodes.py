@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from cwcf_jax.core import sharding
 from cwcf_jax.core.environment import Environment, Rows, State
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.policy import frontier_network as net
-from cwcf_jax.policy.frontier_network import Network, Sums
-from cwcf_jax.policy.frontier_planner import Assessment, Planner
+from cwcf_jax.models.frontier import network as net
+from cwcf_jax.models.frontier.network import Network, Sums
+from cwcf_jax.models.frontier.planner import Assessment, Planner
 
 FIRST_EPSILON = 0.6
 LASTING_SHARE = 0.02  # of episodes that never stop by choice; at the start, all

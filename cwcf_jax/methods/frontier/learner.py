@@ -13,10 +13,10 @@ from cwcf_jax.core.sharding import Sharded
 from cwcf_jax.methods.frontier import calibration, episodes, knots, losses, parameters
 from cwcf_jax.methods.frontier.config import FrontierConfig, configure
 from cwcf_jax.methods.interface import Choice, Inputs, Registration, Report, Stage, Task
-from cwcf_jax.policy import frontier_network as net
-from cwcf_jax.policy.frontier_model import FrontierModel
-from cwcf_jax.policy.frontier_network import Network, Sums
-from cwcf_jax.policy.frontier_planner import Design, Planner
+from cwcf_jax.models.frontier import network as net
+from cwcf_jax.models.frontier.model import FrontierModel
+from cwcf_jax.models.frontier.network import Network, Sums
+from cwcf_jax.models.frontier.planner import Design, Planner
 
 WARM_UP_STEPS = 30
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls linearly to 0

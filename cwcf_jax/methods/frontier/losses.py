@@ -9,9 +9,9 @@ from cwcf_jax.core.environment import Rows
 from cwcf_jax.methods.frontier import targets
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.episodes import Steps
-from cwcf_jax.policy import frontier_network as net
-from cwcf_jax.policy.frontier_network import Network, Sums
-from cwcf_jax.policy.frontier_planner import Planner
+from cwcf_jax.models.frontier import network as net
+from cwcf_jax.models.frontier.network import Network, Sums
+from cwcf_jax.models.frontier.planner import Planner
 
 POLICY_WEIGHT = 3.0  # of the gain and worth heads, against the classifier
 LOGIT_BOUND = 5.0

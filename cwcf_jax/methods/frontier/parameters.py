@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.policy.frontier_network import Network, Sums
+from cwcf_jax.models.frontier.network import Network, Sums
 from cwcf_jax.problem.problem import Problem
 
 MOST_BRANCH_UNITS = 64  # ranking the tests costs this many products for each one on offer

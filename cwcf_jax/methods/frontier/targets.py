@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from cwcf_jax.core import returns
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.episodes import Steps
-from cwcf_jax.policy.frontier_planner import Planner
+from cwcf_jax.models.frontier.planner import Planner
 
 
 def learnable(steps: Steps) -> jax.Array:

@@ -12,9 +12,9 @@ from cwcf_jax.core.environment import Observation, Rows, State
 from cwcf_jax.core.sharding import Sharded, Tree
 from cwcf_jax.methods.interface import Choice, Inputs, Registration, Report, Stage, Task, seen_in
 from cwcf_jax.methods.joint.config import JointConfig, configure
-from cwcf_jax.policy import joint_model
-from cwcf_jax.policy import layers as dense
-from cwcf_jax.policy.joint_model import Elements, Encoder, JointModel, Network
+from cwcf_jax.models import joint as joint_model
+from cwcf_jax.models import layers as dense
+from cwcf_jax.models.joint import Elements, Encoder, JointModel, Network
 
 
 class Learner(NamedTuple):

@@ -15,7 +15,7 @@ from cwcf_jax.methods.interface import Choice, Inputs, Registration, Report, Sta
 from cwcf_jax.methods.q_learning import pretraining
 from cwcf_jax.methods.q_learning.config import QConfig, configure
 from cwcf_jax.methods.q_learning.losses import QLoss
-from cwcf_jax.policy.q_model import QModel
+from cwcf_jax.models.q import QModel
 
 
 class Learner(NamedTuple):

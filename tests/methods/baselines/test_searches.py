@@ -12,17 +12,17 @@ from cwcf_jax import Policy
 from cwcf_jax.cli import main
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Dataset, Table, cut
+from cwcf_jax.methods.baselines import adapt_gbrt
+from cwcf_jax.methods.baselines import static as networks
 from cwcf_jax.methods.interface import Task
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.methods.search import Search
-from cwcf_jax.methods.selection import networks
-from cwcf_jax.methods.trees import adapt_gbrt
-from cwcf_jax.policy import storage
 from cwcf_jax.problem.problem import Problem, Test
+from cwcf_jax.runtime import storage
 from cwcf_jax.training import run as running
 from cwcf_jax.training import searching
+from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.display import Display
 from cwcf_jax.training.run_folder import RunFolder
 from tests.helpers import ROOT
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
-from cwcf_jax.methods.selection import lasso, svm
-from cwcf_jax.policy.plan_model import likeness
+from cwcf_jax.methods.baselines import lasso, svm
+from cwcf_jax.models.plan import likeness
 
 
 @pytest.mark.parametrize("join_classes", [False, True])

@@ -8,11 +8,11 @@ from sklearn.ensemble import RandomForestClassifier
 
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Split
+from cwcf_jax.methods.baselines import adapt_gbrt, boosting, budget_prune, cegb, ensembles, pruning
 from cwcf_jax.methods.interface import Task
-from cwcf_jax.methods.trees import adapt_gbrt, boosting, budget_prune, cegb, ensembles, pruning
-from cwcf_jax.policy import batch
-from cwcf_jax.policy.tree_model import TreeModel
+from cwcf_jax.models.trees import TreeModel
 from cwcf_jax.problem.problem import Problem, Test
+from cwcf_jax.runtime import rollout
 
 COLUMNS = tuple("abcde")
 TESTS = (Test("ab", ("a", "b"), 1.5), Test("c", ("c",), 0.5), Test("d", ("d",), 1), Test("e", ("e",), 3))
@@ -36,7 +36,7 @@ def path(trees, root, row):
 
 
 def play(task, *parts, logits=True):
-    return batch.run(TreeModel(parts, logits), task.env.rules, task.train.values, 0)
+    return rollout.run(TreeModel(parts, logits), task.env.rules, task.train.values, 0)
 
 
 def union_price(task, trees, row):

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 from cwcf_jax import Policy
 from cwcf_jax.cli import main
+from cwcf_jax.data.builtin.registry import DATASETS
 from cwcf_jax.data.dataset import Table, cut
-from cwcf_jax.data.registry import DATASETS
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules
 

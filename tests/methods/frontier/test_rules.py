@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from cwcf_jax.methods.frontier import calibration, knots
-from cwcf_jax.policy import frontier_network as net
+from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import configure, make_task
 

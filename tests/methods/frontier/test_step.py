@@ -13,7 +13,7 @@ from cwcf_jax.core import networks
 from cwcf_jax.core.sharding import Devices, Sharded
 from cwcf_jax.methods.frontier import episodes, losses, targets
 from cwcf_jax.methods.interface import Inputs
-from cwcf_jax.policy import frontier_network as net
+from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import make_frontier, random_network, random_problem, random_split, rows_of, trained_state
 

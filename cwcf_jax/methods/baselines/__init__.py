@@ -1,0 +1,1 @@
+"""Baselines that buy a fixed list of tests, and baselines made of decision trees."""

@@ -1,0 +1,75 @@
+"""A plain neural classifier on observations, compiled once for all the fits of a search."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from cwcf_jax.core import dropping, networks
+from cwcf_jax.core.environment import Rows
+from cwcf_jax.methods.interface import Task, round_up
+from cwcf_jax.methods.search import SearchConfig
+from cwcf_jax.models import layers as dense
+from cwcf_jax.settings import setting
+
+BATCH_ROWS = 256
+CHUNK = 200
+SNAPSHOTS = (0.04, 0.2, 1.0)  # shares of the steps; validation picks among them, which is early stopping
+AVERAGING = 0.02
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkConfig(SearchConfig):
+    width: int = setting("Units in a hidden layer.", 128, at_least=1)
+    depth: int = setting("Hidden layers.", 2, at_least=1)
+    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 4e-3, above=0)
+    weight_decay: float = setting("Decoupled decay of the weights.", at_least=0)
+
+
+def defaults(task: Task) -> dict[str, Any]:
+    rows = task.effective_rows
+    return {"steps": round_up(np.clip(rows / 8, 1000, 20_000), 500), "weight_decay": round(min(3000 / rows, 1), 3)}
+
+
+class Fitter:
+    def __init__(self, config: NetworkConfig, task: Task, seed: int) -> None:
+        self._config, self._rules, problem = config, task.env.rules, task.env.problem
+        self._rows, (key, self._key) = jax.device_put(Rows.of(task.train)), jax.random.split(jax.random.key(seed))
+        sizes = [problem.observation_size, *[config.width] * config.depth, len(problem.classes)]
+        self._first = networks.first_layers(key, sizes)
+        self._optimiser = optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(config.weight_decay))
+        self._run = jax.jit(self._steps)
+
+    def fit(self, order: np.ndarray | None) -> Iterator[tuple[int, dense.Layers]]:
+        """Averaged weights after more and more steps, on the tests in `order` or, for None, on random subsets."""
+        planned = self._rules.free | np.isin(np.arange(len(self._rules.free)), [] if order is None else order)
+        state, step = (self._first, self._first, self._optimiser.init(self._first)), 0
+        for end in sorted({max(round(share * self._config.steps), 1) for share in SNAPSHOTS}):
+            while step < end:
+                state = self._run(state, self._rows, planned, order is None, step, step := min(step + CHUNK, end))
+            yield end, jax.tree.map(np.array, state[1])
+
+    def _steps(self, state: Any, rows: Rows, planned: jax.Array, at_random: jax.Array, start: int, end: int) -> Any:
+        config, rules = self._config, self._rules
+
+        def step(number: jax.Array, state: Any) -> Any:
+            layers, average, optimiser = state
+            drawn, kept = dropping.draw(jax.random.fold_in(self._key, number), rules, rows, BATCH_ROWS, halves=False)
+            features = jax.vmap(rules.observe)(rows.values[drawn], jnp.where(at_random, kept, planned[None]))
+            labels = jax.nn.one_hot(rows.labels[drawn], len(rules.problem.classes))
+            gradients = jax.grad(lambda own: optax.softmax_cross_entropy(dense.apply(own, features), labels).mean())(
+                layers
+            )
+            direction, optimiser = self._optimiser.update(gradients, optimiser, layers)
+            layers = optax.tree.add_scale(layers, -config.learning_rate * (1 - number / config.steps), direction)
+            return (
+                layers,
+                optax.incremental_update(layers, average, jnp.maximum(AVERAGING, 4 / (number + 4))),
+                optimiser,
+            )
+
+        return jax.lax.fori_loop(start, end, step, state)

@@ -1,0 +1,102 @@
+"""`lasso`: logistic regression on normalised inputs along an L1 path, with each test's price as its penalty."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from cwcf_jax.methods import search
+from cwcf_jax.methods.baselines import plans
+from cwcf_jax.methods.interface import Task
+from cwcf_jax.methods.search import Candidate, Search, SearchConfig
+from cwcf_jax.models.layers import softmax
+from cwcf_jax.models.plan import PlanModel, planned_features
+from cwcf_jax.settings import setting
+
+MOST_CELLS = 10_000_000
+PATH_RATIO = 0.93  # from one penalty to the next, unless that would take in several tests at once
+PATH_END = 1e-3  # of the penalty at which nothing is selected
+TOLERANCE = 1e-4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LassoConfig(SearchConfig):
+    join_classes: bool = setting("Select a test for all classes at once (a group lasso), not for each.", True)
+    refit: bool = setting("Also try each selection with its weights freed from the penalty.", True)
+
+
+class Regression:
+    """Minimises mean cross-entropy + Σ penalty[group] × the norm of the group's weights, by FISTA."""
+
+    def __init__(self, inputs: np.ndarray, truth: np.ndarray, groups: np.ndarray, join_classes: bool) -> None:
+        """`inputs` [rows, n] are centred, `truth` is one-hot and `groups` is [n]. The weights' last row is the bias."""
+        self.inputs = np.concatenate([inputs, np.ones((len(inputs), 1), np.float32)], axis=1)
+        self._truth, self._groups, self._join_classes = truth, groups, join_classes
+        direction = np.sin(np.arange(1, inputs.shape[1] + 2, dtype=np.float32))
+        for _ in range(20):  # the power method, for the curvature that bounds the step
+            direction = self.inputs.T @ (self.inputs @ (direction / np.linalg.norm(direction))) / len(inputs)
+        self._rate = 1.8 / float(np.linalg.norm(direction))
+
+    def gradient(self, weights: np.ndarray) -> np.ndarray:
+        return np.asarray(self.inputs.T @ (softmax(self.inputs @ weights) - self._truth) / len(self.inputs))
+
+    def norms(self, weights: np.ndarray) -> np.ndarray:
+        """[groups, 1 or classes]."""
+        squares = np.zeros((self._groups.max() + 1, weights.shape[1]))
+        np.add.at(squares, self._groups, weights[:-1] ** 2)
+        return np.sqrt(squares.sum(axis=1, keepdims=True) if self._join_classes else squares)
+
+    def solve(self, weights: np.ndarray, penalty: np.ndarray, steps: int) -> np.ndarray:
+        ahead, streak = weights, 0
+        for _ in range(steps):
+            moved = ahead - self._rate * self.gradient(ahead)
+            moved[:-1] *= np.maximum(1 - self._rate * penalty[:, None] / (self.norms(moved) + 1e-30), 0)[self._groups]
+            if np.abs(moved - ahead).max() < TOLERANCE * self._rate:
+                return moved
+            streak = 0 if np.vdot(ahead - moved, moved - weights) > 0 else streak + 1  # restarts after overshooting
+            ahead, weights = moved + np.float32(streak / (streak + 3)) * (moved - weights), moved
+        return weights
+
+
+def _candidates(config: LassoConfig, task: Task, seed: int) -> Iterator[Candidate]:
+    rules, problem = task.env.rules, task.env.problem
+    train, columns = task.train.head(MOST_CELLS // len(problem.columns)), np.arange(len(problem.columns))
+    used = np.concatenate([columns, *[len(columns) + len(problem.tests) + columns] * problem.has_gaps])
+    inputs = planned_features(rules, np.arange(len(problem.tests)), train.values)[:, used]
+    mean, deviation = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.1)
+    groups = np.tile(rules.test_of_column, 1 + problem.has_gaps)
+    truth = np.eye(len(problem.classes), dtype=np.float32)[train.labels]
+    regression = Regression((inputs - mean) / deviation, truth, groups, config.join_classes)
+
+    def model(weights: np.ndarray, order: np.ndarray) -> PlanModel:
+        kernel = np.zeros((problem.observation_size, len(problem.classes)), np.float32)
+        kernel[used] = weights[:-1] / deviation[:, None]
+        return PlanModel(order, ((kernel, weights[-1] - mean @ kernel[used]),))
+
+    prices = search.relative_prices(task)
+    weights = np.zeros((len(used) + 1, len(problem.classes)), np.float32)
+    weights = regression.solve(weights, np.where(rules.free, 0, 1e9), config.steps)
+    highest = np.max(regression.norms(regression.gradient(weights)).max(axis=1) / np.where(rules.free, np.inf, prices))
+    risk, order = problem.guess_risk(task.prior), plans.ordered(rules, [])
+    yield Candidate({"tests": 0}, model(weights, order))
+    strength, ratio, repeats = highest, PATH_RATIO, 0
+    while strength > PATH_END * highest:
+        solved = regression.solve(weights, ratio * strength * prices, config.steps)
+        selected = regression.norms(solved).max(axis=1) > 0
+        wider = plans.ordered(rules, np.flatnonzero(selected).tolist())
+        if len(wider) > 1.1 * len(order) + 1 and ratio < 0.998:
+            ratio **= 0.5
+            continue
+        if not plans.affordable(rules, wider) or min(task.lambdas) * rules.money(plans.ticks(rules, wider)) > risk:
+            return
+        repeats = repeats + 1 if np.array_equal(wider, order) else 0
+        weights, order, strength, ratio = solved, wider, ratio * strength, PATH_RATIO
+        settings = {"tests": len(order), "penalty": float(f"{strength:.3g}")}
+        if repeats % 5 == 0 or not config.refit:
+            yield Candidate(settings, model(weights, order))
+        if config.refit and not repeats:
+            relaxed = regression.solve(weights, np.where(selected, PATH_END * highest * prices, 1e9), config.steps)
+            yield Candidate(settings | {"refit": True}, model(relaxed, order))
+
+
+LASSO = Search(LassoConfig, lambda task: {"steps": 200}, _candidates, paper={"join_classes": False, "refit": False})

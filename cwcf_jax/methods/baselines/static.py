@@ -1,0 +1,90 @@
+"""`static`, `random` and `full_mlp`: an order of the tests, and a neural classifier for each of its beginnings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cwcf_jax.methods.baselines import classifier, plans
+from cwcf_jax.methods.baselines.classifier import Fitter, NetworkConfig
+from cwcf_jax.methods.interface import Task
+from cwcf_jax.methods.search import Candidate, Search
+from cwcf_jax.models import layers as dense
+from cwcf_jax.models.frontier.network import log_softmax
+from cwcf_jax.models.plan import PlanModel, planned_features
+
+SELECTION_ROWS = 4000
+MOST_SELECTED = 100
+GROWTH = 1.2  # from one fitted length to the next
+
+
+def forward_selection(task: Task, layers: dense.Layers) -> Iterator[int]:
+    """Each next test lowers the training cross-entropy most for its price, as a classifier for any subset judges."""
+    rules, train, chosen = task.env.rules, task.train.head(SELECTION_ROWS), list[int]()
+    _, weights = task.env.problem.error_weights(task.prior)
+    truth = np.eye(len(weights), dtype=np.float32)[train.labels] * weights
+
+    def loss(logits: np.ndarray) -> float:
+        return -float((truth * log_softmax(logits + np.log(weights))).sum())
+
+    while len(chosen) < MOST_SELECTED:
+        features = planned_features(rules, np.array(chosen, int), train.values)
+        now, spent, ratios = loss(dense.apply(layers, features)), plans.ticks(rules, chosen), {}
+        for test in np.flatnonzero(~rules.free).tolist():
+            if test not in chosen and plans.affordable(rules, [*chosen, test]):
+                values = train.values[:, None, None, rules.columns_of_test[test]]
+                after = dense.after_buying(layers, rules, features, np.array([test]), values)[:, 0, 0]
+                ratios[test] = (now - loss(after)) / max(plans.ticks(rules, [*chosen, test]) - spent, 1)
+        if not ratios:
+            return
+        chosen.append(max(ratios, key=ratios.__getitem__))
+        yield chosen[-1]
+
+
+def _beginnings(fitter: Fitter, task: Task, tests: Iterator[int]) -> Iterator[Candidate]:
+    """Until the tests cost more, at the lowest λ, than guessing does."""
+    rules, risk, chosen = task.env.rules, task.env.problem.guess_risk(task.prior), list[int]()
+    yield from _fits(fitter, plans.ordered(rules, chosen))
+    fitted = 0
+    for test in tests:
+        if not plans.affordable(rules, [*chosen, test]):
+            continue
+        if min(task.lambdas) * rules.money(plans.ticks(rules, [*chosen, test])) > risk:
+            break
+        chosen.append(test)
+        if len(chosen) >= int(GROWTH * fitted):
+            fitted = len(chosen)
+            yield from _fits(fitter, plans.ordered(rules, chosen))
+    if fitted < len(chosen):
+        yield from _fits(fitter, plans.ordered(rules, chosen))
+
+
+def _fits(fitter: Fitter, order: np.ndarray) -> Iterator[Candidate]:
+    for steps, layers in fitter.fit(order):
+        yield Candidate({"tests": len(order), "steps": steps}, PlanModel(order, layers))
+
+
+def _static(config: NetworkConfig, task: Task, seed: int) -> Iterator[Candidate]:
+    fitter = Fitter(config, task, seed)
+    *_, (_, judge) = fitter.fit(None)
+    return _beginnings(fitter, task, forward_selection(task, judge))
+
+
+def _random(config: NetworkConfig, task: Task, seed: int) -> Iterator[Candidate]:
+    order = np.random.RandomState(seed).permutation(np.flatnonzero(~task.env.rules.free))
+    return _beginnings(Fitter(config, task, seed), task, iter(order.tolist()))
+
+
+def _full(config: NetworkConfig, task: Task, seed: int) -> Iterator[Candidate]:
+    return _fits(Fitter(config, task, seed), plans.everything(task))
+
+
+def _full_defaults(task: Task) -> dict[str, Any]:
+    plans.everything(task)
+    defaults = classifier.defaults(task)
+    return defaults | {"steps": 2 * defaults["steps"], "width": 256, "depth": 3}
+
+
+STATIC = Search(NetworkConfig, classifier.defaults, _static)
+RANDOM = Search(NetworkConfig, classifier.defaults, _random)
+FULL_MLP = Search(NetworkConfig, _full_defaults, _full)

@@ -1,0 +1,80 @@
+"""`full_svm`: an RBF machine on every test, with a logistic layer on its margins for probabilities (Platt, 1999)."""
+
+import itertools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cwcf_jax.data.external import SVM_ROWS
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.baselines import plans
+from cwcf_jax.methods.interface import Task
+from cwcf_jax.methods.search import Candidate, Search, SearchConfig
+from cwcf_jax.models.plan import PlanModel, likeness, planned_features
+
+FOLDS = 3
+MOST_CLASSES = 100  # there is a machine for each pair
+
+
+def margin_layer(machine: Any) -> tuple[np.ndarray, np.ndarray]:
+    """From the likeness to each support vector to the margin of each pair of classes."""
+    owner = np.repeat(np.arange(len(machine.classes_)), machine.n_support_)
+    pairs = itertools.combinations(range(len(machine.classes_)), 2)
+    dual = machine.dual_coef_
+    columns = [np.where(owner == i, dual[j - 1], 0) + np.where(owner == j, dual[i], 0) for i, j in pairs]
+    return np.stack(columns, axis=1), machine.intercept_
+
+
+def _model(features: np.ndarray, labels: np.ndarray, class_count: int, order: np.ndarray, **settings: Any) -> PlanModel:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+    from sklearn.svm import SVC
+
+    # Margins from machines that have not seen the row. Each class's first row is in every fold's training.
+    fold = np.arange(len(labels)) % FOLDS
+    fold[np.unique(labels, return_index=True)[1]] = -1
+
+    def fitted(left_out: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        machine = SVC(cache_size=500, **settings).fit(features[fold != left_out], labels[fold != left_out])
+        return machine.support_vectors_.astype(np.float32), *margin_layer(machine)
+
+    margins = np.zeros((len(labels), len(np.unique(labels)) * (len(np.unique(labels)) - 1) // 2))
+    for left_out in (*range(FOLDS), FOLDS):  # the last leaves nothing out
+        centres, kernel, bias = fitted(left_out)
+        rows = fold == (left_out if left_out < FOLDS else -1)
+        margins[rows] = likeness(features[rows], centres, settings["gamma"]) @ kernel + bias
+    penalty = {"alpha": 0.1} if "alpha" in LogisticRegression().get_params() else {"C": 10}  # renamed in 1.10
+    platt = LogisticRegression(max_iter=300, **penalty).fit(margins, labels)
+    slopes, offsets = np.zeros((margins.shape[1], class_count)), np.full(class_count, -30.0)
+    offsets[platt.classes_] = 0
+    scored = platt.classes_[-len(platt.coef_) :]  # of two classes, only the second
+    slopes[:, scored], offsets[scored] = platt.coef_.T, platt.intercept_
+    layer = (kernel @ slopes).astype(np.float32), (bias @ slopes + offsets).astype(np.float32)
+    return PlanModel(order, (layer,), centres, settings["gamma"])
+
+
+def _candidates(config: SearchConfig, task: Task, seed: int) -> Iterator[Candidate]:
+    from sklearn.exceptions import ConvergenceWarning
+
+    order, train = (
+        plans.everything(task),
+        task.train.take(np.random.RandomState(seed).permutation(len(task.train))[:SVM_ROWS]),
+    )
+    features, problem = planned_features(task.env.rules, order, train.values), task.env.problem
+    for strength, width in itertools.product((1, 10, 100), (0.1, 1, 4)):
+        settings = {"C": strength, "gamma": float(f"{width / len(problem.columns):.3g}")}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges the result
+            model = _model(features, train.labels, len(problem.classes), order, max_iter=config.steps, **settings)
+        yield Candidate(settings, model)
+
+
+def _defaults(task: Task) -> dict[str, Any]:
+    plans.everything(task)
+    if len(task.env.problem.classes) > MOST_CLASSES:
+        raise CwcfError(f"full_svm fits a machine for each pair of classes, and takes at most {MOST_CLASSES} classes")
+    return {"steps": 1_000_000}
+
+
+FULL_SVM = Search(SearchConfig, _defaults, _candidates)

@@ -1,1 +1,0 @@
-"""Baselines that buy the same tests for every case."""

@@ -1,1 +1,0 @@
-"""Baselines made of decision trees."""

@@ -1,0 +1,1 @@
+"""Trained models, which decide what to do next in a case. NumPy only."""

@@ -1,0 +1,1 @@
+"""The network of `frontier`, its planner, and the model made of both."""

@@ -1,0 +1,137 @@
+"""The network of Shim et al. (2018), under NumPy or JAX: a set encoder that a classifier and a Q head share."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from cwcf_jax.models import layers as dense
+from cwcf_jax.models.frontier.network import relu, sigmoid
+from cwcf_jax.models.layers import Layers
+from cwcf_jax.models.model import Moves, View, cheapest_class
+from cwcf_jax.problem.rules import Array, Rules
+
+KIND = "joint"
+READS = 5
+
+
+class Encoder(NamedTuple):
+    identity: Array  # [columns, width]: the first layer's rows for the one-hot index, with its bias
+    reading: Array  # [2, width]: its rows for the value, and for a gap
+    element: Layers  # the later layers, which end in the memory's size
+    lstm: Layers  # one layer, from the last read-out and state to the four gates
+
+
+class Network(NamedTuple):
+    encoder: Encoder
+    classifier: Layers
+    q_head: Layers  # ends in the state's value, and the advantages of stopping and of each test
+
+
+class Elements(NamedTuple):
+    """A set for each case. Each field is [cases, slots]."""
+
+    columns: Array
+    values: Array
+    present: Array
+
+
+def elements(rules: Rules, values: Array, seen: Array, slots: int) -> Elements:
+    """The first `slots` columns of the tests that are `seen` [cases, tests]."""
+    xp = values.__array_namespace__()
+    counts = xp.cumsum(seen[:, rules.test_of_column], axis=1)
+    columns = (counts[:, None, :] <= xp.arange(slots)[None, :, None]).sum(axis=2)
+    present, columns = columns < values.shape[1], xp.minimum(columns, values.shape[1] - 1)
+    return Elements(columns, xp.where(present, xp.take_along_axis(values, columns, axis=1), 0), present)
+
+
+def encode(encoder: Encoder, bought: Elements) -> tuple[Array, Array]:
+    """The code of each set [cases, 2 × memory], and the attention [cases, reads, slots] (Vinyals et al., 2016)."""
+    xp = bought.values.__array_namespace__()
+    gaps, (value_row, gap_row) = xp.isnan(bought.values)[..., None], encoder.reading[:, None, None]
+    first = encoder.identity[bought.columns] + xp.where(
+        gaps, gap_row, xp.nan_to_num(bought.values)[..., None] * value_row
+    )
+    memory = dense.apply(encoder.element, relu(first))
+    memory = memory / xp.sqrt((memory**2).sum(axis=-1, keepdims=True) + 1e-8)
+    read = state = cell = xp.zeros((len(memory), memory.shape[-1]), dtype=memory.dtype)
+    attention = []
+    for _ in range(READS):
+        enter, forget, leave, candidate = xp.split(
+            dense.apply(encoder.lstm, xp.concat([read, state], axis=1)), 4, axis=1
+        )
+        cell = sigmoid(forget) * cell + sigmoid(enter) * xp.tanh(candidate)
+        state = sigmoid(leave) * xp.tanh(cell)
+        # Both sides of the product are short vectors, so the exponential cannot overflow.
+        weights = xp.where(bought.present, xp.exp((memory * state[:, None]).sum(axis=2)), 0)
+        attention.append(weights / xp.maximum(weights.sum(axis=1, keepdims=True), 1e-12))
+        read = (attention[-1][..., None] * memory).sum(axis=1)
+    code = xp.where(bought.present.any(axis=1, keepdims=True), xp.concat([read, state], axis=1), 0)
+    return code, xp.stack(attention, axis=1)
+
+
+def action_values(q_head: Layers, code: Array) -> Array:
+    """[cases, 1 + tests]. Stopping comes first."""
+    outputs = dense.apply(q_head, code)
+    return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(axis=1, keepdims=True)
+
+
+def open_actions(rules: Rules, legal: Array, paid: Array, horizon: int) -> Array:
+    """[cases, 1 + tests], from the environment's mask."""
+    xp = legal.__array_namespace__()
+    may_buy = paid.sum(axis=1, keepdims=True) < horizon + int(rules.free.sum())
+    return xp.concat([legal[:, :1], legal[:, rules.problem.terminal_count :] & may_buy], axis=1)
+
+
+def decide(rules: Rules, network: Network, code: Array, allowed: Array) -> tuple[Array, Array, Array]:
+    """The environment's action, the class logits, and Q."""
+    xp, logits, values = (
+        code.__array_namespace__(),
+        dense.apply(network.classifier, code),
+        action_values(network.q_head, code),
+    )
+    best = xp.where(allowed, values, -xp.inf).argmax(axis=1)
+    ending = cheapest_class(rules.problem, dense.softmax(logits))
+    return xp.where(best == 0, ending, rules.problem.terminal_count + best - 1), logits, values
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class JointModel:
+    network: Network
+    horizon: int
+    lambdas: tuple[float, ...]
+
+    def moves(self, rules: Rules, view: View, lambda_: float) -> Moves:
+        code, _ = encode(self.network.encoder, self._elements(rules, view.values, view.seen))
+        action, logits, values = decide(
+            rules, self.network, code, open_actions(rules, view.legal, view.paid, self.horizon)
+        )
+        return Moves(action, dense.softmax(logits.astype(np.float64)), values[:, 1:])
+
+    def attention(self, rules: Rules, values: np.ndarray, seen: np.ndarray) -> dict[str, list[float]]:
+        """For one case: each seen column's weight in each read."""
+        bought = self._elements(rules, values[None], seen[None])
+        weights, columns = encode(self.network.encoder, bought)[1][0], bought.columns[0, bought.present[0]]
+        return {rules.problem.columns[column]: weights[:, slot].tolist() for slot, column in enumerate(columns)}
+
+    def _elements(self, rules: Rules, values: np.ndarray, seen: np.ndarray) -> Elements:
+        values = values if rules.problem.has_gaps else np.nan_to_num(values)
+        return elements(rules, values, seen, max(int(rules.column_count(seen).max()), 1))
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        encoder, classifier, q_head = self.network
+        arrays = {"identity": encoder.identity, "reading": encoder.reading}
+        for name, layers in {
+            "element": encoder.element,
+            "lstm": encoder.lstm,
+            "class": classifier,
+            "q": q_head,
+        }.items():
+            arrays |= dense.to_arrays(layers, f"{name}_")
+        return {"kind": KIND, "lambdas": self.lambdas, "horizon": self.horizon}, arrays
+
+    @classmethod
+    def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
+        element, lstm, *heads = (dense.from_arrays(arrays, f"{name}_") for name in ("element", "lstm", "class", "q"))
+        network = Network(Encoder(arrays["identity"], arrays["reading"], element, lstm), *heads)
+        return cls(network, entry["horizon"], tuple(entry["lambdas"]))

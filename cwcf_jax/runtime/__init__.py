@@ -1,0 +1,1 @@
+"""Deploying a trained policy: sessions, batches, the policy file and ONNX. NumPy only."""

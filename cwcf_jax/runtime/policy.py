@@ -1,0 +1,120 @@
+"""Loading a trained policy and classifying one case with it."""
+
+import json
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from cwcf_jax.errors import CwcfError, one_line, refuse_newer
+from cwcf_jax.problem.problem import Label
+from cwcf_jax.runtime import session, storage
+from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.runtime.session import Decision, External, Session
+
+
+class Policy:
+    """A trained policy. Make one with `Policy.load`."""
+
+    def __init__(self, saved: SavedPolicy) -> None:
+        self._saved = saved
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads a run folder, the policy.npz from one, or an export."""
+        return cls(storage.read(Path(path).expanduser()))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the one file that `load` needs."""
+        storage.write(Path(path).expanduser(), self._saved)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names that the policy may ask for."""
+        return self._saved.problem.columns
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self._saved.problem.classes
+
+    @property
+    def lambdas(self) -> tuple[float, ...]:
+        """The values of λ that the policy was trained for. A `frontier` policy also serves any between them."""
+        return self._saved.lambdas
+
+    def start(
+        self,
+        lambda_: float | None = None,
+        *,
+        budget: float | None = None,
+        known: Mapping[str, Any] | None = None,
+        unavailable: Iterable[str] = (),
+        external: External | None = None,
+    ) -> Session:
+        """Opens a session for one case.
+
+        Args:
+          lambda_: one of `lambdas` or, for `frontier`, any between them. By default, the one that the run chose.
+          budget: the most to spend on this case. A budget that the policy was trained under holds as well.
+          known: raw values by column that are there already. They cost nothing, and pay no group's set-up.
+          unavailable: columns known beforehand to have no value. They are never asked for.
+          external: the external classifier of a policy trained with --hpc. It is given every column's raw
+            value by name, and returns a class.
+        """
+        self._warn_without(external)
+        return Session(self._saved, lambda_, budget, {} if known is None else known, _names(unavailable), external)
+
+    def resume(self, state: str, *, external: External | None = None) -> Session:
+        """Goes on from the text of `Session.to_json`, which must come from this very policy."""
+        self._warn_without(external)
+        try:
+            stored = json.loads(state)
+            refuse_newer("the session", stored["format"], session.FORMAT)
+            if stored["policy"] != self._saved.fingerprint:
+                raise CwcfError("the session was started with another policy")
+            opening = stored["lambda"], stored["budget"], stored["known"], stored["unavailable"]
+            return Session(
+                self._saved, *opening, external, stored["history"], stored["handing_over"], stored["stopped"]
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise CwcfError(f"the state is damaged or not a session's: {one_line(error)}") from error
+
+    def classify(
+        self,
+        fetch: Callable[[str], Any],
+        lambda_: float | None = None,
+        *,
+        budget: float | None = None,
+        known: Mapping[str, Any] | None = None,
+        unavailable: Iterable[str] = (),
+        external: External | None = None,
+    ) -> Decision:
+        """Runs a whole session. The other arguments are those of `start`.
+
+        Args:
+          fetch: gives a column's raw value by name, or None if it has none. It is called at most once for
+            a column, and only for what is free or bought.
+        """
+        self._warn_without(external)
+        case = Session(self._saved, lambda_, budget, {} if known is None else known, _names(unavailable), external)
+        gaps_are_free, encode = self._saved.problem.missing == "unavailable", self._saved.encoding.encode
+        while question := case.question:
+            values = {column: fetch(column) for column in question.columns}
+            is_skipped = gaps_are_free and all(math.isnan(encode(*entry)) for entry in values.items())
+            case._answer(None if is_skipped else values)  # not `answer`: no fetched text is a command
+        assert case.decision is not None
+        return case.decision
+
+    def _warn_without(self, external: External | None) -> None:
+        if self._saved.problem.has_external and external is None:
+            warnings.warn(
+                "this policy was trained with an external classifier; without external=... it decides every "
+                "case itself, and its reported scores do not apply",
+                stacklevel=3,
+            )
+
+
+def _names(names: Iterable[str]) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names

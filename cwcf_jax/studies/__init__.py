@@ -1,0 +1,1 @@
+"""Many runs: sweeps, their comparison, and the papers' figures."""

@@ -1,0 +1,117 @@
+"""From lists of values to the runs of a sweep."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cwcf_jax import settings
+from cwcf_jax.data import external
+from cwcf_jax.data.builtin.registry import OWNERS
+from cwcf_jax.data.tables.config import TableConfig
+from cwcf_jax.data.tables.prices import TURNEY_SUFFIXES
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.interface import Registration
+from cwcf_jax.methods.registry import METHODS, methods_with
+from cwcf_jax.training.config import RunConfig
+
+Grid = Mapping[str, Any]  # flags by name. A list holds alternatives; a tuple, such as that of λ, is one value.
+_FILES = ("data", "validation_data", "test_data", "costs", "error_costs", "hpc")
+_FIELDS = {settings.flag_name(field): field for field in dataclasses.fields(RunConfig)}
+# How a run is carried out. A table's files may move, but what they hold tells runs apart.
+_MEANS = {name for name, field in _FIELDS.items() if not field.metadata["changes_result"]} - {
+    field.name for field in dataclasses.fields(TableConfig)
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PlannedRun:
+    name: str  # of its folder. The same settings give the same name in any sweep.
+    flags: dict[str, Any]
+
+    @property
+    def is_compiled(self) -> bool:
+        return isinstance(METHODS[self.flags["method"]], Registration)
+
+    @property
+    def shape(self) -> str:
+        """Equal for runs that can share their rows and a compiled program."""
+        free = {"lambda"} if _trains_each_lambda(self.flags) else set()
+        free |= set() if self.flags.get("hpc") in external.KINDS else {"seed"}  # which seeds that classifier too
+        return json.dumps({name: value for name, value in self.flags.items() if name not in free}, sort_keys=True)
+
+
+def expand(grid: Grid) -> list[PlannedRun]:
+    """Every combination. A flag goes to the runs that have a use for it, and each λ is a run where it is a training."""
+    axes = [values if isinstance(values, list) else [values] for values in grid.values()]
+    runs, used = [], set()
+    for values in itertools.product(*axes):
+        flags = dict(zip(grid, values, strict=True))
+        flags.setdefault("method", "retrace" if flags.get("preset") == "paper" else _FIELDS["method"].default)
+        flags = {name: value for name, value in flags.items() if _applies(name, flags)}
+        used |= set(flags)
+        RunConfig.from_flags(flags)
+        lambdas = tuple(sorted(flags.get("lambda", ())))
+        jobs = [(value,) for value in lambdas] if lambdas and _trains_each_lambda(flags) else [lambdas]
+        runs += [_planned(flags | {"lambda": job}) for job in jobs]
+    if unused := set(grid) - used:
+        raise CwcfError(f"no run of this sweep has a use for --{min(unused)}")
+    return distinct(runs)
+
+
+def distinct(runs: Iterable[PlannedRun]) -> list[PlannedRun]:
+    return list({run.name: run for run in runs}.values())
+
+
+def by_shape(runs: Sequence[PlannedRun]) -> list[list[PlannedRun]]:
+    groups: dict[str, list[PlannedRun]] = {}
+    for run in runs:
+        groups.setdefault(run.shape, []).append(run)
+    return list(groups.values())
+
+
+def _trains_each_lambda(flags: dict[str, Any]) -> bool:
+    method = METHODS[flags["method"]]
+    return isinstance(method, Registration) and not method.spans_lambdas
+
+
+def _applies(name: str, flags: dict[str, Any]) -> bool:
+    if name in OWNERS:
+        return bool(flags.get("dataset") == OWNERS[name])
+    hpc = flags.get("hpc") if METHODS[flags["method"]].takes_external else None
+    if name in (conditions := {"hpc": hpc, "hpc_in_sample": hpc in ("svm", "boosting"), "hpc_rows": hpc == "svm"}):
+        return bool(conditions[name])
+    return name in _FIELDS or flags["method"] in methods_with(name)
+
+
+def _planned(given: dict[str, Any]) -> PlannedRun:
+    run = RunConfig.from_flags(given)
+    flags = {name: value for name, value in given.items() if name not in _FIELDS or value != _FIELDS[name].default}
+    flags |= {"method": run.method, "seed": run.seed, "report": given.get("report", False)}
+    identity = {name: value for name, value in flags.items() if name not in _MEANS}
+    for name in (*_FILES, "data_dir"):
+        if name in flags and (name != "hpc" or run.hpc_file):
+            path = Path(flags[name]).expanduser().absolute()  # a cluster's job starts in another folder
+            flags[name] = str(path)
+            identity |= {name: _digest(path, path.stat().st_mtime_ns)} if name in _FILES else {}
+    parts = [re.sub(r"[^A-Za-z0-9_.-]+", "_", run.name)[:40].lstrip(".-") or "data", run.method]
+    parts += [f"lambda{run.lambda_[0]:g}"] if len(run.lambda_) == 1 else []
+    parts += [f"seed{run.seed}", hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]]
+    return PlannedRun("-".join(parts), flags)
+
+
+@functools.cache
+def _digest(path: Path, modified: int) -> str:
+    """Turney's price files come in threes."""
+    turney = [path.with_suffix(suffix) for suffix in TURNEY_SUFFIXES]
+    parts = [path, *turney] if path in turney else [path]
+    digests = []
+    for part in filter(Path.is_file, parts):
+        with part.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return "".join(digests)

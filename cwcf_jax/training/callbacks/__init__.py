@@ -1,0 +1,1 @@
+"""Listeners to a run. A run needs none of them."""

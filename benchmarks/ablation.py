@@ -15,15 +15,13 @@ import jax
 import numpy as np
 
 from cwcf_jax.core.environment import Environment
+from cwcf_jax.core.rollout import CompiledRollout
 from cwcf_jax.data.dataset import Dataset, Table, cut
-from cwcf_jax.methods.frontier.config import configure
-from cwcf_jax.methods.frontier.learner import Frontier
-from cwcf_jax.methods.interface import Context, Task
+from cwcf_jax.methods import Context, Frontier, Task
+from cwcf_jax.problem import scores
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.training import chunks, hardware, loading
-from cwcf_jax.training.callbacks.progress import Display
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.evaluation import Evaluator
 
 LAMBDA = 0.01
 GENERAL = {"bins": 1, "additive_rate": 0, "muon": False, "overrun": 0, "trace_decay": 0, "target_rate": 1}
@@ -57,22 +55,22 @@ def made_up(name: str) -> Table:
 
 def objective(dataset: Dataset, given: dict[str, Any], seed: int) -> float:
     task = Task(Environment(dataset.problem), dataset.splits["train"], (LAMBDA,))
-    config = configure(Context("default", "", task, hardware.start_backend(None)), given)
-    method = Frontier(config, task)
-    runner = chunks.Chunks(method, hardware.choose_devices(None, config.shards, "shard_map"), task.train, seed)
+    config = Frontier(**given).resolved(task, Context(accelerators=hardware.start_backend(None)))
+    learner = config.learner(task)
+    runner = chunks.Chunks(learner, hardware.choose_devices(None, config.shards, "shard_map"), task.train, seed)
     state, tally = runner.first_state(), chunks.Tally(0, 0.0)
     while tally.step < config.steps:
         state, tally = runner.run(state, 0, tally, until=min(tally.step + chunks.MOST_STEPS, config.steps), lambda_=0)
-    evaluator = Evaluator(task.env, method, {"validation": dataset.splits["validation"].head(20_000)})
-    weights = jax.device_get(jax.jit(method.weights)(state.shared))
-    return evaluator.score(evaluator.outcomes(weights, "validation", LAMBDA), "validation", LAMBDA)["objective"]
+    play = CompiledRollout(task.env, learner.model, {"validation": dataset.splits["validation"].head(20_000)})
+    weights = jax.device_get(jax.jit(learner.weights)(state.shared))
+    return scores.score(task.problem, play(weights, "validation", LAMBDA), LAMBDA)["objective"]
 
 
 def ablate(name: str) -> None:
     shortened, seeds, changes = PLANS[name]
     source = name.removesuffix("-full")
     real = source in ("cube", "forest", "mnist")
-    dataset = loading.load(RunConfig(dataset=source), Display().say)[1] if real else Dataset.from_table(made_up(name))
+    dataset = loading.load(RunConfig(dataset=source), lambda _: None)[1] if real else Dataset.from_table(made_up(name))
     for change in [{}, *({flag: value} for flag, value in changes.items())]:
         found = [round(objective(dataset, BASE | shortened | change, seed), 4) for seed in range(seeds)]
         line = {"data": name, "change": change, "objective": round(statistics.fmean(found), 4), "by_seed": found}

@@ -14,14 +14,11 @@ import jax
 import jax.extend.core
 import numpy as np
 
-from cwcf_jax.cli import flags, train
-from cwcf_jax.core.environment import Environment, Rows
+from benchmarks.updates import configured
+from cwcf_jax.cli import train
+from cwcf_jax.core.environment import Rows
 from cwcf_jax.core.sharding import AXIS
-from cwcf_jax.methods.interface import Inputs, Registration, Task
-from cwcf_jax.methods.registry import METHODS
-from cwcf_jax.training import loading
-from cwcf_jax.training import run as running
-from cwcf_jax.training.config import RunConfig
+from cwcf_jax.methods import Inputs
 
 
 def summed(jaxpr: Any) -> Iterator[Any]:
@@ -37,14 +34,11 @@ def size(arrays: Any) -> int:
 
 
 def measure(given: dict[str, Any]) -> dict[str, int]:
-    run, dataset = loading.load(RunConfig.from_flags(given), lambda _: None)
-    registration, rows = METHODS[run.method], dataset.splits["train"]
-    assert isinstance(registration, Registration), "a search uses one device"
-    task = Task(Environment(dataset.problem), rows, run.lambda_)
-    method = registration.build(running.configure_method(run, dataset, given), task)
-    state = jax.eval_shape(lambda key: method.init(key, len(rows)), jax.random.key(0))
+    _, method, task = configured(given)
+    learner, rows = method.learner(task), task.train
+    state = jax.eval_shape(learner.init, jax.random.key(0))
     inputs: Any = Inputs(Rows.of(rows), *jax.device_put((np.float32(0.01), np.float32(1), jax.random.key(0), 0)))
-    step = jax.make_jaxpr(method.stages[-1].step, axis_env=[(AXIS, 1)])(state, inputs)
+    step = jax.make_jaxpr(learner.step, axis_env=[(AXIS, 1)])(state, inputs)
     return {
         "bytes averaged in an update": size(summed(step.jaxpr)),
         "bytes of state on every device": size(jax.tree.leaves(state.shared)),
@@ -53,4 +47,4 @@ def measure(given: dict[str, Any]) -> dict[str, int]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(flags.parse(sys.argv[1:], train.CONFIGS)), indent=2))
+    print(json.dumps(measure(train.parse(sys.argv[1:])), indent=2))

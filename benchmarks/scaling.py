@@ -18,9 +18,7 @@ import numpy as np
 from benchmarks.updates import Updates, peak_gigabytes
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods.frontier.config import configure
-from cwcf_jax.methods.frontier.learner import Frontier
-from cwcf_jax.methods.interface import Context, Task
+from cwcf_jax.methods import Context, Frontier, Task
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.training import hardware
 
@@ -33,8 +31,8 @@ def measure(rows: int, columns: int, given: dict[str, Any]) -> tuple[dict[str, f
     values[:, :10] += labels[:, None]
     problem = Problem.one_test_per_column([f"x{number}" for number in range(columns)], range(2))
     task = Task(Environment(problem), Split(values, labels, labels, labels), (0.01,))
-    config = configure(Context("default", "", task, hardware.start_backend(None)), given)
-    updates = Updates(Frontier(config, task), hardware.choose_devices(None, config.shards, "shard_map"), task)
+    config = Frontier(**given).resolved(task, Context(accelerators=hardware.start_backend(None)))
+    updates = Updates(config.learner(task), hardware.choose_devices(None, config.shards, "shard_map"), task)
     seconds = 1 / statistics.median(updates() for _ in range(5))
     figures = {
         "update_milliseconds": 1000 * seconds,

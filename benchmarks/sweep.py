@@ -16,16 +16,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cwcf_jax.cli import flags, train
-from cwcf_jax.methods.interface import MethodConfig, Registration
-from cwcf_jax.methods.registry import METHODS
+from benchmarks.updates import configured
+from cwcf_jax.cli import train
 from cwcf_jax.studies.sweep import grid, local
 from cwcf_jax.studies.sweep.states import TaskFolder
-from cwcf_jax.training import chunks
-from cwcf_jax.training import run as running
-from cwcf_jax.training.cache import Workshop
+from cwcf_jax.training import chunks, hardware
 from cwcf_jax.training.chunks import Request, Tally
-from cwcf_jax.training.config import RunConfig
 
 SEEDS, STEPS = 4, 50
 
@@ -46,12 +42,10 @@ def whole_seconds(given: dict[str, Any], per_process: int, side_by_side: int) ->
 
 
 def vmapped_steps_over_steps_in_turn(given: dict[str, Any]) -> float:
-    workshop = Workshop()
-    run, dataset = workshop.data(RunConfig.from_flags(given), lambda _: None)
-    method, config = METHODS[run.method], running.configure_method(run, dataset, given)
-    assert isinstance(method, Registration) and isinstance(config, MethodConfig), "a search has no compiled step"
-    programs = workshop.programs(run, method, config, dataset, running.choose_devices(run, config))
-    each, last = [programs.chunks.with_seed(seed) for seed in range(SEEDS)], len(programs.method.stages) - 1
+    run, method, task = configured(given)
+    learner = method.learner(task)
+    shared = chunks.Chunks(learner, hardware.choose_devices(run.devices, method.shards, run.spmd), task.train, 0)
+    each, last = [shared.with_seed(seed) for seed in range(SEEDS)], len(learner.warm_up)
     states, start, lambda_ = [one.first_state() for one in each], Tally(0, 0.0), run.lambda_[0]
 
     def in_turn(stage: int, steps: int) -> None:
@@ -74,12 +68,12 @@ def vmapped_steps_over_steps_in_turn(given: dict[str, Any]) -> float:
 
 
 if __name__ == "__main__":
-    given = flags.parse(sys.argv[1:], train.CONFIGS)
+    given = train.parse(sys.argv[1:])
     apart, in_turn, vmapped = (whole_seconds(given, *way) for way in ((1, 1), (100, 1), (100, SEEDS)))
     figures = {
         "seconds in separate processes": apart,
-        "in turn, over separate": in_turn / apart,
-        "vmapped, over in turn": vmapped / in_turn,
-        "steps alone: vmapped, over in turn": vmapped_steps_over_steps_in_turn(given),
+        "time in one process ÷ time in separate processes": in_turn / apart,
+        "time vmapped ÷ time in turn": vmapped / in_turn,
+        "the same for the steps alone": vmapped_steps_over_steps_in_turn(given),
     }
-    print(json.dumps({name: round(value, 2) for name, value in figures.items()}, indent=2))
+    print(json.dumps({name: round(value, 2) for name, value in figures.items()}, indent=2, ensure_ascii=False))

@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.updates import Updates, peak_gigabytes
-from cwcf_jax.cli import flags
+from benchmarks.updates import Updates, configured, peak_gigabytes
+from cwcf_jax.cli import train as command
 from cwcf_jax.core import exploration
 from cwcf_jax.core.environment import Environment, Rows, State
 from cwcf_jax.core.sharding import Devices, Sharded
@@ -27,15 +27,11 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.parameters import MOST_BRANCH_UNITS
-from cwcf_jax.methods.interface import Registration, Task
+from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.q_learning.config import QConfig
-from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.settings import Settings, setting
-from cwcf_jax.training import hardware, loading
-from cwcf_jax.training.callbacks.progress import Display
-from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.run import configure_method
+from cwcf_jax.training import hardware
 
 Timer = Callable[[], float]  # does some work, and returns its rate per second
 
@@ -103,7 +99,8 @@ def environment_steps(devices: Devices, env: Environment, train: Split) -> Timer
     count, steps = 4096, 50
 
     def act(rows: Rows, state: State, key: jax.Array) -> tuple[State, jax.Array]:
-        features, legal = env.observe(rows, state)
+        case = env.observe(rows, state)
+        features, legal = case.features, case.legal
         action, _ = exploration.epsilon_greedy(key, jnp.zeros(legal.shape), legal, 1.0)
         state, reward = env.step(rows, state, action, jnp.float32(0.01))
         fresh = env.reset((state.row + count) % len(rows.labels))
@@ -118,19 +115,15 @@ def environment_steps(devices: Devices, env: Environment, train: Split) -> Timer
 
 
 def measure(given: dict[str, Any]) -> dict[str, Any]:
-    run = RunConfig.from_flags(given if "data" in given else {"dataset": "cube"} | given)
-    benchmark = BenchmarkConfig(**BenchmarkConfig.pick(given))
-    run, dataset = loading.load(run, Display().say)
-    config = configure_method(run, dataset, given)
-    registration = METHODS[run.method]
-    if not isinstance(config, QConfig | FrontierConfig) or not isinstance(registration, Registration):
+    benchmark, flags = BenchmarkConfig(**BenchmarkConfig.pick(given)), {} if "data" in given else {"dataset": "cube"}
+    run, config, task = configured(flags | {name: given[name] for name in given if name not in benchmark.settings()})
+    if not isinstance(config, QConfig | FrontierConfig):
         raise CwcfError("this benchmark counts the products of frontier, retrace, dqn and linear only")
-    devices = hardware.choose_devices(run.devices, config.shards, run.spmd)
-    env, train = Environment(dataset.problem), dataset.splits["train"]
+    devices, env, train = hardware.choose_devices(run.devices, config.shards, run.spmd), task.env, task.train
 
     def updates_on(rows: Split) -> Updates:
         task = Task(env, rows, run.lambda_)
-        return Updates(registration.build(config, task), devices, task)
+        return Updates(config.learner(task), devices, task)
 
     updates = updates_on(train)
     host_gigabytes = peak_gigabytes()  # now, before the other timers add theirs
@@ -163,10 +156,6 @@ def measure(given: dict[str, Any]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     try:
-        print(
-            json.dumps(
-                measure(flags.parse(sys.argv[1:], [RunConfig, QConfig, FrontierConfig, BenchmarkConfig])), indent=2
-            )
-        )
+        print(json.dumps(measure(command.parse(sys.argv[1:], BenchmarkConfig)), indent=2))
     except CwcfError as error:
         sys.exit(f"error: {error}")

@@ -3,21 +3,37 @@
 import resource
 import sys
 import time
+from typing import Any
 
+from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.sharding import Devices
-from cwcf_jax.methods.interface import Method, Task
-from cwcf_jax.training import chunks
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods import CompiledMethod, Context, Learner, Task
+from cwcf_jax.training import chunks, hardware, loading
+from cwcf_jax.training.config import RunConfig
+from cwcf_jax.training.trainer import Launch
+
+
+def configured(given: dict[str, Any]) -> tuple[RunConfig, CompiledMethod, Task]:
+    """Returns what a run with these flags would train."""
+    run, dataset = loading.load(RunConfig.from_flags(given), lambda _: None)
+    task = Task(Environment(dataset.problem), dataset.splits["train"], run.lambda_)
+    context = Context(run.seed, run.preset, run.dataset or "", hardware.start_backend(run.devices))
+    method = Launch(given).method_of(run, given).resolved(task, context)
+    if not isinstance(method, CompiledMethod):
+        raise CwcfError(f"--method={run.method} has no compiled step")
+    return run, method, task
 
 
 class Updates:
     """Times updates in the chunks that training uses, and on a full replay memory if the method has one."""
 
-    def __init__(self, method: Method, devices: Devices, task: Task) -> None:
-        self._chunks, self._lambda = chunks.Chunks(method, devices, task.train, 0), task.lambdas[0]
-        self._stage = len(method.stages) - 1
+    def __init__(self, learner: Learner, devices: Devices, task: Task) -> None:
+        self._chunks, self._lambda = chunks.Chunks(learner, devices, task.train, 0), task.lambdas[0]
+        self._stage = len(learner.stages) - 1
         began = time.perf_counter()
         self._state = self._chunks.first_state()
-        for stage in range(len(method.stages)):  # a chunk of no steps only compiles
+        for stage in range(len(learner.stages)):  # a chunk of no steps only compiles
             self._run(stage, chunks.Tally(0, 0.0), 0)
         self.compile_seconds = time.perf_counter() - began
         tally = chunks.Tally(0, 0.0)

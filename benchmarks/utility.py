@@ -14,11 +14,10 @@ import numpy as np
 
 from cwcf_jax.cli import flags
 from cwcf_jax.core.environment import Environment
-from cwcf_jax.methods import expected_utility
-from cwcf_jax.methods.interface import Context, Task
+from cwcf_jax.methods import Context, ExpectedUtility, Task
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import utility as utility_model
-from cwcf_jax.models.utility import Design, Network
+from cwcf_jax.models.utility import Design, UtilityNetwork
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.training import loading
 from cwcf_jax.training.config import RunConfig
@@ -26,7 +25,7 @@ from cwcf_jax.training.config import RunConfig
 ROWS, LOOPED_ROWS, REPEATS = 128, 4, 5
 
 
-def plain_loop(rules: Rules, network: Network, design: Design, features: np.ndarray) -> np.ndarray:
+def plain_loop(rules: Rules, network: UtilityNetwork, design: Design, features: np.ndarray) -> np.ndarray:
     """For cases that have bought nothing, on data with no gaps."""
 
     def entropy(observation: np.ndarray) -> float:
@@ -47,8 +46,8 @@ def plain_loop(rules: Rules, network: Network, design: Design, features: np.ndar
 def measure(run: RunConfig) -> dict[str, float]:
     run, dataset = loading.load(run, print)
     task = Task(Environment(dataset.problem), dataset.splits["train"], run.lambda_)
-    method = expected_utility.ExpectedUtility(expected_utility.configure(Context("default", "", task, 0), {}), task)
-    rules, network = task.env.rules, method.weights(method.init(jax.random.key(0), 1).shared)
+    method = ExpectedUtility().resolved(task, Context()).learner(task)
+    rules, network = task.env.rules, method.weights(method.init(jax.random.key(0)).shared)
     features = np.zeros((ROWS, dataset.problem.observation_size), np.float32)
     compiled = jax.jit(lambda own, seen: utility_model.utilities(rules, own, method.design, seen, jax.lax.map))
     batched, began = np.asarray(compiled(network, features)), time.perf_counter()

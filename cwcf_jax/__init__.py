@@ -1,21 +1,64 @@
-"""Classification with costly features.
+"""Classification with costly features. docs/reference.md describes the Python interface.
 
-The names below need NumPy only. With `CostlyClassifier`, which imports JAX and scikit-learn when it is first named,
-they are the whole Python interface. Every submodule is internal.
+The names in `__all__` need NumPy only. Those in `_LAZY` import JAX when they are first named. Every other
+submodule is internal.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.models.model import Choice, GreedyModel, Model
+from cwcf_jax.problem.rules import Case
 from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.runtime.predictions import Predictions
 from cwcf_jax.runtime.session import Decision, Question, Session
 
+if TYPE_CHECKING:
+    from cwcf_jax import methods as methods
+    from cwcf_jax import testing as testing
+    from cwcf_jax.core.environment import Environment as Environment
+    from cwcf_jax.core.environment import Rows as Rows
+    from cwcf_jax.core.environment import State as State
+    from cwcf_jax.estimator import CostlyClassifier as CostlyClassifier
+    from cwcf_jax.training.api import load_environment as load_environment
+    from cwcf_jax.training.api import train as train
+    from cwcf_jax.training.callbacks.base import Callback as Callback
+    from cwcf_jax.training.run import Run as Run
+
 __version__ = "0.1.0"
-__all__ = ["CwcfError", "Decision", "Policy", "Question", "Session"]
+__all__ = [
+    "Case",
+    "Choice",
+    "CwcfError",
+    "Decision",
+    "GreedyModel",
+    "Model",
+    "Policy",
+    "Predictions",
+    "Question",
+    "Session",
+]
+_LAZY = {
+    "methods": "methods",
+    "testing": "testing",
+    "Environment": "core.environment",
+    "Rows": "core.environment",
+    "State": "core.environment",
+    "CostlyClassifier": "estimator",
+    "load_environment": "training.api",
+    "train": "training.api",
+    "Callback": "training.callbacks.base",
+    "Run": "training.run",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "CostlyClassifier":
-        return importlib.import_module("cwcf_jax.estimator").CostlyClassifier
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_LAZY[name]}")
+    return module if name == _LAZY[name] else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LAZY, "__version__"]

@@ -1,7 +1,7 @@
 """The one error that users are meant to see."""
 
 
-class CwcfError(Exception):
+class CwcfError(ValueError):
     """Bad input or a failed run. The message is one line that names the cause."""
 
 

@@ -16,7 +16,7 @@ from cwcf_jax.cli import main
 from cwcf_jax.core.environment import Environment, Rows
 from cwcf_jax.core.sharding import Devices
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods.interface import Context, Task
+from cwcf_jax.methods import Context, Task
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.training.checkpoints import Checkpoints
@@ -72,22 +72,22 @@ def make_task(problem=None, rows=10_000, lambdas=(0.01,)):
 
 
 def configure(method="retrace", preset="default", dataset="cube", accelerators=0, task=None, **given):
-    return METHODS[method].configure(Context(preset, dataset, task or make_task(), accelerators), given)
+    return METHODS[method](**given).resolved(task or make_task(), Context(0, preset, dataset, accelerators))
 
 
-def make_agent(problem, method="retrace", **given):
-    return METHODS[method].build(configure(method, **SMALL | given), make_task(problem, 1))
+def make_agent(problem, method="retrace", rows=1, **given):
+    return configure(method, **SMALL | given).learner(make_task(problem, rows))
 
 
 def make_frontier(problem, lambdas=(0.003, 0.1), **given):
     task = make_task(problem, 200, lambdas)
-    return METHODS["frontier"].build(configure("frontier", task=task, **SMALL_FRONTIER | given), task)
+    return configure("frontier", task=task, **SMALL_FRONTIER | given).learner(task)
 
 
 def random_network(frontier, seed=0):
     """Large enough everywhere to make decisions vary."""
     random = np.random.RandomState(seed)
-    shapes = jax.eval_shape(frontier.init, jax.random.key(0), 1).shared.online
+    shapes = jax.eval_shape(frontier.init, jax.random.key(0)).shared.online
     return jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype("f"), shapes)
 
 

@@ -2,20 +2,22 @@
 
 import dataclasses
 import json
+import pickle
 import shutil
 
 import jax
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 
 from cwcf_jax import Policy
-from cwcf_jax.cli import flags, main
+from cwcf_jax.cli import main, train
 from cwcf_jax.data.builtin.cube import cube
-from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.runtime import onnx_export, rollout, storage
 from cwcf_jax.training.checkpoints import Checkpoints
 from cwcf_jax.training.config import RunConfig
+from tests.clinic import patients
 from tests.helpers import ROOT, configure, last_checkpoint, make_task, metrics_of
 
 KINDS = ROOT / "tests/samples/format1_kinds"  # trained on the made-up patients of tests/clinic.py
@@ -62,6 +64,33 @@ def test_each_kind_of_model_still_decides_as_it_did(method):
         assert decision.probabilities["ill"] == pytest.approx(probability, abs=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")  # scikit-learn's, about its own version
+@pytest.mark.parametrize("method", ["frontier", "retrace", "joint", "expected_utility", "lasso", "adapt_gbrt"])
+def test_a_pickled_estimator_still_predicts_and_pickles_again(method):
+    folder, (header, *rows) = ROOT / "tests/samples/format1_estimators", patients(300)
+    expected, old = json.loads((folder / "expected.json").read_text())[method], (folder / f"{method}.pkl").read_bytes()
+    table = pd.DataFrame(rows[:20], columns=header).drop(columns="diagnosis")
+    for model in (pickle.loads(old), pickle.loads(pickle.dumps(pickle.loads(old)))):
+        assert (model.predict(table).tolist(), model.spend(table).tolist()) == (expected["labels"], expected["spend"])
+        np.testing.assert_allclose(model.predict_proba(table)[:, 0], expected["ill"], atol=1e-4)
+        assert model.policy_.resume(expected["session"]).question.test == expected["question"]
+
+
+def test_a_half_finished_sweep_does_only_what_is_missing(tmp_path, capsys):
+    """It was stopped by SIGTERM after `lasso` had finished, and while `joint` was learning."""
+    sample = ROOT / "tests/samples/format1_stopped_sweep"
+    sweep = shutil.copytree(sample, tmp_path / "sweep")
+    flags = "--dataset=wine --method=lasso,joint --lambda=0.01 --seed=0 --steps=1200 --width=8 --environments=16"
+    flags += " --pretrain_steps=50 --evaluate_every=200 --epoch_length=200 --jobs=1"
+    main(["sweep", f"--workdir={sweep}", *flags.split()])
+    assert "1 of 2 runs to do" in capsys.readouterr().out and len(list(sweep.iterdir())) == 2
+    (joint,) = sweep.glob("*joint*")
+    earlier = metrics_of(sample / joint.name)
+    assert earlier and metrics_of(joint)[: len(earlier)] == earlier and "resuming" in (joint / "log.txt").read_text()
+    (point,) = json.loads((joint / "result.json").read_text())["points"]
+    assert point["updates"] == 1200 and point["test"]["accuracy"] > 0.8
+
+
 def test_a_stored_session_still_resumes():
     session = Policy.load(KINDS / "frontier.npz").resume((KINDS / "session.json").read_text())
     assert (session.cost, session.question.test, session.question.price) == (12.5, "marker", 18)
@@ -79,8 +108,8 @@ def test_a_new_onnx_export_is_called_as_the_stored_one():
 )
 def test_the_checkpoints_of_other_learners_still_fit_their_state(name, given):
     task = make_task(storage.read(KINDS / f"{name}.npz").problem, 240)
-    method = METHODS[name].build(configure(name, task=task, **given), task)
-    state = jax.eval_shape(lambda: method.init(jax.random.key(0), 240))
+    method = configure(name, task=task, **given).learner(task)
+    state = jax.eval_shape(method.init, jax.random.key(0))
     checkpoint = Checkpoints(KINDS / f"{name}_checkpoints").latest(print)
     restored = checkpoint.fill({"state": state, "best": [method.weights(state.shared)]})
     assert len(jax.tree.leaves(restored)) == len(checkpoint.arrays)
@@ -88,5 +117,5 @@ def test_the_checkpoints_of_other_learners_still_fit_their_state(name, given):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("launch/*.flags")), ids=lambda path: path.name)
 def test_launch_files_parse(path):
-    given = flags.parse([f"--flagfile={path}"], [RunConfig, *(entry.config_type for entry in METHODS.values())])
+    given = train.parse([f"--flagfile={path}"])
     assert path.name.startswith(RunConfig(**RunConfig.pick(given)).dataset)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from cwcf_jax import settings
 from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.runtime import storage
@@ -19,10 +18,18 @@ class ModelConfig(Settings):
     model: str = setting("A run folder, or a policy file.")
     lambda_: float | None = setting("Any λ that the policy serves. Default: the one its run chose.", None, at_least=0)
     budget: float | None = setting("The most that one case may spend.", None, at_least=0)
+    method: str | None = setting(
+        "module:Name of the method that trained it, if that is from outside the package.", None
+    )
 
     def load(self) -> SavedPolicy:
-        """With the flags' λ as its default, and their budget as its own."""
-        saved = storage.read(Path(self.model).expanduser())
+        """Returns the policy with the flags' λ as its default, and their budget as its own."""
+        method = None
+        if self.method:
+            from cwcf_jax.methods import registry  # It imports JAX, which a built-in model does without.
+
+            method = registry.resolve(self.method)
+        saved = storage.read(Path(self.model).expanduser(), method)
         budgets = [budget for budget in (self.budget, saved.problem.budget) if budget is not None]
         problem = dataclasses.replace(saved.problem, budget=min(budgets, default=None))
         return dataclasses.replace(saved, problem=problem, chosen_lambda=saved.serving(self.lambda_)[1])
@@ -37,9 +44,9 @@ def configured(config: type[Config], arguments: Sequence[str], usage: str) -> Co
         print(f"usage: cwcf {usage}\n\n{config.__doc__}\n\n{flags.describe(config)}")
         sys.exit(0)
     given = flags.parse(arguments, [config])
-    for field in dataclasses.fields(config):
-        if field.default is dataclasses.MISSING and settings.flag_name(field) not in given:
-            raise CwcfError(f"--{settings.flag_name(field)} is required: cwcf {usage}")
+    for flag, field in config.settings().items():
+        if field.default is dataclasses.MISSING and flag not in given:
+            raise CwcfError(f"--{flag} is required: cwcf {usage}")
     return config(**config.pick(given))
 
 

@@ -3,8 +3,6 @@
 import csv
 import dataclasses
 import textwrap
-import types
-import typing
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -15,8 +13,11 @@ from cwcf_jax.errors import CwcfError, one_line
 
 
 class _NumberList(flags.ArgumentParser):
-    def parse(self, argument: str) -> tuple[float, ...]:
-        return tuple(float(part) for part in argument.split(","))
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def parse(self, argument: str) -> tuple[Any, ...]:
+        return tuple(self._kind(part) for part in argument.split(","))
 
 
 class _TextList(flags.ArgumentParser):
@@ -38,7 +39,8 @@ _PARSERS = {
     int: flags.IntegerParser(),
     float: flags.FloatParser(),
     str: flags.ArgumentParser(),
-    tuple[float, ...]: _NumberList(),
+    tuple[int, ...]: _NumberList(int),
+    tuple[float, ...]: _NumberList(float),
     tuple[str, ...]: _TextList(),
 }
 
@@ -47,10 +49,19 @@ def wants_help(arguments: Sequence[str]) -> bool:
     return bool({"--help", "-h", "--helpfull", "--helpshort"} & set(arguments))
 
 
+def peek(arguments: Sequence[str], *names: str) -> dict[str, str]:
+    """Returns the text of the named flags, from flagfiles too. They decide which other flags there are."""
+    values = flags.FlagValues()
+    for name in names:
+        flags.DEFINE_string(name, None, name, values)
+    _read(values, [argument for argument in arguments if not wants_help([argument])], known_only=True)
+    return {name: values[name].value for name in names if values[name].value}
+
+
 def parse(
     arguments: Sequence[str], configs: Iterable[type[settings.Settings]], lists: Collection[str] = ()
 ) -> dict[str, Any]:
-    """The flags that were given, by name. Those named in `lists` come as lists of alternatives."""
+    """Returns the flags that were given, by name. Those named in `lists` come as lists of alternatives."""
     given, stray = parse_with_rest(arguments, configs, lists)
     if stray:
         raise CwcfError(f"unexpected argument {stray[0]!r}; flags are written --name=value, switches too")
@@ -60,48 +71,44 @@ def parse(
 def parse_with_rest(
     arguments: Sequence[str], configs: Iterable[type[settings.Settings]], lists: Collection[str] = ()
 ) -> tuple[dict[str, Any], list[str]]:
-    """Also the arguments that are no flags. Every call has its own FlagValues.
+    """Also returns the arguments that are no flags. Every call has its own FlagValues.
 
     A flag is within its limits, unless configs differ about those. Then the config that takes it checks it.
     """
-    every = [(settings.flag_name(field), field) for config in configs for field in dataclasses.fields(config)]
+    every = [(name, field) for config in configs for name, field in config.settings().items() if field.is_flag]
     fields = dict(every)
-    disputed = {name for name, field in every if field is not fields[name]}
+    disputed = {name for name, field in every if field != fields[name]}
     values = flags.FlagValues()
     for name, field in fields.items():
-        parser = _Alternatives(_PARSERS[kind(field)]) if name in lists else _PARSERS[kind(field)]
-        serializer, is_switch = flags.ArgumentSerializer(), kind(field) is bool
-        flags.DEFINE(parser, name, None, field.metadata["help"], values, serializer, boolean=is_switch)
+        parser = _Alternatives(_PARSERS[field.kind]) if name in lists else _PARSERS[field.kind]
+        flags.DEFINE(parser, name, None, field.help, values, flags.ArgumentSerializer(), boolean=field.kind is bool)
+    rest = _read(values, arguments)
+    given = {name: values[name].value for name in fields if values[name].present}
+    for name, value in given.items():
+        for alternative in () if name in disputed else value if name in lists else [value]:
+            fields[name].checked(alternative)
+        if value in ("", (), []):
+            raise CwcfError(f"--{name} is empty")
+    return given, rest
+
+
+def _read(values: flags.FlagValues, arguments: Sequence[str], known_only: bool = False) -> list[str]:
     try:
-        rest = values(["cwcf", *arguments])[1:]
+        return list(values(["cwcf", *arguments], known_only)[1:])
     except flags.Error as error:
         raise CwcfError(one_line(error)) from error
     except UnicodeDecodeError as error:
         raise CwcfError(
             f"a --flagfile is not {error.encoding} text. Save it as UTF-8, and set PYTHONUTF8=1 if your locale differs"
         ) from error
-    given = {name: values[name].value for name in fields if values[name].present}
-    for name, value in given.items():
-        if name not in disputed:
-            settings.check(fields[name], tuple(value) if name in lists else value)
-        if value in ("", (), []):
-            raise CwcfError(f"--{name} is empty")
-    return given, rest
 
 
 def describe(config: type[settings.Settings]) -> str:
     entries = []
-    for field in dataclasses.fields(config):
-        text = field.metadata["help"]
-        if field.metadata["choices"]:
-            text += f" One of {', '.join(field.metadata['choices'])}."
-        if field.default not in (None, (), dataclasses.MISSING):
+    for field in (field for field in config.settings().values() if field.is_flag):
+        text = field.help + (f" One of {', '.join(field.choices)}." if field.choices else "")
+        if field.default not in (None, (), dataclasses.MISSING, settings.AUTO):
             text += f" Default: {settings.flag_text(field.default)}."
-        name = f"  --{settings.flag_name(field)}".ljust(23)
-        entries.append(textwrap.fill(text, 100, initial_indent=name, subsequent_indent=" " * 23))
+        name = f"  --{field.flag} ".ljust(23)
+        entries.append(textwrap.fill(text.strip(), 100, initial_indent=name, subsequent_indent=" " * 23) or name)
     return "\n".join(entries)
-
-
-def kind(field: dataclasses.Field[Any]) -> Any:
-    """`int` for `int | None`."""
-    return typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type

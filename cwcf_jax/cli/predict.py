@@ -15,6 +15,7 @@ from cwcf_jax.data.tables.config import DECIMAL_HELP
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import scores
 from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime.predictions import Predictions
 from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.settings import setting
 
@@ -52,25 +53,14 @@ def predict(arguments: Sequence[str]) -> None:
     saved = config.load()
     cells, problem = _open(config, saved), saved.problem
     kept = [cells.sheet.find(name, "--keep") for name in config.keep or ()]
-    header = ["prediction", "cost", "tests", *(f"probability_{label}" for label in problem.classes)]
-    if clash := set(kept) & set(header):
+    columns = Predictions.of(problem, _run(config, saved, cells)).to_dict()
+    if clash := set(kept) & set(columns):
         raise CwcfError(f"--keep names {min(clash)!r}, and the output has a column of that name already")
-    results, first = _run(config, saved, cells), problem.terminal_count
-    rows = (
-        [
-            *copied,
-            problem.classes[prediction],
-            float(cost),
-            "; ".join(problem.tests[action - first].name for action in actions.tolist() if action >= first),
-            *probabilities.round(8).tolist(),
-        ]
-        for prediction, cost, probabilities, actions, *copied in zip(
-            *results, *(cells.sheet.columns[name].to_pylist() for name in kept), strict=True
-        )
-    )
-    files.write_csv(output, [*kept, *header], rows)
+    rounded = {name: np.round(column, 8) for name, column in columns.items() if name.startswith("probability_")}
+    copied = [cells.sheet.columns[name].to_pylist() for name in kept]
+    files.write_csv(output, [*kept, *columns], zip(*copied, *(columns | rounded).values(), strict=True))
     where = f"; see {output}" if output else ""
-    common.say(f"{len(results.cost):,} rows at a mean cost of {scores.amount(results.cost.mean())}{where}")
+    common.say(f"{len(cells.sheet):,} rows at a mean cost of {scores.amount(columns['cost'].mean())}{where}")
 
 
 def evaluate(arguments: Sequence[str]) -> None:
@@ -79,16 +69,11 @@ def evaluate(arguments: Sequence[str]) -> None:
     saved = config.load()
     if (label := config.label or saved.encoding.label) is None:
         raise CwcfError("--label is required, since this policy was not trained on a table that named its label")
-    cells, problem, rules = _open(config, saved), saved.problem, saved.rules
+    cells, problem = _open(config, saved), saved.problem
     truth = labels.positions(cells, cells.sheet.find(label, "--label"), problem.classes)
     results, (_, lambda_) = _run(config, saved, cells), saved.serving(None)
-    revealed = np.concatenate([np.zeros(problem.terminal_count, int), rules.column_counts, [0]])[results.actions]
-    record = scores.Record(
-        truth, results.prediction, results.cost, revealed.sum(axis=1) + rules.column_count(rules.free)
-    )
     found = {"format": EVALUATION_FORMAT, "lambda": lambda_, "rows": len(truth)}
-    # Logarithms, since probabilities near 1 round to ties.
-    found |= scores.full_score(problem, record, lambda_, np.log(np.maximum(results.probabilities, 1e-300)))
+    found |= scores.full_score(problem, results.record(truth), lambda_)
     if output:
         files.write_json(output, found)
     print(json.dumps(found, indent=2))
@@ -105,4 +90,4 @@ def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> rollout.Result
         common.say(f"note: {note}")
     if saved.problem.has_external:
         common.say("warning: the policy's external classifier is not in its file, so it decides every case itself")
-    return rollout.classify(saved, values, unavailable)
+    return rollout.classify(saved, values, unavailable=unavailable)

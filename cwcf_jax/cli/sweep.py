@@ -1,6 +1,5 @@
 """`cwcf sweep`."""
 
-import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +7,13 @@ from pathlib import Path
 from cwcf_jax import settings
 from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.registry import METHODS
+from cwcf_jax.methods import registry
 from cwcf_jax.studies.sweep import grid, launching
 from cwcf_jax.studies.sweep.launching import LaunchConfig
 from cwcf_jax.studies.sweep.states import Status, TaskFolder
 from cwcf_jax.training import signals
 from cwcf_jax.training.config import RunConfig
 
-_TRAINING = [RunConfig, *(method.config_type for method in METHODS.values())]
 _HELP = """\
 usage: cwcf sweep --workdir=FOLDER --dataset=wine,yeast --method=frontier,lasso --lambda=0.01,0.03 --seed=0,1,2
        cwcf sweep --flagfile=launch/sweeps/small_tables.flags [--slurm]
@@ -33,7 +31,9 @@ def main(arguments: Sequence[str]) -> None:
     if flags.wants_help(arguments):
         print(_HELP + flags.describe(LaunchConfig))
         return
-    given = flags.parse(arguments, [*_TRAINING, LaunchConfig], lists=_axes())
+    names = flags.peek(arguments, "method").get("method", "").replace(",", " ").split()
+    configs: list[type[settings.Settings]] = [*registry.kinds(names), RunConfig]
+    given = flags.parse(arguments, [*configs, LaunchConfig], lists=_axes(configs))
     if "workdir" not in given:
         raise CwcfError("--workdir is required: it is the folder in which a second call finds what is done")
     sweep, own = Path(given.pop("workdir")).expanduser(), LaunchConfig.pick(given)
@@ -63,11 +63,11 @@ def exit_if_failed(config: LaunchConfig, found: dict[str, Status]) -> None:
         )
 
 
-def _axes() -> set[str]:
-    """Names and paths are never split, since they may have commas in them."""
-    return {
-        settings.flag_name(field)
-        for config in _TRAINING
-        for field in dataclasses.fields(config)
-        if field.metadata["changes_result"] and (field.metadata["choices"] or flags.kind(field) in (bool, int, float))
-    } | {"hpc"}
+def _axes(configs: Sequence[type[settings.Settings]]) -> set[str]:
+    """Returns the flags that may be lists. Names and paths are never split, since they may have commas in them."""
+    fields = {name: field for config in configs for name, field in config.settings().items()}
+    return {"hpc", "method"} | {
+        name
+        for name, field in fields.items()
+        if field.changes_result and (field.choices or field.kind in (bool, int, float))
+    }

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from cwcf_jax import cli
-from cwcf_jax.cli import flags, train
+from cwcf_jax.cli import train
 from cwcf_jax.studies.sweep import worker
 
 
@@ -17,9 +17,9 @@ def main() -> None:
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that a run notes its stop
     with cli.reporting_errors():
-        runs = [flags.parse([f"--flagfile={path}"], train.CONFIGS) for path in options.flagfiles]
+        runs = [train.parse([f"--flagfile={path}"]) for path in options.flagfiles]
         place = {"cluster": options.cluster} if options.cluster else {}
-        train.start(runs[0] | place, lambda workshop: worker.train_all(runs, workshop, options.vmap))
+        train.start(runs[0] | place, lambda cache: worker.train_all(runs, cache, options.vmap))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from cwcf_jax.problem.rules import Rules
 
 
 def draw(key: jax.Array, rules: Rules, rows: Rows, count: int, halves: bool) -> tuple[jax.Array, jax.Array]:
-    """`count` row numbers, and the tests that each keeps.
+    """Draws `count` row numbers, and the tests that each keeps.
 
     With `halves`, as in Shim et al., each row comes twice: whole, and with every test dropped at 0.5. Otherwise each
     keeps a share u² of its tests, for a uniform u, which is nearer to the few that a policy has bought.
@@ -19,5 +19,5 @@ def draw(key: jax.Array, rules: Rules, rows: Rows, count: int, halves: bool) -> 
     if halves:
         numbers, share = numbers[jnp.arange(count) // 2], jnp.where(jnp.arange(count)[:, None] % 2, 0.5, 1.0)
     kept = jax.random.uniform(mask_key, (count, len(rules.free))) < share
-    on_offer = jax.vmap(rules.remaining, (0, None))(rows.values[numbers], jnp.asarray(rules.free))
+    on_offer = rules.case(rows.values[numbers]).remaining
     return numbers, (kept & on_offer) | rules.free[None]

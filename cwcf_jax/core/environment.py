@@ -6,10 +6,13 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.rules import Rules
+from cwcf_jax.problem.rules import Case, Rules, step
+
+jax.tree_util.register_dataclass(Case)
 
 
 class Rows(NamedTuple):
@@ -21,12 +24,14 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, *splits: Split) -> "Rows":
-        """The splits end to end, still on the host."""
+        """Returns the splits end to end, still on the host."""
         fields: list[Any] = [np.concatenate([getattr(split, name) for split in splits]) for name in cls._fields]
         return cls(*fields)
 
 
 class State(NamedTuple):
+    """One case in progress. It names its row, so a policy must be shown `Environment.observe` and not this."""
+
     row: jax.Array  # []
     bought: jax.Array  # [tests]
     spent: jax.Array  # [], in ticks
@@ -37,56 +42,58 @@ class State(NamedTuple):
         return self.prediction >= 0
 
 
-class Observation(NamedTuple):
-    """All that a policy may see."""
-
-    features: jax.Array  # [observation_size]
-    legal: jax.Array  # [actions]
-
-
 class Environment:
+    """Pure `reset`, `observe` and `step` for one case, to be jitted and vmapped.
+
+    Actions are numbered classes first, then the external classifier if there is one, then the tests.
+    """
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.rules = Rules(problem)
 
-    def reset(self, row: jax.Array) -> State:
-        return State(row, jnp.asarray(self.rules.free), jnp.int32(0), jnp.int32(-1))
+    def reset(self, row: ArrayLike) -> State:
+        """Returns a new case on that row, in which only the free tests are known."""
+        chex.assert_rank(row, 0)
+        return State(jnp.asarray(row), jnp.asarray(self.rules.free), jnp.int32(0), jnp.int32(-1))
 
-    def observe(self, rows: Rows, state: State) -> Observation:
-        values = rows.values[state.row]
-        return Observation(
-            self.rules.observe(values, state.bought),
-            self.rules.legal_actions(values, state.bought, state.spent),
-        )
+    def observe(self, rows: Rows, state: State) -> Case:
+        """Returns all that a policy may see, such as `features`, `legal` and `prices`."""
+        chex.assert_shape(state.bought, self.rules.free.shape)
+        chex.assert_shape(rows.values, (len(rows.labels), len(self.problem.columns)))
+        return self.rules.case(jnp.asarray(rows.values)[state.row], jnp.asarray(state.bought), state.spent)
 
-    def step(self, rows: Rows, state: State, action: jax.Array, lambda_: jax.Array) -> tuple[State, jax.Array]:
+    def step(self, rows: Rows, state: State, action: ArrayLike, lambda_: ArrayLike) -> tuple[State, jax.Array]:
         """Takes a legal action, and returns the next state and the reward −(error cost + λ × price).
 
         An ended case stays as it is, with no reward. A test that is already bought is not charged again.
         """
         chex.assert_rank([state.row, action, lambda_], 0)
-        problem, rules = self.problem, self.rules
-        action = action.astype(jnp.int32)
-        test = jnp.maximum(action - problem.terminal_count, 0)
-        buys = ~state.done & (action >= problem.terminal_count)
-        ends = ~state.done & (action < problem.terminal_count)
+        action, case = jnp.asarray(action, jnp.int32), self.observe(rows, state)
+        following = step(case, case.orders(action) & ~state.done, rows.values[state.row])
+        ends = ~state.done & (action < self.problem.terminal_count)
+        answer = self._answer(rows, state, jnp.where(ends, action, 0))
+        error = jnp.where(ends, self._error_costs(rows, state)[answer], 0)
+        reward = -error - lambda_ * self.rules.money(following.spent - state.spent)
+        return State(state.row, following.paid, following.spent, jnp.where(ends, answer, state.prediction)), reward
 
-        price = jnp.where(buys & ~state.bought[test], rules.prices(state.bought)[test], 0)
-        bought = state.bought | (buys & (jnp.arange(len(problem.tests)) == test))
-        answer = action
-        if problem.has_external:
-            values = rows.values[state.row]
-            hands_over = ends & (action == len(problem.classes))
-            price = jnp.where(hands_over, rules.external_price(values, state.bought), price)
-            bought |= hands_over & rules.remaining(values, state.bought)
-            answer = jnp.where(hands_over, rows.external[state.row], action)
+    def terminal_rewards(self, rows: Rows, state: State, lambda_: ArrayLike) -> jax.Array:
+        """Returns the reward [terminal actions] for ending an open case in each way."""
+        rewards = -self._error_costs(rows, state)
+        if not self.problem.has_external:
+            return rewards
+        return jnp.append(rewards, self.step(rows, state, len(rewards), lambda_)[1])
 
-        error_costs = jnp.asarray(problem.error_matrix, jnp.float32)
-        error = jnp.where(ends, error_costs[rows.labels[state.row], jnp.where(ends, answer, 0)], 0)
-        following = State(state.row, bought, state.spent + price, jnp.where(ends, answer, state.prediction))
-        return following, -error - lambda_ * rules.money(price)
+    def _answer(self, rows: Rows, state: State, ending: jax.Array) -> jax.Array:
+        if not self.problem.has_external:
+            return ending
+        return jnp.where(ending == len(self.problem.classes), rows.external[state.row], ending)
 
-    def terminal_rewards(self, rows: Rows, state: State, lambda_: jax.Array) -> jax.Array:
-        """[terminal actions]: the reward for ending now in each way. These depend on no later state."""
-        actions = jnp.arange(self.problem.terminal_count)
-        return jax.vmap(lambda action: self.step(rows, state, action, lambda_)[1])(actions)
+    def _error_costs(self, rows: Rows, state: State) -> jax.Array:
+        return jnp.asarray(self.problem.error_matrix, jnp.float32)[rows.labels[state.row]]
+
+
+def select(condition: jax.Array, when_true: Any, when_false: Any) -> Any:
+    """Picks between two batches of states, or other trees with a leading axis of cases, case by case."""
+    chex.assert_rank(condition, 1)
+    return jax.tree.map(lambda true, false: jax.vmap(jnp.where)(condition, true, false), when_true, when_false)

@@ -11,14 +11,16 @@ def greedy(action_values: jax.Array, legal: jax.Array) -> jax.Array:
 
 
 def epsilon_greedy_prob(action: jax.Array, best: jax.Array, legal: jax.Array, epsilon: jax.Array | float) -> jax.Array:
-    """The chance that the ε-greedy policy around `best` takes the legal `action`."""
+    """Returns the chance that the ε-greedy policy around `best` takes the legal `action`."""
+    chex.assert_rank([action, best, legal], [0, 0, 1])
     return epsilon / legal.sum() + (1 - epsilon) * (action == best)
 
 
 def epsilon_greedy_value(
     action_values: jax.Array, best: jax.Array, legal: jax.Array, epsilon: jax.Array | float
 ) -> jax.Array:
-    """The mean of `action_values` under the ε-greedy policy around `best`."""
+    """Returns the mean of `action_values` under the ε-greedy policy around `best`."""
+    chex.assert_equal_shape([action_values, legal])
     return epsilon * jnp.where(legal, action_values, 0).sum() / legal.sum() + (1 - epsilon) * action_values[best]
 
 

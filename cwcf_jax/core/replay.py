@@ -6,6 +6,7 @@ in one comparison, from the step at which each test was bought.
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -55,6 +56,7 @@ def begin(env: Environment, rows: jax.Array) -> Episodes:
 
 def states_at(episodes: Episodes, steps: Steps) -> State:
     """The states in which those steps were, or will be, taken."""
+    chex.assert_rank(steps, 1)
     return State(
         row=episodes.row[steps.episode],
         bought=episodes.bought_at[steps.episode] < steps.time[:, None].astype(jnp.int16),
@@ -69,6 +71,7 @@ def current_states(episodes: Episodes) -> State:
 
 def extend(episodes: Episodes, action: jax.Array, behaviour_prob: jax.Array, following: State) -> Episodes:
     """Appends one step to every episode."""
+    chex.assert_equal_shape([episodes.row, action, behaviour_prob, following.spent])
     each, time = jnp.arange(len(episodes.row)), episodes.length
     just_bought = following.bought & (episodes.bought_at == NEVER)
     return Episodes(
@@ -83,6 +86,7 @@ def extend(episodes: Episodes, action: jax.Array, behaviour_prob: jax.Array, fol
 
 def restart(env: Environment, episodes: Episodes, done: jax.Array, rows: jax.Array) -> Episodes:
     """Replaces the episodes that are `done` with new ones on `rows`."""
+    chex.assert_equal_shape([episodes.row, done, rows])
     fresh = begin(env, rows)
     return episodes._replace(
         row=jnp.where(done, fresh.row, episodes.row),
@@ -97,6 +101,7 @@ def empty_memory(env: Environment, capacity: int) -> Memory:
 
 def store(memory: Memory, episodes: Episodes, done: jax.Array) -> Memory:
     """Writes the episodes that are `done` over the oldest ones."""
+    chex.assert_equal_shape([episodes.row, done])
     capacity = len(memory.episodes.row)
     assert len(done) <= capacity, "two episodes would share a slot"
     slots = jnp.where(done, (memory.head + jnp.cumsum(done) - 1) % capacity, capacity)

@@ -18,10 +18,10 @@ Tree = Any
 
 
 class Sharded(NamedTuple):
-    """The state of a run."""
+    """The state of a learner."""
 
     shared: Tree  # the same on every device
-    local: Tree  # every leaf has one leading entry per shard
+    local: Tree = ()  # every leaf has one leading entry per shard
 
 
 # Maps a device's block of the state, and inputs that all devices share, to a new block and shared outputs.
@@ -29,13 +29,14 @@ DeviceFunction = Callable[[Sharded, Tree], tuple[Sharded, Tree]]
 
 
 def shard_keys(key: jax.Array, shards: int) -> jax.Array:
-    """Inside a device function: one key for each of this device's shards, out of `shards` in all."""
+    """Inside a step: returns one key for each of this device's shards, out of `shards` in all."""
     count = shards // jax.lax.axis_size(AXIS)
     numbers = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
     return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
 
 
 def mean_over_devices(tree: Tree) -> Tree:
+    """Inside a step: averages each device's own loss and gradients."""
     return jax.lax.pmean(tree, AXIS)
 
 

@@ -58,6 +58,7 @@ class Dataset:
     row_numbers: np.ndarray  # of each row in the source, dropped ones included
     digest: str  # SHA-256 of the raw rows of each split
     encoding: Encoding
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def from_table(cls, table: Table) -> Self:
@@ -76,7 +77,7 @@ class Dataset:
             splits[name] = Split(scaling.apply(raw), labels, np.zeros_like(labels), rows)
         problem = dataclasses.replace(table.problem, has_gaps=has_gaps)
         numbers = np.arange(1, len(table.labels) + 1) if table.row_numbers is None else table.row_numbers
-        return cls(problem, scaling, splits, numbers, digest.hexdigest(), table.encoding)
+        return cls(problem, scaling, splits, numbers, digest.hexdigest(), table.encoding, table.warnings)
 
     @property
     def source_size(self) -> int:

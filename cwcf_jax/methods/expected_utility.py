@@ -11,71 +11,63 @@ import optax
 from scipy import special
 
 from cwcf_jax.core import dropping, networks, sharding
-from cwcf_jax.core.environment import Observation, Rows
+from cwcf_jax.core.environment import Rows
 from cwcf_jax.core.sharding import Sharded, Tree
-from cwcf_jax.methods.interface import (
-    Choice,
-    Context,
-    Inputs,
-    MethodConfig,
-    Registration,
-    Report,
-    Stage,
-    Task,
-    round_up,
-    seen_in,
-)
+from cwcf_jax.methods.compiled import CompiledMethod, Inputs, Learner, Report
+from cwcf_jax.methods.method import PRESETS, Context, Task, round_up
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import utility as utility_model
-from cwcf_jax.models.utility import Design, Network, UtilityModel
-from cwcf_jax.settings import setting
+from cwcf_jax.models.utility import Design, UtilityModel, UtilityNetwork
+from cwcf_jax.settings import AUTO, setting
 
 IMPUTER_UNITS = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class UtilityConfig(MethodConfig):
-    width: int = setting("Units in a hidden layer.", at_least=1)
-    batch_rows: int = setting("Rows in an update.", at_least=1)
-    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", above=0)
-    weight_decay: float = setting("Decoupled decay of the weights.", at_least=0)
-    drop_halves: bool = setting("Train on whole rows and on halves, not on subsets of every size.")
+class ExpectedUtility(CompiledMethod):
+    """Buys the test that should lower the entropy most for its price (Shim et al., 2018, appendix C)."""
+
+    presets = PRESETS
+    spans_lambdas = True
+    per_shard = ("batch_rows",)
+
+    width: int = setting("Units in a hidden layer.", AUTO, at_least=1)
+    batch_rows: int = setting("Rows in an update.", AUTO, at_least=1)
+    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", AUTO, above=0)
+    weight_decay: float = setting("Decoupled decay of the weights.", AUTO, at_least=0)
+    drop_halves: bool = setting("Train on whole rows and on halves, not on subsets of every size.", AUTO)
     samples: int = setting("Draws from the imputers for each test on offer.", 16, at_least=1)
     price_weight: float = setting("A test is bought if its nats per price exceed this × λ.", 3.0, at_least=0)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_multiples_of_shards("batch_rows")
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        given = self.given
+        rows, paper, shards = task.effective_rows, context.preset == "paper", given.get("shards", context.shards)
+        steps = given.get("steps", 10_000 if paper else round_up(np.clip(0.6 * rows, 500, 10_000), 500))
+        return {
+            "steps": steps,
+            "evaluate_every": math.ceil(steps / 3),  # an evaluation costs more than the training
+            "epoch_length": steps,
+            "patience": 0,
+            "rate_decay": 1.0,
+            "shards": shards,
+            "width": 32 if paper else 64,
+            "batch_rows": round_up(256, 2 * shards),
+            "learning_rate": 1e-3 if paper else 5e-3,
+            "weight_decay": 0.0 if paper else round(min(1000 / rows, 1), 3),
+            "drop_halves": paper,
+        }
+
+    def learner(self, task: Task) -> "UtilityLearner":
+        return UtilityLearner(self, task)
 
 
-def configure(context: Context, given: dict[str, Any]) -> UtilityConfig:
-    rows, paper, shards = context.task.effective_rows, context.preset == "paper", given.get("shards", context.shards)
-    steps = given.get("steps", 10_000 if paper else round_up(np.clip(0.6 * rows, 500, 10_000), 500))
-    values: dict[str, Any] = {
-        "steps": steps,
-        "evaluate_every": math.ceil(steps / 3),  # an evaluation costs more than the training
-        "epoch_length": steps,
-        "patience": 0,
-        "rate_decay": 1.0,
-        "shards": shards,
-        "width": 32 if paper else 64,
-        "batch_rows": round_up(256, 2 * shards),
-        "learning_rate": 1e-3 if paper else 5e-3,
-        "weight_decay": 0.0 if paper else round(min(1000 / rows, 1), 3),
-        "drop_halves": paper,
-    }
-    return UtilityConfig(**values | given)
-
-
-class ExpectedUtility:
-    note_size = 0
-
-    def __init__(self, config: UtilityConfig, task: Task) -> None:
+class UtilityLearner(Learner):
+    def __init__(self, config: ExpectedUtility, task: Task) -> None:
         self.config, self.env = config, task.env
-        error_unit, class_weights = task.env.problem.error_weights(task.prior)
+        error_unit, class_weights = task.problem.error_weights(task.prior)
         # One draw from each of equally likely strata, in another order for each column of a panel.
         strata = np.tile(
-            (np.arange(config.samples)[:, None] + 0.5) / config.samples, task.env.rules.columns_of_test.shape[1]
+            (np.arange(config.samples)[:, None] + 0.5) / config.samples, task.rules.columns_of_test.shape[1]
         )
         normal, uniform = (np.random.default_rng(seed).permuted(strata, axis=0) for seed in (0, 1))
         parts = special.ndtri(normal), uniform, class_weights, config.price_weight / error_unit
@@ -83,49 +75,37 @@ class ExpectedUtility:
         self._optimiser = optax.chain(
             optax.clip_by_global_norm(5.0), optax.scale_by_adam(), optax.add_decayed_weights(config.weight_decay)
         )
-        self.stages = [Stage("learning", self._update)]
 
-    def init(self, key: jax.Array, row_count: int) -> Sharded:
+    def init(self, key: jax.Array) -> Sharded:
         problem, width, keys = self.env.problem, self.config.width, jax.random.split(key)
         columns = len(problem.columns)
-        network = Network(
+        network = UtilityNetwork(
             networks.first_layers(keys[0], [problem.observation_size, width, width, len(problem.classes)]),
             networks.first_layers(keys[1], [problem.observation_size, 2 * width, columns * IMPUTER_UNITS]),
             jnp.zeros((columns, IMPUTER_UNITS, 3)),
             jnp.zeros((columns, 3)),
         )
-        return Sharded({"network": network, "optimiser": self._optimiser.init(network)}, ())
+        return Sharded({"network": network, "optimiser": self._optimiser.init(network)})
 
-    def weights(self, shared: Tree) -> Network:
-        network: Network = shared["network"]
+    def weights(self, shared: Tree) -> UtilityNetwork:
+        network: UtilityNetwork = shared["network"]
         return network
 
-    def choose(
-        self, weights: Network, observation: Observation, previous: jax.Array, notes: jax.Array, lambda_: jax.Array
-    ) -> Choice:
-        rules = self.env.rules
-        action, logits, _ = utility_model.decide(
-            rules, weights, self.design, seen_in(rules, observation), lambda_, jax.lax.map
-        )
-        return Choice(action, logits, notes)
+    def model(self, weights: UtilityNetwork) -> UtilityModel:
+        is_compiled = isinstance(weights.head_bias, jax.Array)
+        return UtilityModel(weights, self.design, jax.lax.map if is_compiled else utility_model.in_turn)
 
-    def calibrate(self, weights: Network, class_scores: np.ndarray, labels: np.ndarray) -> Network:
-        return weights
-
-    def export(self, weights: Network, lambdas: tuple[float, ...]) -> UtilityModel:
-        return UtilityModel(jax.tree.map(np.array, weights), self.design, lambdas)
-
-    def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, Network]:
+    def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, UtilityNetwork]:
         config, rules = self.config, self.env.rules
         count, keys = config.batch_rows // config.shards, sharding.shard_keys(inputs.key, config.shards)
         drawn = jax.vmap(lambda key: dropping.draw(key, rules, inputs.rows, count, config.drop_halves))(keys)
         loss = jax.value_and_grad(self._loss)(self.weights(state.shared), inputs.rows, *sharding.join_shards(drawn))
         return sharding.mean_over_devices(loss)
 
-    def _loss(self, network: Network, rows: Rows, numbers: jax.Array, kept: jax.Array) -> jax.Array:
+    def _loss(self, network: UtilityNetwork, rows: Rows, numbers: jax.Array, kept: jax.Array) -> jax.Array:
         """Cross-entropy, and the negative log-likelihood of what was dropped."""
         rules, values = self.env.rules, rows.values[numbers]
-        features, gaps = jax.vmap(rules.observe)(values, kept), jnp.isnan(values)
+        features, gaps = rules.features(values, kept), jnp.isnan(values)
         logits = dense.apply(network.classifier, features)
         mean, deviation, gap_logit = utility_model.impute(network, features)
         surprise = jnp.where(gaps, 0, ((jnp.nan_to_num(values) - mean) / deviation) ** 2 / 2 + jnp.log(deviation))
@@ -137,12 +117,9 @@ class ExpectedUtility:
             + imputation
         )
 
-    def _update(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
+    def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         (loss, gradients), network = self.gradients(state, inputs), self.weights(state.shared)
         direction, optimiser = self._optimiser.update(gradients, state.shared["optimiser"], network)
         rate = self.config.learning_rate * inputs.rate_scale * (1 - inputs.step / self.config.steps)
         network = optax.tree.add_scale(network, -rate, direction)
-        return Sharded({"network": network, "optimiser": optimiser}, ()), Report(loss, jnp.bool_(False))
-
-
-REGISTRATION = Registration(UtilityConfig, configure, ExpectedUtility, spans_lambdas=True, takes_external=False)
+        return Sharded({"network": network, "optimiser": optimiser}), Report(loss)

@@ -1,1 +1,10 @@
 """Trained models, which decide what to do next in a case. NumPy only."""
+
+from cwcf_jax.models.frontier.model import FrontierModel
+from cwcf_jax.models.joint import JointModel
+from cwcf_jax.models.plan import PlanModel
+from cwcf_jax.models.q import QModel
+from cwcf_jax.models.trees import TreeModel
+from cwcf_jax.models.utility import UtilityModel
+
+BUILT_IN = (FrontierModel, JointModel, PlanModel, QModel, TreeModel, UtilityModel)

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cwcf_jax.models import layers as dense
-from cwcf_jax.models.frontier.network import relu, sigmoid
-from cwcf_jax.models.layers import Layers
-from cwcf_jax.models.model import Moves, View, cheapest_class
-from cwcf_jax.problem.rules import Array, Rules
+from cwcf_jax.models.layers import Layers, relu, sigmoid
+from cwcf_jax.models.model import Choice, Model, cheapest_class
+from cwcf_jax.models.serialisation import Stored
+from cwcf_jax.problem.rules import Array, Case, Rules
 
-KIND = "joint"
 READS = 5
 
 
@@ -22,7 +21,7 @@ class Encoder(NamedTuple):
     lstm: Layers  # one layer, from the last read-out and state to the four gates
 
 
-class Network(NamedTuple):
+class JointNetwork(NamedTuple):
     encoder: Encoder
     classifier: Layers
     q_head: Layers  # ends in the state's value, and the advantages of stopping and of each test
@@ -70,55 +69,52 @@ def encode(encoder: Encoder, bought: Elements) -> tuple[Array, Array]:
     return code, xp.stack(attention, axis=1)
 
 
-def action_values(q_head: Layers, code: Array) -> Array:
-    """[cases, 1 + tests]. Stopping comes first."""
-    outputs = dense.apply(q_head, code)
+def dueling(outputs: Array) -> Array:
+    """Turns the Q head's outputs into action values [cases, 1 + tests]. Stopping comes first."""
     return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(axis=1, keepdims=True)
 
 
-def open_actions(rules: Rules, legal: Array, paid: Array, horizon: int) -> Array:
-    """[cases, 1 + tests], from the environment's mask."""
-    xp = legal.__array_namespace__()
-    may_buy = paid.sum(axis=1, keepdims=True) < horizon + int(rules.free.sum())
-    return xp.concat([legal[:, :1], legal[:, rules.problem.terminal_count :] & may_buy], axis=1)
+def open_actions(case: Case, horizon: int) -> Array:
+    """Returns the mask [cases, 1 + tests] of stopping and the tests that may be bought."""
+    xp = case.seen.__array_namespace__()
+    may_buy = case.paid.sum(axis=1, keepdims=True) < horizon + int(case.rules.free.sum())
+    return xp.concat([xp.ones_like(may_buy), case.legal_tests & may_buy], axis=1)
 
 
-def decide(rules: Rules, network: Network, code: Array, allowed: Array) -> tuple[Array, Array, Array]:
-    """The environment's action, the class logits, and Q."""
-    xp, logits, values = (
-        code.__array_namespace__(),
-        dense.apply(network.classifier, code),
-        action_values(network.q_head, code),
-    )
-    best = xp.where(allowed, values, -xp.inf).argmax(axis=1)
-    ending = cheapest_class(rules.problem, dense.softmax(logits))
-    return xp.where(best == 0, ending, rules.problem.terminal_count + best - 1), logits, values
+def most_slots(rules: Rules, horizon: int) -> int:
+    """Returns the most columns that a case can have seen after `horizon` purchases."""
+    return int(np.sort(rules.column_counts[~rules.free])[::-1][:horizon].sum() + rules.column_count(rules.free))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class JointModel:
-    network: Network
+class JointModel(Model):
+    kind = "joint"
+    traceable = True
+
+    network: JointNetwork
     horizon: int
-    lambdas: tuple[float, ...]
 
-    def moves(self, rules: Rules, view: View, lambda_: float) -> Moves:
-        code, _ = encode(self.network.encoder, self._elements(rules, view.values, view.seen))
-        action, logits, values = decide(
-            rules, self.network, code, open_actions(rules, view.legal, view.paid, self.horizon)
-        )
-        return Moves(action, dense.softmax(logits.astype(np.float64)), values[:, 1:])
+    def decide(self, case: Case, lambda_: Array) -> Choice:
+        xp, problem, network = case.seen.__array_namespace__(), case.rules.problem, self.network
+        code, _ = encode(network.encoder, self._elements(case))
+        logits, values = dense.apply(network.classifier, code), dueling(dense.apply(network.q_head, code))
+        best = xp.where(open_actions(case, self.horizon), values, -xp.inf).argmax(axis=1)
+        probabilities = dense.probabilities(logits)
+        action = xp.where(best == 0, cheapest_class(problem, probabilities), problem.terminal_count + best - 1)
+        return Choice(action, probabilities, logits, values[:, 1:])
 
-    def attention(self, rules: Rules, values: np.ndarray, seen: np.ndarray) -> dict[str, list[float]]:
-        """For one case: each seen column's weight in each read."""
-        bought = self._elements(rules, values[None], seen[None])
+    def attention(self, case: Case) -> dict[str, list[float]]:
+        bought = self._elements(case)
         weights, columns = encode(self.network.encoder, bought)[1][0], bought.columns[0, bought.present[0]]
-        return {rules.problem.columns[column]: weights[:, slot].tolist() for slot, column in enumerate(columns)}
+        return {case.rules.problem.columns[column]: weights[:, slot].tolist() for slot, column in enumerate(columns)}
 
-    def _elements(self, rules: Rules, values: np.ndarray, seen: np.ndarray) -> Elements:
-        values = values if rules.problem.has_gaps else np.nan_to_num(values)
-        return elements(rules, values, seen, max(int(rules.column_count(seen).max()), 1))
+    def _elements(self, case: Case) -> Elements:
+        xp, rules = case.seen.__array_namespace__(), case.rules
+        slots = int(rules.column_count(case.seen).max()) if xp is np else most_slots(rules, self.horizon)
+        values = case.values if rules.problem.has_gaps else xp.nan_to_num(case.values)
+        return elements(rules, values, case.seen, max(slots, 1))
 
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def to_stored(self) -> Stored:
         encoder, classifier, q_head = self.network
         arrays = {"identity": encoder.identity, "reading": encoder.reading}
         for name, layers in {
@@ -128,10 +124,10 @@ class JointModel:
             "q": q_head,
         }.items():
             arrays |= dense.to_arrays(layers, f"{name}_")
-        return {"kind": KIND, "lambdas": self.lambdas, "horizon": self.horizon}, arrays
+        return {"horizon": self.horizon}, arrays
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         element, lstm, *heads = (dense.from_arrays(arrays, f"{name}_") for name in ("element", "lstm", "class", "q"))
-        network = Network(Encoder(arrays["identity"], arrays["reading"], element, lstm), *heads)
-        return cls(network, entry["horizon"], tuple(entry["lambdas"]))
+        network = JointNetwork(Encoder(arrays["identity"], arrays["reading"], element, lstm), *heads)
+        return cls(network, entry["horizon"])

@@ -1,26 +1,45 @@
-"""Dense layers with ReLU between them, under NumPy or JAX, and their place in a policy file."""
+"""Dense layers and activations, under NumPy or JAX, and their place in a policy file."""
 
 import itertools
 from collections.abc import Mapping
 
 import numpy as np
 
-from cwcf_jax.models.frontier.network import log_softmax, relu
 from cwcf_jax.problem.rules import Array, Rules
 
 Layers = tuple[tuple[Array, Array], ...]  # (kernel [inputs, outputs], bias [outputs])
 
 
 def apply(layers: Layers, inputs: Array) -> Array:
-    """[..., inputs] to [..., outputs]."""
+    """Maps [..., inputs] to [..., outputs], with ReLU between the layers."""
     flat = inputs.reshape(-1, inputs.shape[-1])
     for depth, (kernel, bias) in enumerate(layers):
         flat = (relu(flat) if depth else flat) @ kernel + bias[None]
     return flat.reshape(*inputs.shape[:-1], flat.shape[-1])
 
 
+def relu(array: Array) -> Array:
+    return array.__array_namespace__().where(array <= 0, 0, array)  # in this order, NaN stays visible
+
+
+def sigmoid(array: Array) -> Array:
+    xp = array.__array_namespace__()
+    return 1 / (1 + xp.exp(-xp.maximum(array, -60)))
+
+
+def log_softmax(logits: Array) -> Array:
+    xp = logits.__array_namespace__()
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
+
+
 def softmax(logits: Array) -> Array:
     return logits.__array_namespace__().exp(log_softmax(logits))
+
+
+def probabilities(logits: Array, temperature: Array = 1.0) -> Array:
+    """Returns the softmax, in float64 under NumPy so that likely classes do not all round to 1."""
+    return softmax((logits.astype(np.float64) if isinstance(logits, np.ndarray) else logits) / temperature)
 
 
 def after_buying(layers: Layers, rules: Rules, features: Array, tests: Array, values: Array) -> Array:

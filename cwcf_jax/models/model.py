@@ -1,54 +1,91 @@
-"""What a policy asks of a trained model."""
+"""The interface of a trained model: `decide(case, λ)`."""
 
-from typing import Any, NamedTuple, Protocol
+import abc
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from cwcf_jax.models import layers, serialisation
+from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.rules import Array, Rules
+from cwcf_jax.problem.rules import Array, Case, Rules
 
 
-class View(NamedTuple):
-    """All that a model may see of a batch of cases."""
+class Choice(NamedTuple):
+    """A model's next action in each of a batch of cases."""
 
-    values: Array  # [cases, columns], scaled: NaN for a gap that shows, and 0 for what has not been seen
-    seen: Array  # [cases, tests]: free, bought, or known beforehand
-    paid: Array  # [cases, tests]: free or bought. Only these have paid a group's set-up
-    legal: Array  # [cases, actions]
-    explain: bool = False  # whether probabilities are wanted for the cases that go on, too
-    notes: np.ndarray | None = None  # from the cases' last moves. They only save work, and may always be left out
-
-    def features(self, rules: Rules) -> Array:
-        """The observations. A network that has no input for a gap gets the training mean in its place."""
-        xp = self.values.__array_namespace__()
-        return rules.observe(
-            self.values if rules.problem.has_gaps else xp.where(xp.isnan(self.values), 0, self.values), self.seen
-        )
+    action: Array  # [cases], legal
+    probabilities: Array  # [cases, classes]. In a batch of several, those of cases that go on are not read.
+    logits: Array | None = None  # [cases, classes], uncalibrated; by default, the logarithm of the probabilities
+    ranking: Array | None = None  # [cases, tests]: higher is preferred, and −inf is never wanted
+    gains: Array | None = None  # [cases, tests]: the error cost that buying a test, and going on from there, saves
+    cache: tuple[Array, ...] | None = None  # each [cases, ...]; it comes back as the next step's `case.cache`
 
 
-class Moves(NamedTuple):
-    action: np.ndarray  # [cases], legal
-    probabilities: np.ndarray  # [cases, classes], from what is known so far
-    # [cases, tests] each, from a model that weighs the tests against each other:
-    ranking: np.ndarray | None = None  # higher is preferred
-    gains: np.ndarray | None = None  # the error cost that buying a test, and going on from there, should save
-    notes: np.ndarray | None = None  # [cases, ...]
+class Model(serialisation.Storable, abc.ABC):
+    """Decides what to buy next, and when to stop and classify.
+
+    A dataclass whose fields are arrays, numbers, text, other models, and lists, tuples and dicts of those can be
+    saved as it is. Any other model overrides `to_stored` and `from_stored`.
+
+    Attributes:
+      traceable: whether `decide` also runs on JAX tracers, so that a learner's evaluations can be compiled.
+      uses_lambda: whether its actions depend on λ. If not, one rollout scores it for every λ.
+    """
+
+    traceable: ClassVar[bool] = False
+    uses_lambda: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def decide(self, case: Case, lambda_: Array) -> Choice:
+        """Returns the next action in each of a batch of cases."""
+
+    def start(self, case: Case) -> tuple[Array, ...] | None:
+        """Returns the cache of new cases, for a model that keeps one."""
+        return None
+
+    def attention(self, case: Case) -> dict[str, list[float]] | None:
+        """Returns each known column's weights in a batch of one case, for a model with attention."""
+        return None
+
+    def to_stored(self) -> Stored:
+        """Returns its settings as JSON, and its arrays by name."""
+        return serialisation.store_fields(self)
+
+    @classmethod
+    def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
+        return cls(**serialisation.restore_fields(entry, arrays, rules))
+
+
+class GreedyModel(Model):
+    """A predictor and an acquirer. It buys the legal test with the highest score, as long as that is above 0."""
+
+    @abc.abstractmethod
+    def predict(self, case: Case) -> Array:
+        """Returns the class logits [cases, classes], from what is known so far."""
+
+    @abc.abstractmethod
+    def acquire(self, case: Case, lambda_: Array) -> Array:
+        """Returns a score [cases, tests], such as each test's expected gain less λ × its price."""
+
+    def decide(self, case: Case, lambda_: Array) -> Choice:
+        xp, problem = case.seen.__array_namespace__(), case.rules.problem
+        ranking = xp.where(case.legal_tests, self.acquire(case, lambda_), -xp.inf)
+        buys = ranking.max(axis=1) > 0
+        if xp is np and len(buys) > 1:  # A predictor may be slow, and is needed only where a case ends.
+            logits = np.zeros((len(buys), len(problem.classes)))
+            if len(ending := np.flatnonzero(~buys)):
+                logits[ending] = self.predict(case.take(ending))
+        else:
+            logits = xp.asarray(self.predict(case))
+        probabilities = layers.probabilities(logits)
+        answer = cheapest_class(problem, probabilities)
+        action = xp.where(buys, problem.terminal_count + ranking.argmax(axis=1), answer)
+        return Choice(action, probabilities, logits, ranking)
 
 
 def cheapest_class(problem: Problem, probabilities: Array) -> Array:
-    """[cases]: the answer with the least expected error cost."""
+    """Returns the answer [cases] with the least expected error cost."""
     if problem.error_costs is None:
         return probabilities.argmax(axis=1)
     return (probabilities @ problem.error_matrix.astype(probabilities.dtype)).argmin(axis=1)
-
-
-class Model(Protocol):
-    @property
-    def lambdas(self) -> tuple[float, ...]:
-        """It serves these, and every λ between them."""
-
-    def moves(self, rules: Rules, view: View, lambda_: float) -> Moves:
-        """The next action in each case."""
-
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Its entry in a policy file's header, with its `kind`, and its arrays."""

@@ -6,46 +6,41 @@ from typing import Any, Self
 
 import numpy as np
 
-from cwcf_jax.errors import CwcfError
 from cwcf_jax.models import layers as dense
-from cwcf_jax.models.model import Moves, View
-from cwcf_jax.problem.rules import Rules
-
-KIND = "q_network"
+from cwcf_jax.models.model import Choice, Model
+from cwcf_jax.models.serialisation import Stored
+from cwcf_jax.problem.rules import Array, Case, Rules
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class QModel:
+class QModel(Model):
     """Dense layers with ReLU between them. A dueling head is linear, so it is folded into the last one."""
 
-    lambda_: float
+    kind = "q_network"
+    traceable = True
+
     layers: dense.Layers
 
-    @property
-    def lambdas(self) -> tuple[float, ...]:
-        return (self.lambda_,)
+    def decide(self, case: Case, lambda_: Array) -> Choice:
+        return choose(case, dense.apply(self.layers, case.features), lambda_)
 
-    def moves(self, rules: Rules, view: View, lambda_: float) -> Moves:
-        problem, values, action_values = rules.problem, view.values, self.action_values(view.features(rules))
-        if not np.isfinite(action_values).all():
-            column = problem.columns[np.nanargmax(np.abs(values)) % len(problem.columns)]
-            raise CwcfError(f"the value of {column!r} is far outside the range of the training data")
-        class_values, test_values = action_values[:, : len(problem.classes)], action_values[:, problem.terminal_count :]
-        kernel, bias = belief_map(problem.error_costs, len(problem.classes))
-        probabilities = np.maximum(class_values @ kernel + bias, 0)
-        gains = test_values - class_values.max(axis=1, keepdims=True) + lambda_ * rules.money(rules.prices(view.paid))
-        action = np.where(view.legal, action_values, -np.inf).argmax(axis=1)
-        return Moves(action, probabilities / probabilities.sum(axis=1, keepdims=True), test_values, gains)
-
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"kind": KIND, "lambda": self.lambda_, "layers": len(self.layers)}, dense.to_arrays(self.layers)
+    def to_stored(self) -> Stored:
+        return {}, dense.to_arrays(self.layers)
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
-        return cls(entry["lambda"], dense.from_arrays(arrays))
+        return cls(dense.from_arrays(arrays))
 
-    def action_values(self, observation: np.ndarray) -> np.ndarray:
-        return np.asarray(dense.apply(self.layers, observation))
+
+def choose(case: Case, action_values: Array, lambda_: Array) -> Choice:
+    """Returns the legal action with the highest of the values [cases, actions], and the belief that they imply."""
+    xp, problem = action_values.__array_namespace__(), case.rules.problem
+    class_values, test_values = action_values[:, : len(problem.classes)], action_values[:, problem.terminal_count :]
+    kernel, bias = belief_map(problem.error_costs, len(problem.classes))
+    belief = xp.maximum(class_values @ kernel + bias[None], 0)
+    gains = test_values - class_values.max(axis=1, keepdims=True) + lambda_ * case.prices
+    action = xp.where(case.legal, action_values, -xp.inf).argmax(axis=1)
+    return Choice(action, belief / belief.sum(axis=1, keepdims=True), class_values, test_values, gains)
 
 
 @functools.lru_cache(maxsize=8)

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cwcf_jax.models.layers import softmax
-from cwcf_jax.models.model import Moves, View, cheapest_class
-from cwcf_jax.problem.rules import Rules
-
-KIND = "trees"
+from cwcf_jax.models.model import Choice, Model, cheapest_class
+from cwcf_jax.models.serialisation import Stored
+from cwcf_jax.problem.rules import Case, Rules
 
 
 class Trees(NamedTuple):
@@ -39,25 +38,27 @@ class Trees(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TreeModel:
+class TreeModel(Model):
+    kind = "trees"
+    uses_lambda = False
+
     # One classifier; or a gate, the classifier for a gate at or below 0, and the classifier for a gate above it.
     ensembles: tuple[Trees, ...]
     gives_logits: bool  # or else probabilities
-    lambdas: tuple[float, ...] = ()
 
-    def moves(self, rules: Rules, view: View, lambda_: float) -> Moves:
-        """The notes are each case's node in every tree."""
-        problem, count = rules.problem, len(view.values)
-        roots = [trees.roots for trees in self.ensembles]
-        notes = np.tile(np.concatenate(roots), (count, 1)) if view.notes is None else view.notes.copy()
-        nodes = np.split(notes, np.cumsum([len(part) for part in roots[:-1]]), axis=1)
-        known = view.seen[:, rules.test_of_column] | (np.isnan(view.values) & rules.gaps_are_known)
-        for_sale = np.pad(view.legal[:, problem.terminal_count + rules.test_of_column], ((0, 0), (0, 1)))
+    def start(self, case: Case) -> tuple[np.ndarray, ...]:
+        """Returns, for each ensemble, each case's node in every tree."""
+        return tuple(np.tile(trees.roots, (len(case.values), 1)) for trees in self.ensembles)
+
+    def decide(self, case: Case, lambda_: float) -> Choice:
+        rules, problem, count, known = case.rules, case.rules.problem, len(case.values), case.known
+        nodes = tuple(part.copy() for part in case.cache or self.start(case))
+        for_sale = np.pad(rules.columns_of(case.legal_tests), ((0, 0), (0, 1)))
         wanted, outputs = np.full(count, -1), np.zeros((count, len(problem.classes)))
 
         def advance(number: int, rows: np.ndarray) -> None:
             trees = self.ensembles[number]
-            nodes[number][rows] = reached = trees.descend(nodes[number][rows], view.values[rows], known[rows])
+            nodes[number][rows] = reached = trees.descend(nodes[number][rows], case.values[rows], known[rows])
             asks = np.take_along_axis(for_sale[rows], trees.column[reached], axis=1)
             first = trees.column[reached[np.arange(len(rows)), asks.argmax(axis=1)]]
             wanted[rows] = np.where((wanted[rows] < 0) & asks.any(axis=1), first, wanted[rows])
@@ -65,20 +66,20 @@ class TreeModel:
         classifier = np.zeros(count, int)
         if len(self.ensembles) > 1:
             advance(0, np.arange(count))
-            rows = np.flatnonzero((wanted < 0) | view.explain)
+            rows = np.flatnonzero((wanted < 0) | (count == 1))
             classifier[:] = -1
             classifier[rows] = 1 + (self.ensembles[0].value[nodes[0][rows], 0].sum(axis=1) > 0)
         for number in np.unique(classifier[classifier >= 0]).tolist():
             advance(number, np.flatnonzero(classifier == number))
-            rows = np.flatnonzero((classifier == number) & ((wanted < 0) | view.explain))
+            rows = np.flatnonzero((classifier == number) & ((wanted < 0) | (count == 1)))
             outputs[rows] = self.ensembles[number].value[nodes[number][rows]].sum(axis=1)
 
         probabilities = softmax(outputs if self.gives_logits else np.log(np.maximum(outputs, 1e-12)))
         buying = problem.terminal_count + rules.test_of_column[wanted]
-        return Moves(np.where(wanted < 0, cheapest_class(problem, probabilities), buying), probabilities, notes=notes)
+        return Choice(np.where(wanted < 0, cheapest_class(problem, probabilities), buying), probabilities, cache=nodes)
 
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        entry = {"kind": KIND, "lambdas": self.lambdas, "ensembles": len(self.ensembles), "logits": self.gives_logits}
+    def to_stored(self) -> Stored:
+        entry = {"ensembles": len(self.ensembles), "logits": self.gives_logits}
         numbered = enumerate(self.ensembles)
         return entry, {
             f"{name}{number}": array for number, trees in numbered for name, array in trees._asdict().items()
@@ -91,4 +92,4 @@ class TreeModel:
             inner = np.flatnonzero(trees.column >= 0)
             if (trees.children[inner] <= inner[:, None]).any():
                 raise ValueError("one of its trees has a loop")
-        return cls(tuple(ensembles), entry["logits"], tuple(entry["lambdas"]))
+        return cls(tuple(ensembles), entry["logits"])

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cwcf_jax.models import layers as dense
-from cwcf_jax.models.frontier.network import log_softmax, relu, sigmoid
-from cwcf_jax.models.layers import Layers
-from cwcf_jax.models.model import Moves, View, cheapest_class
-from cwcf_jax.problem.rules import Array, Rules
+from cwcf_jax.models.layers import Layers, log_softmax, relu, sigmoid
+from cwcf_jax.models.model import GreedyModel
+from cwcf_jax.models.serialisation import Stored
+from cwcf_jax.problem.rules import Array, Case, Rules
 
-KIND = "expected_utility"
 CHUNK_FLOATS = 1 << 21  # in one chunk's hidden layer
 LEAST_DEVIATION = 0.05  # or a column with few values would take all of the loss
 
 
-class Network(NamedTuple):
+class UtilityNetwork(NamedTuple):
     classifier: Layers
     imputers: Layers  # a shared hidden layer, and then each column's own, side by side
     head_kernel: Array  # [columns, units, 3]: the mean, the deviation and the logit of a gap
@@ -33,7 +32,7 @@ class Design(NamedTuple):
     nats_per_lambda: np.ndarray  # []: a test is bought if its utility per price exceeds λ times this
 
 
-def impute(network: Network, features: Array) -> tuple[Array, Array, Array]:
+def impute(network: UtilityNetwork, features: Array) -> tuple[Array, Array, Array]:
     """[cases, columns] each: the mean and deviation of every column's Gaussian, and the logit of a gap."""
     xp = features.__array_namespace__()
     hidden = relu(dense.apply(network.imputers, features)).reshape(len(features), *network.head_kernel.shape[:2])
@@ -51,7 +50,9 @@ def in_turn(function: Callable[[Array], Array], chunks: np.ndarray) -> np.ndarra
     return np.stack([function(chunk) for chunk in chunks])
 
 
-def utilities(rules: Rules, network: Network, design: Design, features: Array, each: Callable = in_turn) -> Array:
+def utilities(
+    rules: Rules, network: UtilityNetwork, design: Design, features: Array, each: Callable = in_turn
+) -> Array:
     """[cases, tests]: the expected fall in entropy. `each` maps over chunks of tests, which bounds the memory."""
     xp, count, problem = features.__array_namespace__(), len(features), rules.problem
     mean, deviation, gap_logit = impute(network, features)
@@ -72,38 +73,32 @@ def utilities(rules: Rules, network: Network, design: Design, features: Array, e
     return entropy(dense.apply(network.classifier, features), design.class_weights)[:, None] - after
 
 
-def decide(
-    rules: Rules, network: Network, design: Design, view: View, lambda_: Array, each: Callable = in_turn
-) -> tuple[Array, Array, Array]:
-    """The action, the class logits, and each test's utility per price."""
-    xp, problem = view.values.__array_namespace__(), rules.problem
-    features = view.features(rules)
-    prices = xp.maximum(rules.money(rules.prices(view.paid)), rules.money(1)).astype(xp.float32)
-    ratios = utilities(rules, network, design, features, each) / prices
-    offered = xp.where(view.legal[:, problem.terminal_count :], ratios, -xp.inf)
-    logits = dense.apply(network.classifier, features)
-    buys = offered.max(axis=1) > lambda_ * design.nats_per_lambda
-    ending = cheapest_class(problem, dense.softmax(logits))
-    return xp.where(buys, problem.terminal_count + offered.argmax(axis=1), ending), logits, ratios
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
-class UtilityModel:
-    network: Network
+class UtilityModel(GreedyModel):
+    kind = "expected_utility"
+    traceable = True
+
+    network: UtilityNetwork
     design: Design
-    lambdas: tuple[float, ...]
+    each: Callable = in_turn  # `jax.lax.map` in a compiled program
 
-    def moves(self, rules: Rules, view: View, lambda_: float) -> Moves:
-        action, logits, ratios = decide(rules, self.network, self.design, view, np.float32(lambda_))
-        return Moves(action, dense.softmax(logits.astype(np.float64)), ratios)
+    def predict(self, case: Case) -> Array:
+        return dense.apply(self.network.classifier, case.features)
 
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def acquire(self, case: Case, lambda_: Array) -> Array:
+        """Returns how far each test's utility per price exceeds the threshold that λ sets."""
+        xp, rules = case.seen.__array_namespace__(), case.rules
+        prices = xp.maximum(case.prices, rules.money(1)).astype(xp.float32)
+        ratios = utilities(rules, self.network, self.design, case.features, self.each) / prices
+        return ratios - xp.float32(lambda_) * self.design.nats_per_lambda
+
+    def to_stored(self) -> Stored:
         classifier, imputers, head_kernel, head_bias = self.network
         arrays = dense.to_arrays(classifier, "class_") | dense.to_arrays(imputers, "imputer_") | self.design._asdict()
-        return {"kind": KIND, "lambdas": self.lambdas}, arrays | {"head_kernel": head_kernel, "head_bias": head_bias}
+        return {}, arrays | {"head_kernel": head_kernel, "head_bias": head_bias}
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         layers = dense.from_arrays(arrays, "class_"), dense.from_arrays(arrays, "imputer_")
-        network = Network(*layers, arrays["head_kernel"], arrays["head_bias"])
-        return cls(network, Design(*(arrays[name] for name in Design._fields)), tuple(entry["lambdas"]))
+        network = UtilityNetwork(*layers, arrays["head_kernel"], arrays["head_bias"])
+        return cls(network, Design(*(arrays[name] for name in Design._fields)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from cwcf_jax.errors import CwcfError
 
-Label = int | str
+Label = int | float | str
 MISSING_MODES = ("blank", "unavailable")
 MOST_ACTIONS = 2**15 - 1  # replay stores actions as int16
 

@@ -1,16 +1,16 @@
-"""What a case shows, what each action costs, and which actions are legal.
+"""What a case shows, what it may do next, and what that costs.
 
-Each method takes one case or, under NumPy, a batch of them. It runs on NumPy arrays in a deployed policy and on JAX
-tracers in training, so the two cannot drift apart.
+Everything here takes one case or a batch of them, as NumPy arrays or as JAX tracers. Training, evaluation and a
+deployed policy all charge through `step`, so they cannot drift apart.
 
 Money is counted in whole ticks, a billionth or so of the total price. Sums are then exact in any order and
 on any device, and a budget of 1.0 buys tests of 0.4, 0.4 and 0.2 but never a tick more.
 """
 
-import copy
+import dataclasses
 import math
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,18 +19,33 @@ from cwcf_jax.problem.problem import Problem
 Array = Any  # a NumPy or a JAX array
 
 
+class Terms(NamedTuple):
+    """The prices and limits under which cases are decided. A model reads them from the case, and stores none."""
+
+    price: Array  # [tests], in ticks
+    later_price: Array  # [tests]: once the group's set-up has been paid
+    # The same two over the mean price. Rounded ticks would let the last bits of a currency reach the training.
+    relative_price: Array
+    relative_later_price: Array
+    budget: Array | None  # [], in ticks
+    may_hand_over: Array  # []
+
+
 class Rules:
-    """A problem as arrays. Throughout, `values` is [columns] with NaN for a gap and `bought` is [tests]."""
+    """A problem as arrays. Throughout, `values` is [..., columns] with NaN for a gap and `bought` is [..., tests]."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         tests = problem.tests
         self._digits = 9 - math.ceil(math.log10(problem.total_price or 1.0))
         self.ticks_per_unit = 10.0**self._digits
-        self.price = np.array([math.ceil(self._ticks(test.price)) for test in tests], np.int32)
-        self.later_price = np.array([math.ceil(self._ticks(test.later_price)) for test in tests], np.int32)
-        self.budget = None if problem.budget is None else self._budget_ticks(problem.budget)
-        self.free = self.price == 0
+        money = np.array([(test.price, test.later_price) for test in tests], np.float64).T
+        self.mean_price = float(money[0].sum() / max(np.count_nonzero(money[0]), 1)) or 1.0
+        price, later_price = (np.array([math.ceil(self._ticks(one)) for one in row], np.int32) for row in money)
+        relative = (money / self.mean_price).astype(np.float32)
+        self.terms = Terms(price, later_price, relative[0], relative[1], None, np.True_)
+        self.terms = self.terms_within(problem.budget)
+        self.free = price == 0
 
         # A free test is never ordered, so it pays no group's set-up.
         groups = sorted({test.group for test in tests if test.group is not None})
@@ -50,86 +65,167 @@ class Rules:
     def _ticks(self, money: float) -> Decimal:
         return Decimal(f"{money:.15g}").scaleb(self._digits)
 
-    def _budget_ticks(self, budget: float) -> int:
-        return min(math.floor(self._ticks(budget)), int(self.price.sum()))
-
-    def within(self, budget: float) -> Self:
-        """The same rules under one more cap. The problem's own still holds."""
-        rules = copy.copy(self)
-        rules.budget = self._budget_ticks(budget if self.problem.budget is None else min(budget, self.problem.budget))
-        return rules
+    def terms_within(self, budget: float | None) -> Terms:
+        """Returns the terms under one more cap on a case's spending. The problem's own still holds."""
+        if budget is None or budget == math.inf:
+            return self.terms
+        ceiling = int(self.terms.price.sum()) if self.terms.budget is None else int(self.terms.budget)
+        return self.terms._replace(budget=np.int32(min(math.floor(self._ticks(budget)), ceiling)))
 
     def money(self, ticks: Array) -> Array:
         return ticks / self.ticks_per_unit
 
-    def observe(self, values: Array, bought: Array) -> Array:
-        """The paper's (x̄, m): bought values with 0 elsewhere, the mask, and then any visible gaps."""
-        xp = bought.__array_namespace__()
-        seen = bought if self._column_is_test else bought[..., self.test_of_column]
-        if not self.problem.has_gaps:
-            return xp.concat([xp.where(seen, values, 0), bought.astype(values.dtype)], axis=-1)
-        gaps = xp.isnan(values)
-        shown_gaps = gaps if self.gaps_are_known else gaps & seen
-        parts = [xp.where(seen & ~gaps, values, 0), bought, shown_gaps]
-        return xp.concat([part.astype(values.dtype) for part in parts], axis=-1)
+    def case(self, values: Array, bought: Array | None = None, spent: Array | None = None) -> "Case":
+        """Returns what whole rows show once `bought` have been paid for. By default, that is the free tests."""
+        xp, batch = values.__array_namespace__(), values.shape[:-1]
+        bought = xp.broadcast_to(self.free, (*batch, len(self.free))) if bought is None else bought
+        spent = xp.zeros(batch, dtype=xp.int32) if spent is None else spent
+        shown, closed = self.columns_of(bought), xp.zeros_like(bought)
+        if self.problem.missing == "unavailable":
+            gaps = xp.isnan(values)
+            shown, closed = shown | gaps, gaps[..., self.columns_of_test].all(axis=-1)
+        return Case(self, xp.where(shown, values, 0), bought, bought, closed, spent, self.terms)
 
-    def shown(self, observation: Array) -> tuple[Array, Array]:
-        """An observation taken apart again: its values, with NaN for a visible gap, and `bought`."""
-        xp, columns, tests = observation.__array_namespace__(), len(self.problem.columns), len(self.problem.tests)
-        values, bought = observation[..., :columns], observation[..., columns : columns + tests] > 0
-        if self.problem.has_gaps:
-            values = xp.where(observation[..., columns + tests :] > 0, xp.nan, values)
-        return values, bought
-
-    def all_gaps(self, values: Array) -> Array:
-        """[tests]: those with no value in any column."""
-        return values.__array_namespace__().isnan(values)[..., self.columns_of_test].all(axis=-1)
-
-    def remaining(self, values: Array, bought: Array) -> Array:
-        """[tests]: those that could still be ordered, money aside."""
-        return ~bought & ~self.all_gaps(values) if self.gaps_are_known else ~bought
-
-    def discounted(self, bought: Array) -> Array:
-        """[tests]: those whose group's set-up has been paid."""
-        if not len(self.members):
-            return bought.__array_namespace__().zeros_like(bought)
-        members = self.members.reshape(*[1] * (bought.ndim - 1), *self.members.shape)
-        return ((bought[..., None, :] & members).any(axis=-1)[..., None] & members).any(axis=-2)
-
-    def prices(self, bought: Array) -> Array:
-        """[tests]: the ticks that each would cost next."""
-        xp = bought.__array_namespace__()
-        price, later_price = (xp.broadcast_to(ticks, bought.shape) for ticks in (self.price, self.later_price))
-        return xp.where(self.discounted(bought), later_price, price) if len(self.members) else price
-
-    def external_price(self, values: Array, bought: Array) -> Array:
-        """The ticks for all remaining tests, each group's set-up paid at most once, in the cheapest order."""
-        xp = bought.__array_namespace__()
-        remaining = self.remaining(values, bought)
-        total = xp.where(remaining, self.later_price, 0).sum(axis=-1)
-        if not len(self.members):
-            return total
-        surcharge = self.prices(bought) - self.later_price
-        wanted = remaining[..., None, :] & self.members
-        cheapest = xp.where(wanted, surcharge[..., None, :], np.iinfo(np.int32).max).min(axis=-1)
-        return total + xp.where(wanted.any(axis=-1), cheapest, 0).sum(axis=-1)
-
-    def legal_actions(self, values: Array, bought: Array, spent: Array) -> Array:
-        """[actions]: the one mask for acting, exploring, the target policy and evaluation."""
-        xp = bought.__array_namespace__()
-        tests = self.remaining(values, bought)
-        terminal = xp.ones((*bought.shape[:-1], self.problem.terminal_count), dtype=bool)
-        if self.budget is not None:
-            left = self.budget - xp.asarray(spent)[..., None]
-            tests = tests & (self.prices(bought) <= left)
-            if self.problem.has_external:
-                is_class = np.arange(self.problem.terminal_count) < len(self.problem.classes)
-                terminal = (self.external_price(values, bought)[..., None] <= left) | xp.asarray(is_class)
-        return xp.concat([terminal, tests], axis=-1)
+    def columns_of(self, tests: Array) -> Array:
+        """Turns a mask [..., tests] into the mask [..., columns] of what they reveal."""
+        return tests if self._column_is_test else tests[..., self.test_of_column]
 
     def column_count(self, bought: Array) -> Array:
-        return (bought * self.column_counts).sum(axis=-1)
+        return self.columns_of(bought).sum(axis=-1)
+
+    def features(self, values: Array, bought: Array) -> Array:
+        """Returns the paper's (x̄, m): bought values with 0 elsewhere, the mask, and then any visible gaps.
+
+        Where the training data had no gaps there is no input for one, and it counts as the training mean.
+        """
+        xp, seen = bought.__array_namespace__(), self.columns_of(bought)
+        gaps = xp.isnan(values)
+        parts = [xp.where(seen & ~gaps, values, 0), bought]
+        parts += [gaps if self.gaps_are_known else gaps & seen] if self.problem.has_gaps else []
+        return xp.concat([part.astype(values.dtype) for part in parts], axis=-1)
+
+    def price_of(self, tests: np.ndarray) -> int:
+        """Returns the ticks that a new case pays for the tests in a mask."""
+        return int(self.case(np.zeros(len(self.problem.columns))).bill(tests))
 
     @property
     def price_of_everything(self) -> float:
-        return float(self.money(self.external_price(np.zeros(len(self.problem.columns)), self.free)))
+        return float(self.money(self.price_of(~self.free)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Case:
+    """All that a model may see of one case or, with a leading axis on each array, of a batch."""
+
+    rules: Rules = dataclasses.field(metadata={"static": True})
+    values: Array  # [columns], scaled, with NaN for a gap. An entry means something only where `known` is true.
+    seen: Array  # [tests]: free, bought, or known beforehand
+    paid: Array  # [tests]: free or bought. Only these have paid a group's set-up.
+    closed: Array  # [tests]: cannot be had
+    spent: Array  # [], in ticks
+    terms: Terms
+    cache: Any = None  # from the model's last choice; it only saves work
+
+    @property
+    def known(self) -> Array:
+        """[columns]: whose value, or gap, has been seen."""
+        seen = self.rules.columns_of(self.seen)
+        return seen | self._xp.isnan(self.values) if self.rules.gaps_are_known else seen
+
+    @property
+    def features(self) -> Array:
+        """[observation_size]: the input of a network."""
+        return self.rules.features(self.values, self.seen)
+
+    @property
+    def ticks(self) -> Array:
+        """[tests]: what each would cost next."""
+        return self._next(self.terms.price, self.terms.later_price)
+
+    @property
+    def prices(self) -> Array:
+        """[tests]: the same in money."""
+        return self.rules.money(self.ticks)
+
+    @property
+    def relative_prices(self) -> Array:
+        """[tests]: the same over the mean price."""
+        return self._next(self.terms.relative_price, self.terms.relative_later_price)
+
+    @property
+    def remaining(self) -> Array:
+        """[tests]: those that could still be ordered, money aside."""
+        return ~self.seen & ~self.closed
+
+    @property
+    def legal_tests(self) -> Array:
+        """[tests]: those that may be bought next."""
+        if self.terms.budget is None:
+            return self.remaining
+        return self.remaining & (self.ticks <= self._xp.asarray(self.terms.budget - self.spent)[..., None])
+
+    @property
+    def legal(self) -> Array:
+        """[actions]: the classes, the external classifier if there is one, and the tests."""
+        xp, problem, batch = self._xp, self.rules.problem, self.seen.shape[:-1]
+        endings = [xp.ones((*batch, len(problem.classes)), dtype=bool)]
+        if problem.has_external:
+            allowed = xp.broadcast_to(self.terms.may_hand_over, batch)
+            if self.terms.budget is not None:
+                allowed = allowed & (self.bill(self.remaining) <= self.terms.budget - self.spent)
+            endings.append(xp.asarray(allowed)[..., None])
+        return xp.concat([*endings, self.legal_tests], axis=-1)
+
+    def orders(self, action: Array) -> Array:
+        """Returns the mask [tests] of what an action buys. Handing a case over buys all that remain."""
+        xp, problem = self._xp, self.rules.problem
+        action, numbers = xp.asarray(action)[..., None], np.arange(problem.terminal_count, problem.action_count)
+        tests = action == xp.broadcast_to(numbers, self.seen.shape)
+        return tests | ((action == len(problem.classes)) & self.remaining) if problem.has_external else tests
+
+    def bill(self, tests: Array) -> Array:
+        """Returns the ticks for the tests in a mask. Each group's set-up is paid once, with its cheapest test."""
+        xp, tests = self._xp, tests & ~self.paid
+        later_price = xp.broadcast_to(self.terms.later_price, tests.shape)
+        total = xp.where(tests, later_price, 0).sum(axis=-1)
+        if not len(self.rules.members):
+            return total
+        wanted = tests[..., None, :] & self._members
+        set_ups = xp.where(wanted, (self.ticks - later_price)[..., None, :], np.iinfo(np.int32).max).min(axis=-1)
+        return total + xp.where(wanted.any(axis=-1), set_ups, 0).sum(axis=-1)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def take(self, rows: np.ndarray) -> "Case":
+        """Returns some cases of a NumPy batch."""
+        arrays = (field[rows] for field in (self.values, self.seen, self.paid, self.closed, self.spent))
+        cache = None if self.cache is None else tuple(part[rows] for part in self.cache)
+        return Case(self.rules, *arrays, self.terms, cache)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def _xp(self) -> Any:
+        return self.seen.__array_namespace__()
+
+    @property
+    def _members(self) -> np.ndarray:
+        return self.rules.members.reshape(*[1] * (self.seen.ndim - 1), *self.rules.members.shape)
+
+    def _next(self, first: Array, later: Array) -> Array:
+        """Picks `later` for the tests whose group's set-up has been paid."""
+        xp, shape = self._xp, self.paid.shape
+        if not len(self.rules.members):
+            return xp.broadcast_to(first, shape)
+        is_set_up = (self.paid[..., None, :] & self._members).any(axis=-1)
+        discounted = (is_set_up[..., None] & self._members).any(axis=-2)
+        return xp.where(discounted, xp.broadcast_to(later, shape), xp.broadcast_to(first, shape))
+
+
+def step(case: Case, tests: Array, results: Array) -> Case:
+    """Buys the `tests` in a mask, and reads their columns from `results` [columns]. No test is charged twice."""
+    return case.replace(
+        values=results.__array_namespace__().where(case.rules.columns_of(tests), results, case.values),
+        seen=case.seen | tests,
+        paid=case.paid | tests,
+        spent=case.spent + case.bill(tests),
+    )

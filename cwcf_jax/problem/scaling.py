@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+LARGEST = 1e12  # of a scaled value, so that even its square stays finite
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scaling:
@@ -28,8 +30,9 @@ class Scaling:
         deviation = np.sqrt(squares / np.maximum(count - 1, 1))
         return cls(mean.astype(np.float32), np.where(deviation > 0, deviation, 1).astype(np.float32))
 
-    def apply(self, raw: np.ndarray) -> np.ndarray:
+    def apply(self, raw: np.ndarray, columns: slice | list[int] = slice(None)) -> np.ndarray:
+        """Scales [..., columns], which are all columns unless their positions are given."""
         with np.errstate(over="ignore"):
-            scaled = np.subtract(raw, self.mean, dtype=np.float32)
-            scaled /= self.deviation
-        return np.asarray(np.clip(scaled, -1e12, 1e12, out=scaled))  # so that even its square stays finite
+            scaled = np.subtract(raw, self.mean[columns], dtype=np.float32)
+            scaled /= self.deviation[columns]
+        return np.asarray(np.clip(scaled, -LARGEST, LARGEST, out=scaled))

@@ -17,6 +17,7 @@ class Record(NamedTuple):
     prediction: np.ndarray
     cost: np.ndarray
     columns: np.ndarray  # how many were revealed
+    logits: np.ndarray | None = None  # [rows, classes], at the last step
 
 
 def score(problem: Problem, record: Record, lambda_: float) -> Score:
@@ -29,8 +30,8 @@ def score(problem: Problem, record: Record, lambda_: float) -> Score:
     }
 
 
-def full_score(problem: Problem, record: Record, lambda_: float, class_scores: np.ndarray | None) -> Score:
-    """With standard errors and, for two classes, the AUROC of `class_scores` [rows, 2]."""
+def full_score(problem: Problem, record: Record, lambda_: float) -> Score:
+    """Returns the score with standard errors and, for two classes, the AUROC of the record's logits."""
     errors, right = problem.error_matrix[record.labels, record.prediction], record.prediction == record.labels
     counts = np.bincount(record.labels)
     found = score(problem, record, lambda_) | {
@@ -40,8 +41,8 @@ def full_score(problem: Problem, record: Record, lambda_: float, class_scores: n
         "error_cost_se": standard_error(errors),
         "mean_cost_se": standard_error(record.cost),
     }
-    if class_scores is not None and len(problem.classes) == 2:
-        area = auroc(class_scores[:, 1] - class_scores[:, 0], record.labels == 1)
+    if record.logits is not None and len(problem.classes) == 2:
+        area = auroc(record.logits[:, 1] - record.logits[:, 0], record.labels == 1)
         found |= {} if area is None else {"auroc": area}
     return found
 

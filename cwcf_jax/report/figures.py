@@ -16,8 +16,8 @@ Z = 1.96
 
 def curve(
     points: Sequence[Score], chosen: Score, references: Sequence[Reference], measure: str, mean_budget: float | None
-) -> str:
-    """`measure` is `accuracy` or `error_cost`."""
+) -> Any:
+    """Returns the figure of spend against `measure`, which is `accuracy` or `error_cost`."""
     figure, axes = _canvas(8.6, 4.0)
 
     def mark(scores: Sequence[Score], **style: Any) -> None:
@@ -44,7 +44,7 @@ def curve(
         axes.set_xlim(-0.03 * end, everything + 0.2 * (everything - end))
     axes.set(xlabel="mean spend per case", ylabel="accuracy" if measure == "accuracy" else "mean error cost")
     axes.legend(frameon=False)
-    return _address(figure)
+    return figure
 
 
 def spend(costs: np.ndarray) -> str:
@@ -53,7 +53,7 @@ def spend(costs: np.ndarray) -> str:
     axes.axvline(costs.mean(), color=ORANGE, label="mean")
     axes.set(xlabel="spend per case", ylabel="% of cases")
     axes.legend(frameon=False)
-    return _address(figure)
+    return address(figure)
 
 
 def calibration(stated: np.ndarray, observed: np.ndarray) -> str:
@@ -62,7 +62,7 @@ def calibration(stated: np.ndarray, observed: np.ndarray) -> str:
     axes.plot([low, 1], [low, 1], color=GREY, linewidth=0.8, linestyle=":")
     axes.plot(stated, observed, color=BLUE, marker="o", markersize=4)
     axes.set(xlabel="stated probability of the prediction", ylabel="share that was right")
-    return _address(figure)
+    return address(figure)
 
 
 def _canvas(width: float, height: float) -> tuple[Any, Any]:
@@ -76,7 +76,7 @@ def _canvas(width: float, height: float) -> tuple[Any, Any]:
     return figure, axes
 
 
-def _address(figure: Any) -> str:
+def address(figure: Any) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()

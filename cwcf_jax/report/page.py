@@ -24,8 +24,6 @@ def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Datas
     sample = test.take(np.linspace(0, len(test) - 1, min(len(test), MOST_ROWS)).astype(int))
     paths, ends = Paths(saved, sample), references.both(dataset)
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
-    curve = [point["test"] for point in result["points"]]
-    measure = "accuracy" if problem.error_costs is None else "error_cost"
     shares = paths.purchase_shares()
     bought = [
         (problem.tests[number], shares[number]) for number in np.argsort(-shares, kind="stable") if shares[number]
@@ -39,7 +37,7 @@ def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Datas
         point=point,
         references=ends,
         z=figures.Z,
-        curve=figures.curve(curve, point["test"], ends, measure, result["chosen"].get("mean_budget")),
+        curve=figures.address(curve(result, dataset, ends)),
         sample=sample,
         row_numbers=dataset.row_numbers[sample.source_rows],
         results=paths.results,
@@ -55,6 +53,13 @@ def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Datas
         **_quality(paths.results, sample.labels),
     )
     files.write_text(path, page)
+
+
+def curve(result: dict[str, Any], dataset: Dataset, ends: list[references.Reference] | None = None) -> Any:
+    points, chosen = {point["lambda"]: point["test"] for point in result["points"]}, result["chosen"]
+    measure = "accuracy" if dataset.problem.error_costs is None else "error_cost"
+    ends = ends or references.both(dataset)
+    return figures.curve(list(points.values()), points[chosen["lambda"]], ends, measure, chosen.get("mean_budget"))
 
 
 def _quality(results: Results, labels: np.ndarray) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.models.joint import JointModel
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Categories
 from cwcf_jax.runtime import rollout
@@ -79,26 +78,19 @@ class Paths:
 
     def _story(self, title: str, row: int) -> Story:
         problem, rules, values = self._problem, self._saved.rules, self._split.values[row]
-        steps = list(
-            rollout.steps(
-                self._model, rules, values[None], self._lambda, np.zeros_like(rules.free), problem.has_external
-            )
-        )
+        steps = list(rollout.steps(self._model, rules.case(values[None]), values[None], self._lambda))
         free = [column for test in problem.tests if not test.price for column in test.columns]
         name, columns, price, spent, lines = "At the start", free, 0.0, 0, []
         for step in steps[: MOST_STEPS + 1]:
             shown = [(column, self._value(column, values[self._saved.position[column]])) for column in columns[:6]]
             result = ", ".join(value if columns == [name] else f"{column} = {value}" for column, value in shown)
-            belief = step.moves.probabilities[0]
+            belief = step.choice.probabilities[0]
             favourite = str(problem.classes[belief.argmax()])
             lines.append(Line(name, result + ", …" * (len(columns) > 6), price, favourite, float(belief.max())))
-            if (number := step.moves.action[0] - problem.terminal_count) >= 0:
+            if (number := step.choice.action[0] - problem.terminal_count) >= 0:
                 name, columns = problem.tests[number].name, list(problem.tests[number].columns)
-                price, spent = float(rules.money(step.spent[0] - spent)), step.spent[0]
-        attention = {}
-        if isinstance(self._model, JointModel):
-            bought = self.results.actions[row] - problem.terminal_count
-            attention = self._model.attention(rules, values, rules.free | np.isin(np.arange(len(rules.free)), bought))
+                price, spent = float(rules.money(step.case.spent[0] - spent)), step.case.spent[0]
+        attention = self._model.attention(steps[-1].case) or {}
         weights = [(column, float(np.mean(reads))) for column, reads in attention.items()]
         return Story(title, row, lines, len(steps) - len(lines), weights)
 

@@ -36,10 +36,10 @@ def ends(dataset: Dataset) -> dict[str, Any]:
 
     def score(labels: np.ndarray) -> scores.Score:
         nothing = np.zeros(len(labels))
-        return scores.full_score(problem, scores.Record(labels, guess.repeat(len(labels)), nothing, nothing), 0.0, None)
+        return scores.full_score(problem, scores.Record(labels, guess.repeat(len(labels)), nothing, nothing), 0.0)
 
     return {
-        "guess": {split: score(dataset.splits[split].labels) for split in ("validation", "test")},
+        "guess": {split: score(dataset.splits[split].labels) for split in dataset.splits if split != "train"},
         "price_of_everything": Rules(problem).price_of_everything,
     }
 
@@ -67,7 +67,7 @@ def _reference(name: str, dataset: Dataset, columns: np.ndarray, cost: float) ->
     description = min(beliefs, key=validation_error)
     prediction = cheapest_class(problem, beliefs[description][len(validation) :])
     record = scores.Record(test.labels, prediction, np.full(len(test), cost), np.full(len(test), shown))
-    return Reference(name, description, scores.full_score(problem, record, 0.0, None))
+    return Reference(name, description, scores.full_score(problem, record, 0.0))
 
 
 def _model(rows: int, columns: int, classes: int) -> tuple[Any, str]:

@@ -11,7 +11,8 @@ from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.q import QModel, belief_map
 from cwcf_jax.problem.rules import Rules
-from cwcf_jax.runtime.cases import Cases
+from cwcf_jax.problem.scaling import LARGEST
+from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.onnx_graph import BOOL, DOUBLE, FLOAT, INT64, Graph, Tensor
 from cwcf_jax.runtime.saved import SavedPolicy
 
@@ -35,7 +36,9 @@ def export(saved: SavedPolicy) -> bytes:
     """The file's content, once onnxruntime has made the same moves with it as the policy."""
     (model, lambda_), problem, graph = saved.serving(None), saved.problem, Graph()
     if problem.has_external or not isinstance(model, FrontierModel | QModel):
-        raise CwcfError("ONNX is for the methods frontier, retrace, dqn and linear, trained without --hpc")
+        raise CwcfError(
+            "ONNX is for the methods frontier, retrace, dqn and linear with their own networks, trained without --hpc"
+        )
     case, prices = _inputs(graph, saved)
     if isinstance(model, FrontierModel):
         action, probabilities = _frontier(graph, model, case, lambda_)
@@ -61,14 +64,16 @@ def _inputs(graph: Graph, saved: SavedPolicy) -> tuple[_Case, Tensor]:
     spent = graph("Unsqueeze", graph.input("spent", DOUBLE), [1])
 
     gaps, seen = graph("IsNaN", raw), graph("Gather", bought, rules.test_of_column, axis=1)
-    values = graph("Where", seen & ~gaps, (raw - saved.scaling.mean) / saved.scaling.deviation, 0.0)
+    scaled = graph("Clip", (raw - saved.scaling.mean) / saved.scaling.deviation, -LARGEST, LARGEST)
+    values = graph("Where", seen & ~gaps, scaled, 0.0)
     mask, discounted = bought.cast(FLOAT), bought.cast(FLOAT) * 0.0
     if len(members := rules.members.astype(np.float32)):
         discounted = graph("Sign", mask @ members.T @ members)
-    prices = discounted.cast(DOUBLE) * (rules.later_price - rules.price).astype(float) + rules.price.astype(float)
-    if rules.budget is not None:
+    terms = rules.terms
+    prices = discounted.cast(DOUBLE) * (terms.later_price - terms.price).astype(float) + terms.price.astype(float)
+    if terms.budget is not None:
         ticks = graph("Round", spent * np.float64(rules.ticks_per_unit))
-        legal &= graph("LessOrEqual", ticks + prices, np.float64(rules.budget))
+        legal &= graph("LessOrEqual", ticks + prices, np.float64(terms.budget))
     if rules.gaps_are_known:
         filled = graph("Gather", (~gaps).cast(FLOAT), rules.columns_of_test, axis=1)
         legal &= graph("ReduceMax", filled, axes=[2], keepdims=0).cast(BOOL)
@@ -109,7 +114,8 @@ def _frontier(graph: Graph, model: FrontierModel, case: _Case, lambda_: float) -
     worths = graph("Sigmoid", branch @ network.worth_kernel.T + network.worth_bias + shared.columns(1, 2))
     worths *= graph("ReduceMin", risks, axes=[1])
     gains += (worths * float(design.price_weight) - gains) * float(design.worth_share)
-    charges = (case.discounted * (planner.prices[1] - planner.prices[0]) + planner.prices[0]) * level
+    terms = planner.rules.terms
+    charges = (case.discounted * (terms.relative_later_price - terms.relative_price) + terms.relative_price) * level
     legal = case.legal & graph("Less", case.bought.sum(1), float(design.horizon + planner.rules.free.sum()))
     test = graph("ArgMax", graph("Where", legal, gains - charges * float(design.price_weight), _NEVER), axis=1)
     surplus = graph("GatherElements", graph("Where", legal, worths - charges, _NEVER), test, axis=1)
@@ -136,21 +142,14 @@ def _check(content: bytes, saved: SavedPolicy) -> None:
     import onnxruntime
 
     (model, lambda_), rules, random = saved.serving(None), saved.rules, np.random.default_rng(0)
-    cases = Cases.begin(rules, CHECKED_CASES)
-    for _ in range(5):
-        tests = random.integers(len(rules.free), size=CHECKED_CASES)
-        affordable = cases.legal(rules, may_hand_over=False)[
-            np.arange(CHECKED_CASES), len(saved.problem.classes) + tests
-        ]
-        rows = np.flatnonzero(affordable & (random.random(CHECKED_CASES) < 0.5))
-        cases.pay(rules, rows, tests[rows])
-    raw = (saved.scaling.mean + saved.scaling.deviation * random.normal(size=cases.values.shape)).astype(np.float32)
+    noise = random.normal(size=(CHECKED_CASES, len(saved.problem.columns)))
+    raw = (saved.scaling.mean + saved.scaling.deviation * noise).astype(np.float32)
     raw[random.random(raw.shape) < 0.1] = np.nan
-    shown = cases.seen[:, rules.test_of_column] | (np.isnan(raw) & rules.gaps_are_known)
-    cases.values = np.where(shown, saved.scaling.apply(raw), np.float32(0))
-    expected = cases.moves(model, rules, cases.legal(rules, may_hand_over=False), lambda_)
+    values = saved.scaling.apply(raw)
+    case = rollout.wander(rules.case(values), values, random, 5)
+    expected = rollout.decide(model, case, lambda_)
 
-    inputs = {"values": raw, "bought": cases.paid, "unavailable": cases.closed, "spent": rules.money(cases.spent)}
+    inputs = {"values": raw, "bought": case.paid, "unavailable": case.closed, "spent": rules.money(case.spent)}
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     runtime = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

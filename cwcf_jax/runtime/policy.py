@@ -1,5 +1,6 @@
-"""Loading a trained policy and classifying one case with it."""
+"""Loading a trained policy, and classifying cases with it."""
 
+import io
 import json
 import math
 import os
@@ -8,23 +9,29 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from cwcf_jax import models
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
-from cwcf_jax.problem.problem import Label
-from cwcf_jax.runtime import session, storage
+from cwcf_jax.problem.problem import Label, Test
+from cwcf_jax.runtime import rollout, session, storage
+from cwcf_jax.runtime.predictions import Predictions
 from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.runtime.session import Decision, External, Session
 
 
 class Policy:
-    """A trained policy. Make one with `Policy.load`."""
+    """A trained policy. It comes from `Policy.load`, or from a run."""
 
     def __init__(self, saved: SavedPolicy) -> None:
         self._saved = saved
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads a run folder, the policy.npz from one, or an export."""
-        return cls(storage.read(Path(path).expanduser()))
+    def load(cls, path: str | os.PathLike[str], *, method: Any = None) -> Self:
+        """Reads a run folder, the policy.npz from one, or an export.
+
+        Args:
+          method: the method that trained it, if that brought a model or a network from outside the package.
+        """
+        return cls(storage.read(Path(path).expanduser(), method))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `load` needs."""
@@ -43,6 +50,38 @@ class Policy:
     def lambdas(self) -> tuple[float, ...]:
         """The values of λ that the policy was trained for. A `frontier` policy also serves any between them."""
         return self._saved.lambdas
+
+    @property
+    def chosen_lambda(self) -> float | None:
+        """The λ that is used unless another is given. None if a run with several has not ended."""
+        return self.lambdas[0] if len(self.lambdas) == 1 else self._saved.chosen_lambda
+
+    @property
+    def tests(self) -> tuple[Test, ...]:
+        """What can be bought: each test's name, columns, price, group and discounted price."""
+        return self._saved.problem.tests
+
+    @property
+    def prices(self) -> dict[str, float]:
+        """By test, before any discount."""
+        return {test.name: test.price for test in self.tests}
+
+    def predict(
+        self, table: Any, lambda_: float | None = None, *, budget: float | None = None, unavailable: Iterable[str] = ()
+    ) -> Predictions:
+        """Classifies each row, seeing and paying for only what it buys. The other arguments are those of `start`.
+
+        Args:
+          table: a DataFrame, a mapping of columns or a file, whose columns are matched by name; or a matrix with
+            the policy's `columns` in their order.
+        """
+        from cwcf_jax.data.tables import in_memory  # Sessions need NumPy only, and tables need Arrow.
+
+        saved = self._saved
+        self._warn_without(None)
+        lacking = [saved.column(name, "unavailable") for name in _names(unavailable)]
+        encoded = in_memory.encode(table, self.columns, saved.encoding, lacking)
+        return Predictions.of(saved.problem, rollout.classify(saved, encoded, lambda_, budget, lacking))
 
     def start(
         self,
@@ -78,6 +117,8 @@ class Policy:
             return Session(
                 self._saved, *opening, external, stored["history"], stored["handing_over"], stored["stopped"]
             )
+        except CwcfError:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CwcfError(f"the state is damaged or not a session's: {one_line(error)}") from error
 
@@ -106,6 +147,16 @@ class Policy:
             case._answer(None if is_skipped else values)  # not `answer`: no fetched text is a command
         assert case.decision is not None
         return case.decision
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles the policy file's content, which later releases read, and not the package's own classes."""
+        if not all(type(model) in models.BUILT_IN for model in self._saved.models.values()):
+            return vars(self)
+        storage.dump(content := io.BytesIO(), self._saved)
+        return {"file": content.getvalue()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._saved = state.get("_saved") or storage.load(io.BytesIO(state["file"]), "the pickled policy")
 
     def _warn_without(self, external: External | None) -> None:
         if self._saved.problem.has_external and external is None:

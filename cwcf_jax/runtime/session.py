@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.models.joint import JointModel
-from cwcf_jax.models.model import Moves
+from cwcf_jax.models.model import Choice
 from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Label
-from cwcf_jax.runtime.cases import Cases
+from cwcf_jax.problem.rules import Case, step
+from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import SavedPolicy
 
 FORMAT = 1
 RUNNERS_UP = 3
 BLANK, UNAVAILABLE = "blank", "unavailable"
 External = Callable[[dict[str, Any]], Label]
-_ONLY = np.zeros(1, np.int64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Decision:
 
 @dataclasses.dataclass(eq=False)
 class _State:
-    case: Cases
+    case: Case  # a batch of one
     answers: dict[str, Any]  # by column, as given; None for a gap
     bill: dict[str, float]
     history: list[tuple[str, dict[str, Any] | None]]  # each test's answer, or None if it was unavailable
@@ -73,7 +72,7 @@ class _State:
 
     def copy(self) -> "_State":
         parts: dict[str, Any] = {name: getattr(self, name).copy() for name in ("answers", "bill", "history")}
-        return dataclasses.replace(self, case=self.case.take(_ONLY), **parts)
+        return dataclasses.replace(self, **parts)
 
 
 class Session:
@@ -93,12 +92,14 @@ class Session:
     ) -> None:
         self._saved, self._problem, self._external = saved, saved.problem, external
         self._model, self._lambda = saved.serving(lambda_)
-        self._rules = saved.rules_within(budget)
+        self._rules = saved.rules
+        terms = saved.terms(budget)._replace(may_hand_over=np.bool_(external is not None))
         self._budget = None if budget is None or budget == math.inf else float(budget)
         self._known = {saved.column(name, "known"): value for name, value in known.items()}
         self._unavailable = [saved.column(name, UNAVAILABLE) for name in unavailable]
 
-        state = _State(Cases.begin(self._rules, 1), {}, {}, [], handing_over, stopped)
+        case = self._rules.case(np.zeros((1, len(self._problem.columns)), np.float32)).replace(terms=terms)
+        state = _State(case, {}, {}, [], handing_over, stopped)
         self._record(state, dict.fromkeys(self._unavailable) | self._known)
         # What is known to be a gap was never paid for, so it is not a blank.
         self._unavailable += [column for column in self._known if state.answers[column] is None]
@@ -107,10 +108,11 @@ class Session:
         for number in {self._rules.test_of_column[saved.position[column]] for column in state.answers}:
             if not self._open_columns(state, number):
                 has_value = any(column in self._known for column in self._problem.tests[number].columns)
-                (state.case.seen if has_value else state.case.closed)[0, number] = True
+                mask = "seen" if has_value else "closed"
+                state.case = state.case.replace(**{mask: getattr(state.case, mask) | self._only(number)})
         for test, values in history:
             number = saved.test_number[test]
-            if not (self._rules.free[number] or self._legal_tests(state)[number]):
+            if not (self._rules.free[number] or state.case.legal_tests[0, number]):
                 raise ValueError(f"{test!r} could not have been ordered")
             self._enter(state, number, values)
         self._advance(state)
@@ -138,9 +140,7 @@ class Session:
     @property
     def attention(self) -> dict[str, list[float]] | None:
         """For a `joint` policy: the weight of each known column in each of the encoder's five reads."""
-        if not isinstance(self._model, JointModel):
-            return None
-        return self._model.attention(self._rules, self._state.case.values[0], self._state.case.seen[0])
+        return self._model.attention(self._state.case)
 
     def answer(self, value: Any) -> None:
         """Gives the result of the test in `question`, which is charged.
@@ -203,13 +203,14 @@ class Session:
         self._enter(state, self._saved.test_number[self._current().test], values)
         self._advance(state)
 
-    def _record(self, state: _State, values: Mapping[str, Any]) -> None:
-        scaling = self._saved.scaling
-        for column, raw in values.items():
-            value, position = self._saved.encoding.encode(column, raw), self._saved.position[column]
-            state.answers[column] = None if math.isnan(value) else raw
-            with np.errstate(over="ignore"):
-                state.case.values[0, position] = (value - scaling.mean[position]) / scaling.deviation[position]
+    def _record(self, state: _State, answers: Mapping[str, Any]) -> None:
+        encoded = np.array([self._saved.encoding.encode(column, raw) for column, raw in answers.items()])
+        state.answers |= {
+            column: None if gap else answers[column] for column, gap in zip(answers, np.isnan(encoded), strict=True)
+        }
+        positions, values = [self._saved.position[column] for column in answers], state.case.values.copy()
+        values[0, positions] = self._saved.scaling.apply(encoded.astype(np.float32), positions)
+        state.case = state.case.replace(values=values)
 
     def _enter(self, state: _State, number: int, values: dict[str, Any] | None) -> None:
         test, columns = self._problem.tests[number], self._open_columns(state, number)
@@ -217,43 +218,46 @@ class Session:
         state.history.append((test.name, None if values is None else {name: state.answers[name] for name in columns}))
         if self._rules.free[number]:
             return
+        tests = self._only(number)
         if values is not None:
-            state.bill[test.name] = float(self._rules.money(state.case.pay(self._rules, _ONLY, np.array([number]))[0]))
+            state.bill[test.name] = float(state.case.prices[0, number])
+            state.case = step(state.case, tests, state.case.values)
         all_gaps = all(state.answers[column] is None for column in test.columns)
         # A model that was shown gaps beforehand has never seen one bought.
         if values is None or (all_gaps and self._problem.missing == UNAVAILABLE):
-            state.case.closed[0, number], state.case.seen[0, number] = True, False
+            state.case = state.case.replace(closed=state.case.closed | tests, seen=state.case.seen & ~tests)
+
+    def _only(self, number: int) -> np.ndarray:
+        return np.asarray(np.arange(len(self._problem.tests))[None] == number)
 
     def _open_columns(self, state: _State, number: int) -> tuple[str, ...]:
         return tuple(column for column in self._problem.tests[number].columns if column not in state.answers)
-
-    def _legal_tests(self, state: _State) -> np.ndarray:
-        return state.case.legal(self._rules, may_hand_over=False)[0, self._problem.terminal_count :]
 
     def _advance(self, state: _State) -> None:
         """Finds the next question or the decision. Only then does `state` become the session's."""
         problem, rules, class_count = self._problem, self._rules, len(self._problem.classes)
         unanswered = [number for number in np.flatnonzero(rules.free).tolist() if self._open_columns(state, number)]
-        case = state.case.take(_ONLY)
+        values = state.case.values.copy()
         for column in (column for number in unanswered for column in self._open_columns(state, number)):
-            case.values[0, self._saved.position[column]] = np.nan
-        legal = case.legal(rules, may_hand_over=self._external is not None and not state.stopped)
-        legal[:, problem.terminal_count :] &= not state.stopped
-        moves = case.moves(self._model, rules, legal, self._lambda)
-        action, probabilities, question = int(moves.action[0]), moves.probabilities[0], None
+            values[0, self._saved.position[column]] = np.nan
+        case = state.case.replace(values=values)
+        if state.stopped:
+            case = case.replace(closed=np.ones_like(case.closed), terms=case.terms._replace(may_hand_over=np.False_))
+        choice = rollout.decide(self._model, case, self._lambda)
+        action, probabilities, question = int(choice.action[0]), choice.probabilities[0], None
 
         if unanswered and not state.stopped:
             question = self._ask(state, unanswered[0])
         elif not state.stopped and (state.handing_over or class_count <= action < problem.terminal_count):
             state.handing_over = True
-            if rest := np.flatnonzero(legal[0, problem.terminal_count :]).tolist():
+            if rest := np.flatnonzero(case.legal_tests[0]).tolist():
                 set_up = {number: problem.tests[number].price - problem.tests[number].later_price for number in rest}
                 question = self._ask(state, min(rest, key=set_up.__getitem__))  # each group's cheapest first
             else:
                 action = self._external_action(state)
                 probabilities = np.eye(class_count)[action]
         elif action >= problem.terminal_count:
-            question = self._explained(state, action - problem.terminal_count, moves, legal)
+            question = self._explained(state, action - problem.terminal_count, choice)
 
         self._state, self._question = state, question
         self._probabilities = dict(zip(problem.classes, probabilities.tolist(), strict=True))
@@ -263,16 +267,17 @@ class Session:
             self._decision = Decision(problem.classes[action], self.cost, self.probabilities, tuple(bill), bill)
 
     def _ask(self, state: _State, number: int, gains: np.ndarray | None = None) -> Question:
-        price = float(self._rules.money(self._rules.prices(state.case.paid[0])[number]))
-        gain = None if gains is None else float(gains[0, number])
+        price, gain = float(state.case.prices[0, number]), None if gains is None else float(gains[0, number])
         return Question(self._problem.tests[number].name, self._open_columns(state, number), price, gain)
 
-    def _explained(self, state: _State, number: int, moves: Moves, legal: np.ndarray) -> Question:
-        others = np.flatnonzero(legal[0, self._problem.terminal_count :])
-        others = others[others != number]
-        ranked = [] if moves.ranking is None else others[np.argsort(-moves.ranking[0, others])[:RUNNERS_UP]].tolist()
-        runners_up = tuple(self._ask(state, other, moves.gains) for other in ranked)
-        return dataclasses.replace(self._ask(state, number, moves.gains), runners_up=runners_up)
+    def _explained(self, state: _State, number: int, choice: Choice) -> Question:
+        ranking = (
+            np.full(len(self._problem.tests), -np.inf) if choice.ranking is None else np.asarray(choice.ranking[0])
+        )
+        others = np.flatnonzero((state.case.legal_tests & ~self._only(number))[0] & (ranking > -np.inf))
+        ranked = others[np.argsort(-ranking[others])[:RUNNERS_UP]].tolist()
+        runners_up = tuple(self._ask(state, other, choice.gains) for other in ranked)
+        return dataclasses.replace(self._ask(state, number, choice.gains), runners_up=runners_up)
 
     def _external_action(self, state: _State) -> int:
         if self._external is None:

@@ -2,98 +2,95 @@
 
 import json
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from cwcf_jax import files
-from cwcf_jax.errors import CwcfError, one_line
-from cwcf_jax.models import joint as joint_model
-from cwcf_jax.models import plan as plan_model
-from cwcf_jax.models import q as q_model
-from cwcf_jax.models import trees as tree_model
-from cwcf_jax.models import utility as utility_model
-from cwcf_jax.models.frontier import model as frontier_model
+from cwcf_jax.errors import CwcfError, one_line, refuse_newer
+from cwcf_jax.models import serialisation
+from cwcf_jax.models.model import Model
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
-from cwcf_jax.runtime.cases import Cases
+from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import SavedPolicy
 
 FILE_NAME = "policy.npz"
-FORMAT = 1
-_KINDS: dict[str, Any] = {
-    frontier_model.KIND: frontier_model.FrontierModel,
-    joint_model.KIND: joint_model.JointModel,
-    plan_model.KIND: plan_model.PlanModel,
-    q_model.KIND: q_model.QModel,
-    tree_model.KIND: tree_model.TreeModel,
-    utility_model.KIND: utility_model.UtilityModel,
-}
+FORMAT = 2
+Restore = Callable[[dict[str, Any], dict[str, np.ndarray], Rules], Model]
 
 
 def write(path: Path, saved: SavedPolicy) -> None:
-    stored = [model.to_stored() for model in saved.models]
+    with files.replacing(path) as file:
+        dump(file, saved)
+
+
+def dump(file: BinaryIO, saved: SavedPolicy) -> None:
+    stored = {lambdas: serialisation.store(model) for lambdas, model in saved.models.items()}
     header = {
         "format": FORMAT,
         "problem": saved.problem.to_json(),
         "encoding": saved.encoding.to_json(),
         "chosen_lambda": saved.chosen_lambda,
-        "models": [entry for entry, _ in stored],
-        "array_count": 3 + sum(len(own) for _, own in stored),
+        "models": [entry | {"lambdas": lambdas} for lambdas, (entry, _) in stored.items()],
+        "array_count": 3 + sum(len(own) for _, own in stored.values()),
     }
     arrays: dict[str, Any] = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "mean": saved.scaling.mean,
         "deviation": saved.scaling.deviation,
     }
-    for number, (_, own) in enumerate(stored):
+    for number, (_, own) in enumerate(stored.values()):
         arrays |= {f"model{number}.{name}": array for name, array in own.items()}
-    with files.replacing(path) as file:
-        np.savez(file, **arrays)
+    np.savez(file, **arrays)
 
 
-def read(path: Path) -> SavedPolicy:
-    """Reads a policy file, or the one inside a run folder."""
+def read(path: Path, method: Any = None) -> SavedPolicy:
+    """Reads a policy file, or the one inside a run folder. A `method` may rebuild the models itself."""
     if path.is_dir():
         path = path / FILE_NAME
     if not path.exists():
         raise CwcfError(f"there is no policy at {path}; a run writes one at its first evaluation")
+    with path.open("rb") as file:
+        return load(file, str(path), method)
+
+
+def load(file: BinaryIO, origin: str, method: Any = None) -> SavedPolicy:
+    method = method() if isinstance(method, type) else method
+    if method is not None and not hasattr(method, "restore"):
+        raise CwcfError(f"method must be the Method that trained the policy, not {method!r}")
     try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not a whole .npz archive")
-            file.seek(0)
-            arrays = dict(np.load(file, allow_pickle=False))
+        if not zipfile.is_zipfile(file):
+            raise ValueError("it is not a whole .npz archive")
+        file.seek(0)
+        arrays = dict(np.load(file, allow_pickle=False))
         header = json.loads(arrays["header"].tobytes())
-        if header["format"] > FORMAT:
-            raise CwcfError(
-                f"{path} has policy format {header['format']}, but this release reads up to {FORMAT}; upgrade cwcf-jax"
-            )
+        refuse_newer(origin, header["format"], FORMAT)
         # Each entry has a checksum, but the archive's list of them has none.
         if len(arrays) != header.get("array_count", len(arrays)):
             raise ValueError("some of its arrays are missing")
-        return _assemble(header, arrays)
+        return _assemble(header, arrays, serialisation.restore if method is None else method.restore)
     except CwcfError:
         raise
     except Exception as error:  # zipfile and NumPy answer damage with a dozen unrelated types
-        raise CwcfError(f"{path} is damaged or not a policy: {one_line(error)}") from error
+        raise CwcfError(f"{origin} is damaged or not a policy: {one_line(error)}") from error
 
 
-def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedPolicy:
+def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Restore) -> SavedPolicy:
     rules, scaling = Rules(Problem.from_json(header["problem"])), Scaling(arrays["mean"], arrays["deviation"])
-    models = []
+    case, models = rules.case(scaling.apply(scaling.mean[None])), {}
     for number, entry in enumerate(header["models"]):
-        prefix = f"model{number}."
-        own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-        model = _KINDS[entry["kind"]].from_stored(entry, own, rules)
-        case = Cases.begin(rules, 1)  # if shapes disagree, it fails here and not in service
-        case.moves(model, rules, case.legal(rules, may_hand_over=False), model.lambdas[0])
-        models.append(model)
+        if header["format"] == 1:
+            served = entry.get("lambdas") or [entry["lambda"]]
+            entry |= {"lambdas": served, "trained_lambdas": served}
+        lambdas = tuple(entry["lambdas"])
+        models[lambdas] = restore(entry, serialisation.under(f"model{number}.", arrays), rules)
+        rollout.decide(models[lambdas], case, lambdas[0])  # If shapes disagree, it fails here and not in service.
     if not models:
         raise ValueError("it holds no model")
-    scaling.apply(case.values)
     encoding = Encoding.from_json(header["encoding"]) if "encoding" in header else Encoding()
-    return SavedPolicy(rules.problem, scaling, tuple(models), encoding, header.get("chosen_lambda"))
+    return SavedPolicy(rules.problem, scaling, models, encoding, header.get("chosen_lambda"))

@@ -11,30 +11,33 @@ from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.sharding import Devices, Tree
 from cwcf_jax.data import external
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.methods.interface import Method, MethodConfig, Registration, Task
+from cwcf_jax.methods.compiled import CompiledMethod, Learner
+from cwcf_jax.methods.method import Task
 from cwcf_jax.training import loading
 from cwcf_jax.training.chunks import Chunks
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.evaluation import Evaluator
+from cwcf_jax.training.evaluation import LearnerEvaluator
 
 Made = TypeVar("Made")
 
 
 class Programs(NamedTuple):
-    method: Method
+    learner: Learner
     chunks: Chunks
-    evaluator: Evaluator
+    evaluator: LearnerEvaluator
     pick_weights: Callable[[Tree], Tree]
 
 
-class Workshop:
-    """It keeps the latest of each kind, so runs that differ only in seed and λ should come in a row."""
+class Cache:
+    """Keeps the latest of each kind, so runs that differ only in seed and λ should come in a row."""
 
     def __init__(self) -> None:
         self._kept: dict[str, tuple[Hashable, Any]] = {}
 
-    def data(self, run: RunConfig, say: Callable[[str], None]) -> tuple[RunConfig, Dataset]:
-        loaded, dataset = self._once("data", (_shape(run), bool(run.lambda_)), lambda: loading.load(run, say))
+    def data(
+        self, run: RunConfig, say: Callable[[str], None], sources: loading.Sources = loading.FILES_ONLY
+    ) -> tuple[RunConfig, Dataset]:
+        loaded, dataset = self._once("data", (_shape(run), bool(run.lambda_)), lambda: loading.load(run, say, sources))
         return dataclasses.replace(run, lambda_=run.lambda_ or loaded.lambda_), dataset
 
     def external_answers(self, run: RunConfig, dataset: Dataset, say: Callable[[str], None]) -> np.ndarray:
@@ -44,27 +47,23 @@ class Workshop:
 
         return self._once("external", (_shape(run), run.seed), fit)
 
-    def programs(
-        self, run: RunConfig, registration: Registration, config: MethodConfig, dataset: Dataset, devices: Devices
-    ) -> Programs:
+    def programs(self, run: RunConfig, method: CompiledMethod, dataset: Dataset, devices: Devices) -> Programs:
         def build() -> Programs:
             env, train = Environment(dataset.problem), dataset.splits["train"]
-            method = registration.build(config, Task(env, train, run.lambda_))
+            learner = method.learner(Task(env, train, run.lambda_))
             # The training reward is measured on as many rows as the validation reward.
             splits = dataset.splits | {"train": train.head(len(dataset.splits["validation"]))}
-            chunks = self._chunks(run, config, dataset, method, devices)
-            return Programs(method, chunks, Evaluator(env, method, splits), jax.jit(method.weights))
+            chunks = self._chunks(run, method, dataset, learner, devices)
+            return Programs(learner, chunks, LearnerEvaluator(env, learner, splits), jax.jit(learner.weights))
 
         answers = loading.describe(dataset).get("hpc_sha256")
-        programs = self._once(
-            "programs", (_shape(run), config, registration.spans_lambdas and run.lambda_, answers), build
-        )
+        programs = self._once("programs", (_shape(run), method, method.spans_lambdas and run.lambda_, answers), build)
         return programs._replace(chunks=programs.chunks.with_seed(run.seed))
 
     def _chunks(
-        self, run: RunConfig, config: MethodConfig, dataset: Dataset, method: Method, devices: Devices
+        self, run: RunConfig, method: CompiledMethod, dataset: Dataset, learner: Learner, devices: Devices
     ) -> Chunks:
-        return Chunks(method, devices, dataset.splits["train"], run.seed)
+        return Chunks(learner, devices, dataset.splits["train"], run.seed)
 
     def _once(self, kind: str, key: Hashable, make: Callable[[], Made]) -> Made:
         if kind not in self._kept or self._kept[kind][0] != key:

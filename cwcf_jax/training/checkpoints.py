@@ -50,7 +50,7 @@ class Checkpoints:
         for leftover in self._folder.glob("*.orbax-checkpoint-tmp*"):
             shutil.rmtree(leftover)
         try:
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(parents=True, exist_ok=True)
             _write(path, arrays, {"format": FORMAT, "progress": text, "crc32": _crc(text, arrays)})
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise CwcfError(f"could not write {path}, earlier checkpoints are kept: {one_line(error)}") from error

@@ -1,4 +1,4 @@
-"""A method's stages as compiled chunks of steps, with no return to the host inside one."""
+"""A learner's stages as compiled chunks of steps, with no return to the host inside one."""
 
 import copy
 import operator
@@ -12,7 +12,7 @@ import numpy as np
 from cwcf_jax.core.environment import Rows
 from cwcf_jax.core.sharding import DeviceFunction, Devices, Sharded, Tree
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods.interface import Inputs, Method, Stage
+from cwcf_jax.methods.compiled import Inputs, Learner, Stage
 
 CHUNK_SECONDS = 1.0  # how long a signal or the progress bar may have to wait
 MOST_STEPS = 200  # XLA's CPU runtime can hold memory for every iteration until a loop ends
@@ -27,7 +27,7 @@ class Tally(NamedTuple):
 
 
 class Request(NamedTuple):
-    """One run's next chunk. Serving it consumes `state`."""
+    """One member's next chunk. Serving it consumes `state`."""
 
     chunks: "Chunks"
     state: Sharded
@@ -41,16 +41,16 @@ class Request(NamedTuple):
 class Chunks:
     """A step's random numbers follow from the seed and its number, so chunk lengths never affect results."""
 
-    def __init__(self, method: Method, devices: Devices, train: Split, seed: int) -> None:
-        self._devices, self._row_count = devices, len(train)
+    def __init__(self, learner: Learner, devices: Devices, train: Split, seed: int) -> None:
+        self._devices = devices
         self._rows = devices.replicate(Rows.of(train))
-        self._init = jax.jit(method.init, static_argnums=1)
-        self._alone = [devices.compile(_repeat(stage)) for stage in method.stages]
-        self._side_by_side = [devices.compile(_vmapped(_repeat(stage))) for stage in method.stages]
+        self._init = jax.jit(learner.init)
+        self._alone = [devices.compile(_repeat(stage)) for stage in learner.stages]
+        self._side_by_side = [devices.compile(_vmapped(_repeat(stage))) for stage in learner.stages]
         self._seed(seed)
 
     def with_seed(self, seed: int) -> Self:
-        """For another run, with the same compiled programs and the same copy of the rows."""
+        """Returns the chunks of another member, with the same compiled programs and the same copy of the rows."""
         other = copy.copy(self)
         other._seed(seed)
         return other
@@ -59,7 +59,7 @@ class Chunks:
         return self._alone is other._alone
 
     def first_state(self) -> Sharded:
-        return self._devices.place(self._init(self._init_key, self._row_count))
+        return self._devices.place(self._init(self._init_key))
 
     def place(self, state: Sharded) -> Sharded:
         return self._devices.place(state)
@@ -76,7 +76,7 @@ class Chunks:
         return state, _tally(outputs)
 
     def run_together(self, requests: Sequence[Request]) -> list[tuple[Sharded, Tally]]:
-        """Runs in one stage take as many steps as the shortest request asks for, in one vmapped program."""
+        """Steps members of one stage along a vmapped axis, as far as the shortest request asks for."""
         (stage,) = {request.stage for request in requests}
         count = self._count(min(request.until - request.tally.step for request in requests))
         own = [r.chunks._own_arguments(stage, r.tally, r.lambda_, r.rate_scale) for r in requests]
@@ -98,7 +98,7 @@ class Chunks:
 
 
 def next_length(steps: int, seconds: float) -> int:
-    """How many steps to ask for next, given that the last chunk ran `steps` in `seconds`."""
+    """Returns how many steps to ask for next, given that the last chunk ran `steps` in `seconds`."""
     return int(np.clip(steps * CHUNK_SECONDS / max(seconds, 1e-9), 1, MOST_STEPS))
 
 
@@ -110,7 +110,7 @@ def _repeat(stage: Stage) -> DeviceFunction:
     Carry = tuple[Sharded, tuple[jax.Array, jax.Array, jax.Array]]
 
     def chunk(state: Sharded, arguments: Tree) -> Carry:
-        # Steps are counted from 0 here. Runs side by side then share the loop's condition, and vmap need not
+        # Steps are counted from 0 here. Members then share the loop's condition, and vmap need not
         # select between two copies of the whole state in every step.
         rows, count, (key_data, lambda_, rate_scale, first, loss_sum) = arguments
         key = jax.random.wrap_key_data(key_data)
@@ -123,7 +123,7 @@ def _repeat(stage: Stage) -> DeviceFunction:
             state, (taken, loss_sum, _) = carry
             step = first + taken
             state, report = stage.step(state, Inputs(rows, lambda_, rate_scale, jax.random.fold_in(key, step), step))
-            return state, (taken + 1, loss_sum + report.loss, report.finished)
+            return state, (taken + 1, loss_sum + report.loss, jnp.asarray(report.finished, bool))
 
         start = state, (jnp.int32(0), loss_sum, jnp.bool_(False))
         state, (taken, loss_sum, finished) = jax.lax.while_loop(unfinished, take_step, start)
@@ -133,7 +133,7 @@ def _repeat(stage: Stage) -> DeviceFunction:
 
 
 def _vmapped(chunk: DeviceFunction) -> DeviceFunction:
-    """Over lists with an entry for each run, so that every run keeps arrays of its own."""
+    """Adds the member axis. It takes and gives lists, so that every member keeps arrays of its own."""
 
     def stack(trees: Sequence[Tree]) -> Tree:
         return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
@@ -144,7 +144,7 @@ def _vmapped(chunk: DeviceFunction) -> DeviceFunction:
             Sharded(*map(stack, states)), (rows, count, stack(own))
         )
         shared, local, outputs = (
-            [jax.tree.map(operator.itemgetter(run), tree) for run in range(len(own))]
+            [jax.tree.map(operator.itemgetter(member), tree) for member in range(len(own))]
             for tree in (shared, local, outputs)
         )
         return Sharded(shared, local), outputs

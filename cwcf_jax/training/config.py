@@ -1,6 +1,8 @@
 """The settings of a run that belong to no method."""
 
 import dataclasses
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,10 +11,12 @@ from cwcf_jax.data import external
 from cwcf_jax.data.builtin.registry import DATASETS, DatasetConfig
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.interface import PRESETS
-from cwcf_jax.methods.registry import METHODS
+from cwcf_jax.methods.method import PRESETS, Method
+from cwcf_jax.methods.registry import METHODS, methods_with
+from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import MISSING_MODES
 from cwcf_jax.settings import setting
+from cwcf_jax.training.distributed.cluster import ClusterConfig
 
 _FOR_ANY_DATA = ("costs", "error_costs", "balanced", "decimal")
 
@@ -26,7 +30,10 @@ class RunConfig(TableConfig, DatasetConfig):
         at_least=0,
         at_most=1e12,
     )
-    method: str = setting("The learner; with --preset=paper the default is retrace.", "frontier", choices=METHODS)
+    method: str = setting(
+        f"One of {', '.join(METHODS)}, or module:Name for your own. With --preset=paper the default is retrace.",
+        "frontier",
+    )
     preset: str = setting("Practical settings, or the paper's own.", "default", choices=PRESETS)
     seed: int = setting("Seeds everything but the data's split.", 0, at_least=0)
     budget: float | None = setting("The most that one case may spend.", None, at_least=0)
@@ -70,9 +77,6 @@ class RunConfig(TableConfig, DatasetConfig):
                 raise CwcfError(f"--{field.name} is for --data; a named data set brings its own columns and split")
         if len(set(self.lambda_)) < len(self.lambda_):
             raise CwcfError(f"--lambda needs different values, not {list(self.lambda_)}")
-        if self.hpc != "none" and not METHODS[self.method].takes_external:
-            takers = ", ".join(name for name, method in METHODS.items() if method.takes_external)
-            raise CwcfError(f"--method={self.method} has no action that hands a case over; --hpc is for {takers}")
         if self.hpc_file and not self.hpc_file.is_file():
             raise CwcfError(f"--hpc must be none, {', '.join(external.KINDS)} or a file, and {self.hpc!r} is not")
         for name, path in (("workdir", self.workdir), ("data_dir", self.data_dir)):
@@ -85,15 +89,40 @@ class RunConfig(TableConfig, DatasetConfig):
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> Self:
-        papers_method = {"method": "retrace"} if flags.get("preset") == "paper" else {}
-        return cls(**cls.pick(papers_method | flags))
+        return cls(**cls.pick(flags | {"method": cls.method_name(flags)}))
+
+    @staticmethod
+    def method_name(flags: dict[str, Any]) -> str:
+        return str(flags.get("method", "retrace" if flags.get("preset") == "paper" else "frontier"))
+
+    def refuse_misfits(self, method: Method, given: Collection[str]) -> None:
+        """Refuses the flags that `method` has no use for, and a method whose settings clash with the run's."""
+        own, runs = method.settings(), self.settings() | ClusterConfig.settings()
+        if clash := own.keys() & runs.keys():
+            raise CwcfError(
+                f"--method={self.method} has a setting {min(clash)!r}, which is a flag of every run; rename it"
+            )
+        for name in (name for name in given if name not in own and name not in runs):
+            if owners := methods_with(name):
+                raise CwcfError(
+                    f"--{name} is a flag of --method={', '.join(owners)}, and this run's method is {self.method}"
+                )
+            raise CwcfError(f"there is no setting {name!r}; {text.Names([*runs, *own]).hint(name)}")
+        if self.hpc != "none" and not method.hands_over:
+            takers = ", ".join(name for name, kind in METHODS.items() if kind.hands_over)
+            raise CwcfError(f"--method={self.method} has no action that hands a case over; --hpc is for {takers}")
 
     @property
     def name(self) -> str:
-        """Of the data."""
+        """The name of the data."""
         if self.task:
             return f"{self.dataset}-{self.task}"
         return self.dataset or Path(str(self.data).removesuffix(".gz")).stem
+
+    @property
+    def method_label(self) -> str:
+        """The method as part of a folder's name."""
+        return re.sub(r"\W", "_", self.method.rpartition(":")[2])
 
     @property
     def hpc_file(self) -> Path | None:

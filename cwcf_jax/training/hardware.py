@@ -27,7 +27,7 @@ def start_backend(requested: int | None, hosts: int = 1) -> int:
             "jax_num_cpu_devices", -(-requested // hosts) if requested else min(cores(), MOST_CPU_DEVICES)
         )
     available = jax.device_count()
-    if requested and requested > available and hosts == 1:  # a team must first connect, to hear of an error
+    if requested and requested > available and hosts == 1:  # several hosts must first connect, to hear of an error
         raise CwcfError(f"--devices={requested}, but JAX has only {available} {jax.default_backend()} device(s)")
     return 0 if jax.default_backend() == "cpu" else requested or available
 

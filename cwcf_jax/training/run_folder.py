@@ -50,6 +50,8 @@ class RunFolder:
             refuse_newer(self.record, record["format"], FORMAT)
             if lacking := {"config", "given", "data"} - set(record):
                 raise ValueError(f"it has no {min(lacking)!r}")
+        except CwcfError:
+            raise
         except (ValueError, KeyError, TypeError) as error:
             raise CwcfError(f"{self.record} is damaged ({one_line(error)}); use a new --workdir") from error
         return record
@@ -127,8 +129,9 @@ class RunFolder:
                 )
                 raise CwcfError(f"{self.path} holds a run on {what}; use a new --workdir")
 
-    def write_flagfile(self, flags: dict[str, Any]) -> None:
-        files.write_text(self.flagfile, flagfile_text(flags))
+    def write_flagfile(self, flags: dict[str, Any], from_python: list[str]) -> None:
+        remark = f"# Given as Python objects, and so not here: {', '.join(from_python)}\n" * bool(from_python)
+        files.write_text(self.flagfile, remark + flagfile_text(flags))
 
 
 def _versions() -> dict[str, str]:

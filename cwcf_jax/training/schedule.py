@@ -1,13 +1,26 @@
 """When to evaluate, lower the rate and stop. All of it follows from the evaluations so far."""
 
+import dataclasses
 import itertools
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from cwcf_jax.methods.interface import MethodConfig
+from cwcf_jax.methods.compiled import CompiledMethod
 
 Record = dict[str, Any]  # one evaluation, as a line of metrics.jsonl
+
+
+@dataclasses.dataclass
+class Progress:
+    """All that the host must know to go on. It is stored in every checkpoint."""
+
+    points: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # one for each finished λ
+    history: list[Record] = dataclasses.field(default_factory=list)
+    stage: int = 0
+    step: int = 0
+    loss_sum: float = 0.0  # since the last evaluation, or the start of the stage
+    seconds: float = 0.0
 
 
 def next_multiple(step: int, period: int) -> int:
@@ -27,7 +40,7 @@ def pooled(history: Sequence[Record]) -> list[Record]:
     ]
 
 
-def next_evaluation(config: MethodConfig, history: Sequence[Record]) -> int:
+def next_evaluation(config: CompiledMethod, history: Sequence[Record]) -> int:
     last = history[-1]["update"] if history else 0
     return min(next_multiple(last, config.evaluate_every), next_multiple(last, config.epoch_length), config.steps)
 
@@ -37,13 +50,13 @@ def best(history: Sequence[Record]) -> Record:
     return min(history, key=lambda record: record["validation"]["objective"])
 
 
-def rate_scale(config: MethodConfig, history: Sequence[Record]) -> float:
+def rate_scale(config: CompiledMethod, history: Sequence[Record]) -> float:
     """One decay for each epoch whose training reward, the negative objective, failed to rise."""
     objectives = _epoch_objectives(config, history, "train")
     return config.rate_decay ** sum(later >= earlier for earlier, later in itertools.pairwise(objectives))
 
 
-def is_over(config: MethodConfig, history: Sequence[Record]) -> bool:
+def is_over(config: CompiledMethod, history: Sequence[Record]) -> bool:
     if history and history[-1]["update"] >= config.steps:
         return True
     objectives = _epoch_objectives(config, history, "validation")
@@ -51,7 +64,7 @@ def is_over(config: MethodConfig, history: Sequence[Record]) -> bool:
     return 0 < config.patience <= epochs_without_gain
 
 
-def _epoch_objectives(config: MethodConfig, history: Sequence[Record], split: str) -> list[float]:
+def _epoch_objectives(config: CompiledMethod, history: Sequence[Record], split: str) -> list[float]:
     """The mean over each whole epoch's evaluations."""
     whole_epochs = history[-1]["update"] // config.epoch_length if history else 0
     epochs = itertools.groupby(history, key=lambda record: (record["update"] - 1) // config.epoch_length)

@@ -3,10 +3,9 @@ import sys
 
 import pytest
 
-from cwcf_jax.cli import flags, main
+from cwcf_jax.cli import flags, main, train
 from cwcf_jax.data.builtin.registry import DATASETS
 from cwcf_jax.methods.q_learning.config import QConfig
-from cwcf_jax.training import run
 from cwcf_jax.training.config import RunConfig
 
 
@@ -35,7 +34,7 @@ from cwcf_jax.training.config import RunConfig
         ("--preset=paper --memory_episodes=8", "at least --environments"),
         ("--nodueling", "--dueling is a flag of --method=retrace, dqn, linear, and this run's method is frontier"),
         ("--method=dqn --bins=4", "--bins is a flag of --method=frontier"),
-        ("--method=frontier --preset=paper", "frontier is in neither paper"),
+        ("--method=frontier --preset=paper", "Frontier has no --preset=paper"),
         ("--depth=0", "--depth must be at least 1"),
         ("--environments=9", "multiple of --shards=8"),
         ("--devices=1000", "--devices"),
@@ -79,17 +78,24 @@ def test_only_given_flags_are_returned():
     assert given == {"lambda": (0.0, 0.01), "dueling": False, "seed": 0, "retrace": True}
 
 
-def test_help_explains_flags_from_their_configs(capsys):
-    main(["train", "--help"])
-    text = " ".join(capsys.readouterr().out.split())
-    assert "--spmd How a step is spread over devices. One of shard_map, pmap. Default: shard_map." in text
-    assert "--batch_steps Steps in an update's batch." in text
+def test_help_explains_the_flags_of_the_run_and_of_the_chosen_method_only(capsys, tmp_path):
+    def shown(*arguments):
+        main(["train", *arguments, "--help"])
+        return " ".join(capsys.readouterr().out.split())
+
+    assert "--spmd How a step is spread over devices. One of shard_map, pmap. Default: shard_map." in shown()
+    assert "--bins" in shown() and "--batch_steps" not in shown()
+    (tmp_path / "run.flags").write_text("--dataset=wine\n--method=dqn\n")
+    for arguments in (["--method", "linear"], ["--preset=paper"], [f"--flagfile={tmp_path / 'run.flags'}"]):
+        assert "--batch_steps Steps in an update's batch." in shown(*arguments) and "--bins" not in shown(*arguments)
+    assert "--depth Hidden layers. Default: 0." in shown("--method=linear")
+    assert "--most_tests The most tests to buy. Default: 8." in shown("--method=examples.own_method:Cheapest")
 
 
 @pytest.mark.parametrize("name", DATASETS)
 def test_every_data_set_has_an_experiment(name, monkeypatch):
     calls = []
-    monkeypatch.setattr(run, "train", lambda given, *_: calls.append(given) or sys.exit(0))
+    monkeypatch.setattr(train, "Trainer", lambda launch, *_: calls.append(launch.given) or sys.exit(0))
     monkeypatch.setattr(sys, "argv", ["experiment", "--lambda=0.5"])
     with pytest.raises(SystemExit):
         runpy.run_module(f"experiments.{name}", run_name="__main__")

@@ -59,7 +59,8 @@ def test_random_play_agrees_with_the_ledger(seed):
     returns = np.zeros(len(split))
 
     for _ in range(len(problem.tests) + 2):
-        features, legal = jax.device_get(observe(rows, states))
+        case = observe(rows, states)
+        features, legal = np.array(case.features), np.array(case.legal)
         running = np.flatnonzero(~np.array(states.done))
         for row in running:
             assert legal[row].tolist() == ledgers[row].legal()
@@ -69,6 +70,7 @@ def test_random_play_agrees_with_the_ledger(seed):
         hidden = ~seen & ~(np.isnan(split.values) & (problem.missing == "unavailable"))
         other = rows._replace(values=np.where(hidden, 77, split.values), labels=0 * rows.labels)
         np.testing.assert_array_equal(np.array(observe(other, states).features)[running], features[running])
+        np.testing.assert_array_equal(np.array(observe(other, states).values)[running], case.values[running])
         np.testing.assert_array_equal(features[running, :9], np.nan_to_num(split.values * seen)[running])
         if problem.has_gaps:
             np.testing.assert_array_equal(features[running, -9:], (np.isnan(split.values) & ~hidden)[running])

@@ -2,12 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cwcf_jax.core import networks
+from cwcf_jax.core.q_network import QFunction, QNetwork
 
 
 def test_the_folded_dueling_head_has_the_plain_values_and_gradients():
-    network = networks.QNetwork(inputs=6, actions=5, width=8, depth=1, dueling=True)
-    parameters = jax.tree.map(lambda leaf: leaf + 0.1, network.init(jax.random.key(0)))
+    network = QNetwork(actions=5, width=8, depth=1, dueling=True)
+    parameters = jax.tree.map(lambda leaf: leaf + 0.1, network.init(jax.random.key(0), jnp.zeros((1, 6))))
     features, action = jax.random.normal(jax.random.key(1), (7, 6)), jnp.array([0, 4, 4, 2, 1, 0, 3])
 
     def plain(parameters):
@@ -20,9 +20,10 @@ def test_the_folded_dueling_head_has_the_plain_values_and_gradients():
         return (values[jnp.arange(7), action] ** 2).sum(), values
 
     def folded(parameters):
-        layers = network.apply(parameters)
-        taken = networks.taken_values(layers[-1], networks.embed(layers, features), action)
-        return (taken**2).sum(), networks.action_values(layers, features)
+        q = QFunction(network, 6)
+        return (q(q.prepare(parameters["params"]), features).taken(action) ** 2).sum(), network.apply(
+            parameters, features
+        )
 
     results = [jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(parameters)) for loss in (plain, folded)]
     for expected, found in zip(*results, strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cwcf_jax.core.sharding import SPMD_MODES, Devices
-from cwcf_jax.methods.interface import Inputs
+from cwcf_jax.methods import Inputs
 from tests.helpers import make_agent, random_problem, random_split, rows_of, trained_state
 
 PROBLEM = random_problem(7)
@@ -20,7 +20,7 @@ def cpu_devices(count, spmd):
 
 @pytest.fixture(scope="module")
 def on_one_device():
-    return jax.device_get(trained_state(make_agent(PROBLEM), SPLIT, 6, cpu_devices(1, "shard_map")))
+    return jax.device_get(trained_state(make_agent(PROBLEM, rows=200), SPLIT, 6, cpu_devices(1, "shard_map")))
 
 
 @pytest.mark.parametrize("method", ["retrace", "dqn"])
@@ -39,7 +39,7 @@ def test_raw_gradients_do_not_depend_on_devices_or_mode(method, on_one_device):
 @pytest.mark.parametrize("spmd", SPMD_MODES)
 def test_four_devices_in_short_chunks_train_as_one_does_and_compile_once(spmd, on_one_device, caplog):
     with jax.log_compiles():
-        state = trained_state(make_agent(PROBLEM), SPLIT, 6, cpu_devices(4, spmd), chunk=2)
+        state = trained_state(make_agent(PROBLEM, rows=200), SPLIT, 6, cpu_devices(4, spmd), chunk=2)
     head = f"float32[16,{PROBLEM.action_count}]"  # an argument of each of the three stages
     assert sum(line.startswith("Compiling") and head in line for line in caplog.messages) == 3
     chex.assert_trees_all_close(jax.device_get(state), on_one_device, rtol=1e-3, atol=1e-5)

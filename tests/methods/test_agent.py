@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from cwcf_jax.core import replay
-from cwcf_jax.core.networks import Layer
+from cwcf_jax.core.q_network import Layer
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods.interface import Inputs
+from cwcf_jax.methods import Inputs
 from cwcf_jax.methods.q_learning import losses, pretraining
-from cwcf_jax.models.q import QModel
+from cwcf_jax.models import layers as dense
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import PAPER_LOSS, make_agent, random_problem, random_split, rows_of, trained_state
 
@@ -40,7 +40,7 @@ def value_iteration():
 
 
 def learned_values(agent, state):
-    return agent.export(agent.weights(state.shared), (0.05,)).action_values(np.c_[STATES, np.abs(STATES)])
+    return dense.apply(agent.model(jax.device_get(agent.weights(state.shared))).layers, np.c_[STATES, np.abs(STATES)])
 
 
 @pytest.mark.parametrize("method", ["retrace", "dqn"])
@@ -50,6 +50,7 @@ def test_q_reaches_the_value_iteration_optimum(method):
     agent = make_agent(
         GATED,
         method,
+        8,
         **sizes,
         steps=2000,
         learning_rate=4e-3,
@@ -73,7 +74,7 @@ def test_q_reaches_the_value_iteration_optimum(method):
 
 @pytest.mark.usefixtures("optimised")
 def test_the_default_presets_additions_keep_the_optimal_policy():
-    agent = make_agent(GATED, width=48, environments=256, batch_steps=512, memory_episodes=4000, steps=1000)
+    agent = make_agent(GATED, rows=8, width=48, environments=256, batch_steps=512, memory_episodes=4000, steps=1000)
     learned = learned_values(agent, trained_state(agent, GATED_ROWS, 1000, lambda_=LAMBDA))
     optimum = value_iteration()
     chosen = np.where(np.isfinite(optimum), learned, -np.inf).argmax(axis=1)
@@ -127,8 +128,9 @@ def test_the_loss_equals_a_plain_loop(played, retrace, double_q, extra, monkeypa
     following, reward = jax.device_get(jax.vmap(env.step, (None, 0, 0, None))(rows, states, action, lambda_))
 
     def look(states):
-        features, legal = jax.device_get(jax.vmap(env.observe, (None, 0))(rows, states))
-        q_online, q_target = QModel(0.05, online).action_values(features), QModel(0.05, target).action_values(features)
+        case = jax.vmap(env.observe, (None, 0))(rows, states)
+        features, legal = np.array(case.features), np.array(case.legal)
+        q_online, q_target = dense.apply(online, features), dense.apply(target, features)
         best = np.where(legal, q_online if double_q else q_target, -np.inf).argmax(axis=1)
         return features, legal, q_online, q_target, best
 
@@ -163,11 +165,11 @@ def test_the_loss_equals_a_plain_loop(played, retrace, double_q, extra, monkeypa
         for a in range(terminals):
             pull(t, a, terminal_rewards[t, a], extra / terminals)
         for test in np.flatnonzero(legal[t, terminals:]):
-            useless = min(q_online[t, :3].max(), 0) - 0.1 * env.rules.money(env.rules.prices(bought)[test])
+            useless = min(q_online[t, :3].max(), 0) - 0.1 * env.rules.case(np.zeros(9), bought).prices[test]
             pull(t, terminals + test, useless, extra / len(problem.tests))
     assert clipped and any(cut) == retrace
 
-    q_loss = losses.QLoss(agent.config, env, target, eta, Inputs(rows, lambda_, *[None] * 3))
+    q_loss = losses.QLoss(agent.config, env, agent.q, target, eta, Inputs(rows, lambda_, *[None] * 3))
     found_loss, (gradient,) = jax.jit(q_loss.value_and_grad)(online, memory.episodes, traces)
     assert found_loss == pytest.approx(loss, rel=1e-4)
     np.testing.assert_allclose(gradient.kernel, features.T @ slopes, atol=1e-4)
@@ -175,7 +177,7 @@ def test_the_loss_equals_a_plain_loop(played, retrace, double_q, extra, monkeypa
 
 def test_one_update_clips_the_gradient_and_moves_the_target_softly():
     agent = make_agent(GATED, "linear", max_gradient_norm=1e-3, target_rate=0.25)
-    before = jax.device_get(jax.jit(agent.init, static_argnums=1)(jax.random.split(jax.random.key(0), 3)[0], 8))
+    before = jax.device_get(jax.jit(agent.init)(jax.random.split(jax.random.key(0), 3)[0]))
     after = jax.device_get(trained_state(agent, GATED_ROWS, 1).shared)
     assert set(after.online) == {"actions_kernel", "actions_bias"}
     for name, start in before.shared.online.items():

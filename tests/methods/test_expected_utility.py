@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import utility as utility_model
 from cwcf_jax.problem.problem import Problem
@@ -12,7 +11,7 @@ from tests.helpers import configure, make_task, random_problem, random_split
 
 def build(problem, **given):
     task = make_task(problem, 50)
-    return METHODS["expected_utility"].build(configure("expected_utility", task=task, width=8, **given), task)
+    return configure("expected_utility", task=task, width=8, **given).learner(task)
 
 
 def utility(slope, mean=0.0, deviation=1.0):
@@ -20,7 +19,7 @@ def utility(slope, mean=0.0, deviation=1.0):
     method, kernel = build(Problem.one_test_per_column("xy", (0, 1)), samples=4000), np.zeros((4, 2), "f")
     kernel[0, 1] = slope
     head_bias = np.tile([mean, np.log(np.expm1(deviation - utility_model.LEAST_DEVIATION)), 0], (2, 1))
-    network = utility_model.Network(
+    network = utility_model.UtilityNetwork(
         ((kernel, np.zeros(2)),), ((np.zeros((4, 2)), np.zeros(2)),), np.zeros((2, 1, 3)), head_bias
     )
     (found,) = utility_model.utilities(method.env.rules, network, method.design, np.zeros((1, 4), "f"))
@@ -42,15 +41,15 @@ def test_chunked_utilities_equal_a_plain_loop(seed, monkeypatch):
     monkeypatch.setattr(utility_model, "CHUNK_FLOATS", 300)
     method, random = build(problem := random_problem(seed), samples=5), np.random.RandomState(seed)
     rules, design, values = method.env.rules, method.design, random_split(problem, 3).values
-    shapes = jax.eval_shape(method.init, jax.random.key(0), 1).shared["network"]
+    shapes = jax.eval_shape(method.init, jax.random.key(0)).shared["network"]
     network = jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype("f"), shapes)
     bought = np.tile(rules.free | (np.arange(6) == 1), (3, 1))
-    features = rules.observe(values, bought)
+    features = rules.features(values, bought)
     found = utility_model.utilities(rules, network, design, features)
     mean, deviation, gap_logit = utility_model.impute(network, features)
 
     def entropy(row, bought):
-        return utility_model.entropy(dense.apply(network.classifier, rules.observe(row, bought)), design.class_weights)
+        return utility_model.entropy(dense.apply(network.classifier, rules.features(row, bought)), design.class_weights)
 
     for case, test in np.argwhere(~bought):
         after = []

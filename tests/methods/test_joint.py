@@ -10,9 +10,8 @@ import pytest
 from cwcf_jax import Policy
 from cwcf_jax.cli import main
 from cwcf_jax.core.sharding import Devices
-from cwcf_jax.methods.interface import Inputs
+from cwcf_jax.methods import Inputs
 from cwcf_jax.methods.joint import agent
-from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.models import joint as joint_model
 from tests.clinic import PRICES, patients, write
 from tests.helpers import assert_same_run, configure, make_task, random_problem, rows_of
@@ -20,12 +19,12 @@ from tests.helpers import assert_same_run, configure, make_task, random_problem,
 
 def build(method="joint", **given):
     task = make_task(random_problem(5), 100)
-    return METHODS[method].build(configure(method, task=task, width=8, **given), task), task
+    return configure(method, task=task, width=8, **given).learner(task), task
 
 
 def test_the_encoder_ignores_the_order_of_purchase_and_the_empty_slots():
     method, _ = build()
-    encoder = jax.device_get(jax.jit(method.init, static_argnums=1)(jax.random.key(0), 1).shared.online.encoder)
+    encoder = method.model(jax.device_get(jax.jit(method.init)(jax.random.key(0)).shared.online)).network.encoder
     random = np.random.RandomState(0)
     bought = joint_model.Elements(
         np.array([[7, 2, 5, 0, 3]]), np.array([[0.3, -1, np.nan, 2, 9]]), np.arange(5)[None] < 4
@@ -55,7 +54,7 @@ def test_the_papers_preset():
 def test_raw_gradients_do_not_depend_on_the_devices(name):
     (method, task), found = build(name), []
     inputs = Inputs(rows_of(task.train), np.float32(0.05), np.float32(1), jax.random.key(1), np.int32(900))
-    first = jax.device_get(jax.jit(method.init, static_argnums=1)(jax.random.key(0), 100))
+    first = jax.device_get(jax.jit(method.init)(jax.random.key(0)))
     for devices in (Devices(jax.devices()[:1]), Devices(jax.devices(), "pmap")):
         step = devices.compile(lambda state, inputs: (state, method.gradients(state, inputs)[1]))
         found.append(jax.tree.leaves(step(devices.place(first), devices.replicate(inputs))[1]))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from cwcf_jax.methods.q_learning.agent import Agent
+from cwcf_jax.methods.q_learning.agent import QLearner
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import PAPER_LOSS, configure, make_task
 
@@ -51,8 +51,8 @@ def test_the_paper_preset_is_tables_2_and_3(dataset):
 
 
 def test_the_paper_state_for_mnist_holds_no_observations():
-    agent = Agent(configure(preset="paper", dataset="mnist"), PIXELS)
-    state = jax.eval_shape(lambda key: agent.init(key, 50_000), jax.random.key(0))
+    agent = QLearner(configure(preset="paper", dataset="mnist"), PIXELS)
+    state = jax.eval_shape(agent.init, jax.random.key(0))
     assert sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) < 150e6
 
 
@@ -75,8 +75,8 @@ def test_the_default_batch_grows_on_accelerators(accelerators):
 
 def test_the_learning_rate_decays_to_its_floor():
     paper, default = (
-        Agent(configure(preset="paper"), PIXELS),
-        Agent(configure(steps=100, learning_rate=1.0), PIXELS),
+        QLearner(configure(preset="paper"), PIXELS),
+        QLearner(configure(steps=100, learning_rate=1.0), PIXELS),
     )
     assert paper.learning_rate(jnp.int32(5000), 0.3) == pytest.approx(1.5e-4)
     assert paper.learning_rate(jnp.int32(5000), 0.3**20) == pytest.approx(1e-7)

@@ -6,7 +6,7 @@ import pytest
 
 from cwcf_jax import CwcfError
 from cwcf_jax.problem.problem import Problem, Test
-from cwcf_jax.problem.rules import Rules
+from cwcf_jax.problem.rules import Rules, step
 from cwcf_jax.problem.scaling import Scaling
 from tests.helpers import random_problem
 
@@ -46,9 +46,17 @@ def test_refuses(build, message):
 def test_a_budget_is_exact_in_any_unit(unit, budget, affordable):
     problem = Problem.one_test_per_column("xyz", "ab", [0.4 * unit, 0.4 * unit, 0.2 * unit])
     rules = Rules(dataclasses.replace(problem, budget=budget * unit))
-    bought = np.array([True, True, False])
-    spent = rules.prices(bought)[:2].sum()
-    assert rules.legal_actions(np.zeros(3), bought, spent).tolist() == [True, True, False, False, affordable]
+    case = step(rules.case(np.zeros(3)), np.array([True, True, False]), np.zeros(3))
+    assert case.legal.tolist() == [True, True, False, False, affordable]
+
+
+def test_prices_are_data_in_the_case():
+    rules, second = Rules(dataclasses.replace(PLAIN, budget=0.5)), np.array([False, True, False])
+    dearer = rules.terms.price * [1, 2, 1]
+    case = rules.case(np.zeros(3)).replace(terms=rules.terms._replace(price=dearer, later_price=dearer))
+    assert case.prices.tolist() == [0.4, 0.8, 0.2] and case.legal_tests.tolist() == [True, False, True]
+    bought = step(case, second, np.array([7.0, 8, 9]))
+    assert (rules.money(bought.spent), bought.values.tolist()) == (0.8, [0, 8, 0])
 
 
 def test_scaling_ignores_gaps_and_survives_constant_columns():

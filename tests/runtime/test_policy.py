@@ -21,7 +21,7 @@ def saved(**changes):
     kernel[0, :2] = -0.2, 0.2
     external = [-0.3] * problem.has_external
     biases = {0.01: [-0.5, -0.5, *external, -0.1, -9], 1.0: [-0.4, -0.6, *external, -9, -9]}
-    models = tuple(QModel(lambda_, ((kernel, np.array(bias, "f")),)) for lambda_, bias in biases.items())
+    models = {(lambda_,): QModel(((kernel, np.array(bias, "f")),)) for lambda_, bias in biases.items()}
     return SavedPolicy(problem, Scaling(np.array([38, 0], "f"), np.array([2, 1], "f")), models)
 
 
@@ -59,10 +59,20 @@ def test_refuses_a_value_that_is_no_number(value):
         Policy(saved()).classify(lambda column: value, 0.01)
 
 
-def test_refuses_a_value_that_overflows_the_network():
-    narrow = dataclasses.replace(saved(), scaling=Scaling(np.zeros(2, "f"), np.full(2, 1e-3, "f")))
-    with pytest.raises(CwcfError, match="far outside the range"):
-        Policy(narrow).classify(lambda column: 1e38, 0.01)
+@pytest.mark.parametrize("value", [3e38, -3e38])
+def test_a_huge_value_gets_the_same_answer_in_a_session_and_in_a_batch(value):
+    policy = Policy(dataclasses.replace(saved(), scaling=Scaling(np.zeros(2, "f"), np.full(2, 1e-3, "f"))))
+    decision, table = policy.classify(lambda column: value, 0.01), policy.predict([[value, 0]], 0.01)
+    assert (decision.label, decision.cost) == (table.label[0], table.cost[0]) == ("ill" if value > 0 else "well", 0.1)
+    assert list(decision.probabilities.values()) == table.probabilities[0].tolist()
+
+
+def test_a_value_that_overflows_the_network_is_refused_in_both():
+    ((kernel, bias),) = saved().models[0.01,].layers
+    policy = Policy(dataclasses.replace(saved(), models={(0.01,): QModel(((kernel * 1e30, bias),))}))
+    for call in (lambda: policy.classify(lambda column: 3e38), lambda: policy.predict([[3e38, 0]])):
+        with pytest.raises(CwcfError, match="'fever' is far outside the range"):
+            call()
 
 
 def test_the_external_classifier_sees_everything_and_keeps_to_the_budget():

@@ -27,8 +27,8 @@ def policy(external=-9.0, **changes):
     kernel[3, :2] = -0.1, 0.1
     bias = np.array([-0.5, -0.5, *[external] * problem.has_external, 0, -0.1, -0.15, -0.2], "f")
     encoding = Encoding({"colour": Categories({"red": 0, "Blank": 1}, 0.5)})
-    model = QModel(0.01, ((kernel, bias),))
-    return Policy(SavedPolicy(problem, Scaling(np.zeros(5, "f"), np.ones(5, "f")), (model,), encoding))
+    model = QModel(((kernel, bias),))
+    return Policy(SavedPolicy(problem, Scaling(np.zeros(5, "f"), np.ones(5, "f")), {(0.01,): model}, encoding))
 
 
 def test_a_session_explains_each_question_and_ends_with_a_bill():

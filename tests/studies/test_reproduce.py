@@ -5,12 +5,12 @@ import dataclasses
 
 import numpy as np
 import pytest
+from cwcf_jax.methods.interface import Context
 
 from cwcf_jax import Policy
 from cwcf_jax.cli import main
 from cwcf_jax.data.builtin import cube, registry
 from cwcf_jax.data.dataset import cut
-from cwcf_jax.methods.interface import Context
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.runtime import storage
@@ -21,7 +21,7 @@ from cwcf_jax.studies.reproduce.plans import Curve
 from cwcf_jax.studies.reproduce.replay import Replayer
 from cwcf_jax.studies.sweep import grid, worker
 from cwcf_jax.studies.sweep.states import TaskFolder
-from cwcf_jax.training.cache import Workshop
+from cwcf_jax.training.cache import Cache
 from tests.helpers import SMALL, make_task
 
 
@@ -30,10 +30,10 @@ def runs_of(name, scale):
 
 
 def trained(sweep, **flags):
-    runs, workshop = grid.expand(flags | {"devices": 1}), Workshop()
+    runs, cache = grid.expand(flags | {"devices": 1}), Cache()
     for run in runs:
         TaskFolder(sweep / run.name).prepare(run.flags)
-        worker.train_all([run.flags | {"workdir": str(sweep / run.name)}], workshop, 1)
+        worker.train_all([run.flags | {"workdir": str(sweep / run.name)}], cache, 1)
     return [Run.read(sweep / run.name) for run in runs]
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from cwcf_jax import CwcfError, Policy
+from cwcf_jax.core import rollout as compiled
 from cwcf_jax.methods.frontier.learner import Weights
+from cwcf_jax.problem import scores
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime import onnx_export, rollout, storage
 from cwcf_jax.runtime.saved import SavedPolicy
-from cwcf_jax.training import evaluation
 from tests.helpers import make_agent, make_frontier, random_network, random_problem, random_split
 
 
@@ -28,20 +29,21 @@ def q_agent(problem, seed):
 def frontier(problem, seed):
     method = make_frontier(problem, lambdas=(0.01, 0.5), horizon=4)
     network = random_network(method, seed)
+    network = jax.device_get(network)
     return method, Weights(network._replace(state_bias=np.array([0, 0, -3], "f")), np.float32(1))
 
 
 @pytest.mark.parametrize("make", [q_agent, frontier])
 @pytest.mark.parametrize("seed", [0, 3, 6, 7, 10, 11])
 def test_a_saved_policy_repeats_the_evaluator(make, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluation, "STEPS_PER_CALL", 3)
+    monkeypatch.setattr(compiled, "STEPS_PER_CALL", 3)
     monkeypatch.setattr(rollout, "BATCH_ROWS", 128)
     problem = random_problem(seed)
     agent, weights = make(problem, seed)
     splits = {"first": random_split(problem, 9), "second": random_split(problem, 300, 1)}
-    evaluator = evaluation.Evaluator(agent.env, agent, splits)
+    evaluator = compiled.CompiledRollout(agent.env, agent.model, splits)
     scaling = Scaling(np.zeros(9, "f"), np.ones(9, "f"))
-    storage.write(tmp_path / "policy.npz", SavedPolicy(problem, scaling, (agent.export(weights, (0.1,)),)))
+    storage.write(tmp_path / "policy.npz", SavedPolicy(problem, scaling, {(0.1,): agent.model(weights)}))
     policy = Policy.load(tmp_path)
 
     for name, split in splits.items():
@@ -60,19 +62,19 @@ def test_a_saved_policy_repeats_the_evaluator(make, seed, tmp_path, monkeypatch)
             decisions.append(decision)
             fetch_counts.append(len(paid))
 
-        outcomes = evaluator.outcomes(jax.device_put(weights), name, 0.1)
+        outcomes = evaluator(jax.device_put(weights), name, 0.1)
         predictions = [problem.classes.index(decision.label) for decision in decisions]
         costs = [decision.cost for decision in decisions]
         assert predictions == outcomes.prediction.tolist()
-        assert costs == agent.env.rules.money(outcomes.spent).tolist()
+        assert costs == outcomes.cost.tolist()
         results = rollout.run(
-            storage.read(tmp_path).models[0], agent.env.rules, split.values, 0.1, external=split.external
+            storage.read(tmp_path).models[0.1,], agent.env.rules, split.values, 0.1, external=split.external
         )
         assert (results.prediction.tolist(), results.cost.tolist()) == (predictions, costs)
         np.testing.assert_allclose(
             results.probabilities, [list(d.probabilities.values()) for d in decisions], atol=1e-4
         )
-        score = evaluator.score(outcomes, name, 0.1)
+        score = scores.score(problem, outcomes, 0.1)
         assert score["accuracy"] == np.mean(predictions == split.labels)
         assert score["mean_features"] == np.mean(fetch_counts)
         assert score["objective"] == pytest.approx(
@@ -89,7 +91,7 @@ def test_onnxruntime_plays_whole_cases_as_the_policy_does(make, seed):
 
     problem = random_problem(seed)
     (agent, weights), scaling = make(problem, seed), Scaling(np.arange(9, dtype="f"), np.full(9, 2, "f"))
-    saved = SavedPolicy(problem, scaling, (agent.export(weights, (0.1,)),), chosen_lambda=0.1)
+    saved = SavedPolicy(problem, scaling, {(0.1,): agent.model(weights)}, chosen_lambda=0.1)
     runtime = onnxruntime.InferenceSession(onnx_export.export(saved))
     values = random_split(problem, 200).values * 2 + scaling.mean
     bought, spent, closed = np.zeros((200, 6), bool), np.zeros(200), np.tile(np.arange(6) == 5, (200, 1))
@@ -98,7 +100,7 @@ def test_onnxruntime_plays_whole_cases_as_the_policy_does(make, seed):
         action, price, probabilities = runtime.run(None, inputs)
         bought[action >= 3, action[action >= 3] - 3] = True
         spent += price
-    expected = rollout.classify(saved, values, problem.tests[5].columns)
+    expected = rollout.classify(saved, values, unavailable=problem.tests[5].columns)
     assert action.tolist() == expected.prediction.tolist() and spent.any()
     np.testing.assert_allclose(spent, expected.cost)
     np.testing.assert_allclose(probabilities, expected.probabilities, atol=1e-4)

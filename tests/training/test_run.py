@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 from cwcf_jax import Policy
 from cwcf_jax.cli import main
 from cwcf_jax.data.builtin import uci
-from cwcf_jax.training import checkpoints, hardware, loop, schedule
+from cwcf_jax.training import checkpoints, chunks, hardware, schedule
 from tests.helpers import SMALL_FLAGS, assert_same_run, last_checkpoint, metrics_of, train
 
 FLAGS = ["--lambda=0.01,0.3", "--learning_rate=0.01"]
@@ -90,7 +90,7 @@ def test_a_listed_lambda_trains_as_it_would_alone_and_seeds_differ(finished, tmp
 
 
 def test_a_finished_run_is_not_trained_again_whatever_the_hardware(finished, copy, monkeypatch):
-    monkeypatch.setattr(loop.chunks.Chunks, "run", pytest.fail)
+    monkeypatch.setattr(chunks.Chunks, "run", pytest.fail)
     monkeypatch.setattr(hardware, "start_backend", lambda requested: 3)  # would change the default shards
     (copy / "result.json").unlink()
     train(copy, *FLAGS, "--spmd=pmap")

@@ -42,6 +42,8 @@ class Store:
         path = self._locate(source)
         try:
             yield path, _content(path)
+        except CwcfError:
+            raise
         except (ValueError, EOFError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:
             raise CwcfError(
                 f"{path} is truncated or corrupt ({one_line(error)}); replace it with {source.urls[0]}, "

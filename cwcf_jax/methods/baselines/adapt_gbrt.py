@@ -9,11 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import optimize, special
 
-from cwcf_jax.methods import search
-from cwcf_jax.methods.baselines import ensembles
+from cwcf_jax.methods.baselines import ensembles, search
 from cwcf_jax.methods.baselines.boosting import Grower
-from cwcf_jax.methods.interface import Task
-from cwcf_jax.methods.search import Candidate, Search, SearchConfig
+from cwcf_jax.methods.baselines.search import Search
+from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.trees import TreeModel, Trees
 from cwcf_jax.settings import setting
 
@@ -22,12 +21,6 @@ TOLLS = (0.03, 0.01, 0.004)  # in nats for a mean price, as shares of the class 
 HIGH_TOLLS = (1000, 0.2, 0.08)  # for a cheap classifier alone, down to one that buys nothing
 SHARES = (0.1, 0.2, 0.3, 0.5)  # of cases for the expensive model
 RATE = 0.3
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AdaptConfig(SearchConfig):
-    depth: int = setting("Of the gate's and the cheap classifier's trees.", 4, at_least=1, at_most=12)
-    alternations: int = setting("How often the routing and the two ensembles are refitted in turn.", 2, at_least=1)
 
 
 def routing(expensive: np.ndarray, cheap: np.ndarray, gate: np.ndarray, share: float) -> np.ndarray:
@@ -70,34 +63,39 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return np.asarray(special.softmax(np.ascontiguousarray(logits.T), axis=0).T)
 
 
-def _candidates(config: AdaptConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    train, prices = task.train.head(MOST_ROWS), search.relative_prices(task)
-    truth, ones = np.eye(len(task.prior), dtype=np.float32)[train.labels], np.ones(len(train), np.float32)
-    expensive = _Ensemble(Grower(task, train.values, config.depth + 2, seed), truth, ones)
-    for _ in range(4 * config.steps):
-        expensive.add_tree(np.zeros(len(prices)), RATE / 4)
-    dear, grower = expensive.trees, Grower(task, train.values, config.depth, seed)
-    yield Candidate({"share": 1}, TreeModel((dear,), gives_logits=True))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdaptGBRT(Search):
+    """A gate that sends each case to a cheap boosted classifier or to an expensive one."""
 
-    for toll in (*HIGH_TOLLS, *TOLLS):
-        first_tolls, alone = toll * special.entr(task.prior).sum() * prices, _Ensemble(grower, truth, ones)
-        for _ in range(config.steps):
-            alone.add_tree(first_tolls, RATE / 2)
-        yield Candidate({"toll": toll, "share": 0}, TreeModel((alone.trees,), gives_logits=True))
-        for share in SHARES if toll in TOLLS else ():
-            cheap, tolls = alone, first_tolls.copy()
-            gate_logit: np.ndarray = np.zeros(len(train))
-            for alternation in range(1, config.alternations + 1):
-                sent = routing(expensive.log_likelihood(), cheap.log_likelihood(), gate_logit, share)
-                gate, cheap = _Ensemble(grower, sent[:, None], ones), _Ensemble(grower, truth, 1 - sent)
-                for _ in range(config.steps):
-                    gate.add_tree(tolls)
-                    cheap.add_tree(tolls, RATE / 2)
-                gate_logit = gate.logits[:, 0]
-                # A few alternations leave the gate unsure, and it would send far fewer than `share` on.
-                shift = ensembles.constant(-np.quantile(gate_logit, [1 - share]))
-                model = TreeModel((ensembles.joined([gate.trees, shift]), cheap.trees, dear), gives_logits=True)
-                yield Candidate({"toll": toll, "share": share, "alternations": alternation}, model)
+    steps: int = 100
+    depth: int = setting("Of the gate's and the cheap classifier's trees.", 4, at_least=1, at_most=12)
+    alternations: int = setting("How often the routing and the two ensembles are refitted in turn.", 2, at_least=1)
 
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        train, prices = task.train.head(MOST_ROWS), search.relative_prices(task)
+        truth, ones = np.eye(len(task.prior), dtype=np.float32)[train.labels], np.ones(len(train), np.float32)
+        expensive = _Ensemble(Grower(task, train.values, self.depth + 2, context.seed), truth, ones)
+        for _ in range(4 * self.steps):
+            expensive.add_tree(np.zeros(len(prices)), RATE / 4)
+        dear, grower = expensive.trees, Grower(task, train.values, self.depth, context.seed)
+        yield Candidate(TreeModel((dear,), gives_logits=True), {"share": 1})
 
-ADAPT_GBRT = Search(AdaptConfig, lambda task: {"steps": 100}, _candidates)
+        for toll in (*HIGH_TOLLS, *TOLLS):
+            first_tolls, alone = toll * special.entr(task.prior).sum() * prices, _Ensemble(grower, truth, ones)
+            for _ in range(self.steps):
+                alone.add_tree(first_tolls, RATE / 2)
+            yield Candidate(TreeModel((alone.trees,), gives_logits=True), {"toll": toll, "share": 0})
+            for share in SHARES if toll in TOLLS else ():
+                cheap, tolls = alone, first_tolls.copy()
+                gate_logit: np.ndarray = np.zeros(len(train))
+                for alternation in range(1, self.alternations + 1):
+                    sent = routing(expensive.log_likelihood(), cheap.log_likelihood(), gate_logit, share)
+                    gate, cheap = _Ensemble(grower, sent[:, None], ones), _Ensemble(grower, truth, 1 - sent)
+                    for _ in range(self.steps):
+                        gate.add_tree(tolls)
+                        cheap.add_tree(tolls, RATE / 2)
+                    gate_logit = gate.logits[:, 0]
+                    # A few alternations leave the gate unsure, and it would send far fewer than `share` on.
+                    shift = ensembles.constant(-np.quantile(gate_logit, [1 - share]))
+                    model = TreeModel((ensembles.joined([gate.trees, shift]), cheap.trees, dear), gives_logits=True)
+                    yield Candidate(model, {"toll": toll, "share": share, "alternations": alternation})

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.methods.baselines import ensembles
-from cwcf_jax.methods.interface import Task
+from cwcf_jax.methods.method import Task
 from cwcf_jax.models.trees import Trees
 
 BINS = 32
@@ -20,7 +20,7 @@ L2 = 5.0  # on a leaf's value
 class Grower:
     def __init__(self, task: Task, values: np.ndarray, depth: int, seed: int) -> None:
         self._depth, self._random = depth, np.random.default_rng(seed)
-        self._test_of_column = task.env.rules.test_of_column
+        self._test_of_column = task.rules.test_of_column
         self._edges = np.zeros((values.shape[1], BINS - 1), np.float32)
         self._bins = np.zeros(values.shape, np.uint8)  # a gap gets the bin after the last
         for number, column in enumerate(values.T):

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cwcf_jax.methods import search
-from cwcf_jax.methods.baselines import ensembles, pruning
-from cwcf_jax.methods.interface import Task
-from cwcf_jax.methods.search import Candidate, Search, SearchConfig
+from cwcf_jax.methods.baselines import ensembles, pruning, search
+from cwcf_jax.methods.baselines.search import Search
+from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.trees import TreeModel, Trees
 from cwcf_jax.settings import setting
 
@@ -17,15 +16,10 @@ PRICED_ROWS = 5_000  # over which the mean price is taken
 MOST_VALUES = 20_000_000  # nodes × classes
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PruneConfig(SearchConfig):
-    trees: int = setting("Trees in the forest.", 40, at_least=1)
-
-
 def grow(task: Task, count: int, columns_tried: float | str, seed: int) -> Trees:
     from sklearn.ensemble import RandomForestClassifier  # slow to import
 
-    train, classes = task.train, len(task.env.problem.classes)
+    train, classes = task.train, len(task.problem.classes)
     bag = min(len(train), BAG_ROWS)
     forest = RandomForestClassifier(
         count,
@@ -47,7 +41,7 @@ def grow(task: Task, count: int, columns_tried: float | str, seed: int) -> Trees
 
 def node_errors(task: Task, trees: Trees) -> np.ndarray:
     """What each node's own answer costs on the training rows that reach it, as a share of the mean tree's error."""
-    problem, train = task.env.problem, task.train
+    problem, train = task.problem, task.train
     costs = problem.error_matrix / problem.error_weights(task.prior)[0]
     answers, errors = (trees.value @ costs).argmin(axis=1), np.zeros(len(trees.column))
     for root in trees.roots:
@@ -56,19 +50,23 @@ def node_errors(task: Task, trees: Trees) -> np.ndarray:
     return errors / len(train) / len(trees.roots)
 
 
-def _candidates(config: PruneConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    # Trees that may each choose among all columns ask for the same few. Those of a random forest err less together.
-    for columns_tried, ratio in ((1.0, 1.4), ("sqrt", 3)):
-        trees = grow(task, config.trees, columns_tried, seed)
-        priced = task.train.values[:PRICED_ROWS]
-        pruner = pruning.Pruner(trees, node_errors(task, trees), task.env.rules.test_of_column, priced)
-        for level in search.levels(task, 1 / 4, 2, ratio):
-            splits, objective, bound = pruner.prune(level * search.relative_prices(task), config.steps)
-            settings = {"columns_tried": columns_tried, "level": level, "duality_gap": round(objective - bound, 5)}
-            pruned = ensembles.cut(trees, splits)
-            if splits.any():  # a tree that is cut to its root would only water the others down
-                pruned = pruned._replace(roots=pruned.roots[splits[trees.roots]])
-            yield Candidate(settings, TreeModel((pruned,), gives_logits=False))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BudgetPrune(Search):
+    """A bagged forest, pruned to what its tests are worth."""
 
+    steps: int = 60
+    trees: int = setting("Trees in the forest.", 40, at_least=1)
 
-BUDGET_PRUNE = Search(PruneConfig, lambda task: {"steps": 60}, _candidates)
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        # Trees that may each choose among all columns ask for the same few. Those of a random forest err less together.
+        for columns_tried, ratio in ((1.0, 1.4), ("sqrt", 3)):
+            trees = grow(task, self.trees, columns_tried, context.seed)
+            priced = task.train.values[:PRICED_ROWS]
+            pruner = pruning.Pruner(trees, node_errors(task, trees), task.rules.test_of_column, priced)
+            for level in search.levels(task, 1 / 4, 2, ratio):
+                splits, objective, bound = pruner.prune(level * search.relative_prices(task), self.steps)
+                settings = {"columns_tried": columns_tried, "level": level, "duality_gap": round(objective - bound, 5)}
+                pruned = ensembles.cut(trees, splits)
+                if splits.any():  # a tree that is cut to its root would only water the others down
+                    pruned = pruned._replace(roots=pruned.roots[splits[trees.roots]])
+                yield Candidate(TreeModel((pruned,), gives_logits=False), settings)

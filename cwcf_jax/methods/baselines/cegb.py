@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods import search
-from cwcf_jax.methods.baselines import ensembles
-from cwcf_jax.methods.interface import Task
-from cwcf_jax.methods.search import Candidate, Search, SearchConfig
+from cwcf_jax.methods.baselines import ensembles, search
+from cwcf_jax.methods.baselines.search import Search
+from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.trees import TreeModel, Trees
 
 SNAPSHOTS = (0.125, 0.35, 1.0)  # shares of the rounds
@@ -38,30 +37,35 @@ def rounds_of(booster: Any, class_count: int) -> list[Trees]:
     return [ensembles.joined(trees[first : first + len(outputs)]) for first in range(0, len(trees), len(outputs))]
 
 
-def _candidates(config: SearchConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    import lightgbm
+class CEGB(Search):
+    """LightGBM's cost-efficient gradient boosting."""
 
-    rules, train, classes = task.env.rules, task.train, len(task.prior)
-    # LightGBM prices columns, so a panel's price is spread over its own.
-    prices = (search.relative_prices(task) / rules.column_counts)[rules.test_of_column]
-    options: dict[str, Any] = (
-        {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
-    )
-    options |= {"seed": seed, "deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
-    options |= {"lambda_l2": 1.0, "min_data_in_leaf": int(np.clip(len(train) / 50, 3, 20))}
-    # Its penalty is weighed against one round's gain, though later rounds use the feature too, so it must be high.
-    for level in search.levels(task, 4, 64, 2):
-        penalties = {"cegb_tradeoff": level, "cegb_penalty_feature_lazy": prices.tolist()}
-        booster = lightgbm.train(options | penalties, lightgbm.Dataset(train.values, train.labels), config.steps)
-        rounds = rounds_of(booster, classes)
-        for count in sorted({max(round(share * len(rounds)), 1) for share in SNAPSHOTS}):
-            yield Candidate({"level": level, "rounds": count}, TreeModel((ensembles.joined(rounds[:count]),), True))
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        if importlib.util.find_spec("lightgbm") is None:
+            raise CwcfError("--method=cegb needs LightGBM: pip install lightgbm")
+        return {"steps": 200}
 
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        import lightgbm
 
-def _defaults(task: Task) -> dict[str, Any]:
-    if importlib.util.find_spec("lightgbm") is None:
-        raise CwcfError("--method=cegb needs LightGBM: pip install lightgbm")
-    return {"steps": 200}
-
-
-CEGB = Search(SearchConfig, _defaults, _candidates)
+        rules, train, classes = task.rules, task.train, len(task.prior)
+        # LightGBM prices columns, so a panel's price is spread over its own.
+        prices = (search.relative_prices(task) / rules.column_counts)[rules.test_of_column]
+        options: dict[str, Any] = (
+            {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
+        )
+        options |= {
+            "seed": context.seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": 1,
+            "verbosity": -1,
+        }
+        options |= {"lambda_l2": 1.0, "min_data_in_leaf": int(np.clip(len(train) / 50, 3, 20))}
+        # Its penalty is weighed against one round's gain, though later rounds use the feature too, so it must be high.
+        for level in search.levels(task, 4, 64, 2):
+            penalties = {"cegb_tradeoff": level, "cegb_penalty_feature_lazy": prices.tolist()}
+            booster = lightgbm.train(options | penalties, lightgbm.Dataset(train.values, train.labels), self.steps)
+            rounds = rounds_of(booster, classes)
+            for count in sorted({max(round(share * len(rounds)), 1) for share in SNAPSHOTS}):
+                yield Candidate(TreeModel((ensembles.joined(rounds[:count]),), True), {"level": level, "rounds": count})

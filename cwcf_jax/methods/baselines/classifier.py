@@ -11,10 +11,10 @@ import optax
 
 from cwcf_jax.core import dropping, networks
 from cwcf_jax.core.environment import Rows
-from cwcf_jax.methods.interface import Task, round_up
-from cwcf_jax.methods.search import SearchConfig
+from cwcf_jax.methods.baselines.search import Search
+from cwcf_jax.methods.method import Context, Task, round_up
 from cwcf_jax.models import layers as dense
-from cwcf_jax.settings import setting
+from cwcf_jax.settings import AUTO, setting
 
 BATCH_ROWS = 256
 CHUNK = 200
@@ -23,21 +23,20 @@ AVERAGING = 0.02
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NetworkConfig(SearchConfig):
+class NetworkConfig(Search):
     width: int = setting("Units in a hidden layer.", 128, at_least=1)
     depth: int = setting("Hidden layers.", 2, at_least=1)
     learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 4e-3, above=0)
-    weight_decay: float = setting("Decoupled decay of the weights.", at_least=0)
+    weight_decay: float = setting("Decoupled decay of the weights.", AUTO, at_least=0)
 
-
-def defaults(task: Task) -> dict[str, Any]:
-    rows = task.effective_rows
-    return {"steps": round_up(np.clip(rows / 8, 1000, 20_000), 500), "weight_decay": round(min(3000 / rows, 1), 3)}
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        rows = task.effective_rows
+        return {"steps": round_up(np.clip(rows / 8, 1000, 20_000), 500), "weight_decay": round(min(3000 / rows, 1), 3)}
 
 
 class Fitter:
     def __init__(self, config: NetworkConfig, task: Task, seed: int) -> None:
-        self._config, self._rules, problem = config, task.env.rules, task.env.problem
+        self._config, self._rules, problem = config, task.rules, task.problem
         self._rows, (key, self._key) = jax.device_put(Rows.of(task.train)), jax.random.split(jax.random.key(seed))
         sizes = [problem.observation_size, *[config.width] * config.depth, len(problem.classes)]
         self._first = networks.first_layers(key, sizes)
@@ -59,7 +58,7 @@ class Fitter:
         def step(number: jax.Array, state: Any) -> Any:
             layers, average, optimiser = state
             drawn, kept = dropping.draw(jax.random.fold_in(self._key, number), rules, rows, BATCH_ROWS, halves=False)
-            features = jax.vmap(rules.observe)(rows.values[drawn], jnp.where(at_random, kept, planned[None]))
+            features = rules.features(rows.values[drawn], jnp.where(at_random, kept, planned[None]))
             labels = jax.nn.one_hot(rows.labels[drawn], len(rules.problem.classes))
             gradients = jax.grad(lambda own: optax.softmax_cross_entropy(dense.apply(own, features), labels).mean())(
                 layers

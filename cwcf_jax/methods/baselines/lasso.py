@@ -2,27 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods import search
-from cwcf_jax.methods.baselines import plans
-from cwcf_jax.methods.interface import Task
-from cwcf_jax.methods.search import Candidate, Search, SearchConfig
+from cwcf_jax.methods.baselines import plans, search
+from cwcf_jax.methods.baselines.search import Search
+from cwcf_jax.methods.method import PRESETS, Candidate, Context, Task
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.plan import PlanModel, planned_features
-from cwcf_jax.settings import setting
+from cwcf_jax.settings import AUTO, setting
 
 MOST_CELLS = 10_000_000
 PATH_RATIO = 0.93  # from one penalty to the next, unless that would take in several tests at once
 PATH_END = 1e-3  # of the penalty at which nothing is selected
 TOLERANCE = 1e-4
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LassoConfig(SearchConfig):
-    join_classes: bool = setting("Select a test for all classes at once (a group lasso), not for each.", True)
-    refit: bool = setting("Also try each selection with its weights freed from the penalty.", True)
 
 
 class Regression:
@@ -58,45 +52,57 @@ class Regression:
         return weights
 
 
-def _candidates(config: LassoConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    rules, problem = task.env.rules, task.env.problem
-    train, columns = task.train.head(MOST_CELLS // len(problem.columns)), np.arange(len(problem.columns))
-    used = np.concatenate([columns, *[len(columns) + len(problem.tests) + columns] * problem.has_gaps])
-    inputs = planned_features(rules, np.arange(len(problem.tests)), train.values)[:, used]
-    mean, deviation = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.1)
-    groups = np.tile(rules.test_of_column, 1 + problem.has_gaps)
-    truth = np.eye(len(problem.classes), dtype=np.float32)[train.labels]
-    regression = Regression((inputs - mean) / deviation, truth, groups, config.join_classes)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Lasso(Search):
+    """Logistic regression along an L1 path. Every case buys the same tests."""
 
-    def model(weights: np.ndarray, order: np.ndarray) -> PlanModel:
-        kernel = np.zeros((problem.observation_size, len(problem.classes)), np.float32)
-        kernel[used] = weights[:-1] / deviation[:, None]
-        return PlanModel(order, ((kernel, weights[-1] - mean @ kernel[used]),))
+    presets = PRESETS
 
-    prices = search.relative_prices(task)
-    weights = np.zeros((len(used) + 1, len(problem.classes)), np.float32)
-    weights = regression.solve(weights, np.where(rules.free, 0, 1e9), config.steps)
-    highest = np.max(regression.norms(regression.gradient(weights)).max(axis=1) / np.where(rules.free, np.inf, prices))
-    risk, order = problem.guess_risk(task.prior), plans.ordered(rules, [])
-    yield Candidate({"tests": 0}, model(weights, order))
-    strength, ratio, repeats = highest, PATH_RATIO, 0
-    while strength > PATH_END * highest:
-        solved = regression.solve(weights, ratio * strength * prices, config.steps)
-        selected = regression.norms(solved).max(axis=1) > 0
-        wider = plans.ordered(rules, np.flatnonzero(selected).tolist())
-        if len(wider) > 1.1 * len(order) + 1 and ratio < 0.998:
-            ratio **= 0.5
-            continue
-        if not plans.affordable(rules, wider) or min(task.lambdas) * rules.money(plans.ticks(rules, wider)) > risk:
-            return
-        repeats = repeats + 1 if np.array_equal(wider, order) else 0
-        weights, order, strength, ratio = solved, wider, ratio * strength, PATH_RATIO
-        settings = {"tests": len(order), "penalty": float(f"{strength:.3g}")}
-        if repeats % 5 == 0 or not config.refit:
-            yield Candidate(settings, model(weights, order))
-        if config.refit and not repeats:
-            relaxed = regression.solve(weights, np.where(selected, PATH_END * highest * prices, 1e9), config.steps)
-            yield Candidate(settings | {"refit": True}, model(relaxed, order))
+    steps: int = 200
+    join_classes: bool = setting("Select a test for all classes at once (a group lasso), not for each.", AUTO)
+    refit: bool = setting("Also try each selection with its weights freed from the penalty.", AUTO)
 
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        return dict.fromkeys(("join_classes", "refit"), context.preset != "paper")
 
-LASSO = Search(LassoConfig, lambda task: {"steps": 200}, _candidates, paper={"join_classes": False, "refit": False})
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        rules, problem = task.rules, task.problem
+        train, columns = task.train.head(MOST_CELLS // len(problem.columns)), np.arange(len(problem.columns))
+        used = np.concatenate([columns, *[len(columns) + len(problem.tests) + columns] * problem.has_gaps])
+        inputs = planned_features(rules, np.arange(len(problem.tests)), train.values)[:, used]
+        mean, deviation = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.1)
+        groups = np.tile(rules.test_of_column, 1 + problem.has_gaps)
+        truth = np.eye(len(problem.classes), dtype=np.float32)[train.labels]
+        regression = Regression((inputs - mean) / deviation, truth, groups, self.join_classes)
+
+        def model(weights: np.ndarray, order: np.ndarray) -> PlanModel:
+            kernel = np.zeros((problem.observation_size, len(problem.classes)), np.float32)
+            kernel[used] = weights[:-1] / deviation[:, None]
+            return PlanModel(order, ((kernel, weights[-1] - mean @ kernel[used]),))
+
+        prices = search.relative_prices(task)
+        weights = np.zeros((len(used) + 1, len(problem.classes)), np.float32)
+        weights = regression.solve(weights, np.where(rules.free, 0, 1e9), self.steps)
+        highest = np.max(
+            regression.norms(regression.gradient(weights)).max(axis=1) / np.where(rules.free, np.inf, prices)
+        )
+        risk, order = problem.guess_risk(task.prior), plans.ordered(rules, [])
+        yield Candidate(model(weights, order), {"tests": 0})
+        strength, ratio, repeats = highest, PATH_RATIO, 0
+        while strength > PATH_END * highest:
+            solved = regression.solve(weights, ratio * strength * prices, self.steps)
+            selected = regression.norms(solved).max(axis=1) > 0
+            wider = plans.ordered(rules, np.flatnonzero(selected).tolist())
+            if len(wider) > 1.1 * len(order) + 1 and ratio < 0.998:
+                ratio **= 0.5
+                continue
+            if not plans.affordable(rules, wider) or min(task.lambdas) * rules.money(plans.ticks(rules, wider)) > risk:
+                return
+            repeats = repeats + 1 if np.array_equal(wider, order) else 0
+            weights, order, strength, ratio = solved, wider, ratio * strength, PATH_RATIO
+            settings = {"tests": len(order), "penalty": float(f"{strength:.3g}")}
+            if repeats % 5 == 0 or not self.refit:
+                yield Candidate(model(weights, order), settings)
+            if self.refit and not repeats:
+                relaxed = regression.solve(weights, np.where(selected, PATH_END * highest * prices, 1e9), self.steps)
+                yield Candidate(model(relaxed, order), settings | {"refit": True})

@@ -5,29 +5,26 @@ from collections.abc import Iterable
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.interface import Task
+from cwcf_jax.methods.method import Task
 from cwcf_jax.problem.rules import Rules
 
 
 def ordered(rules: Rules, tests: Iterable[int]) -> np.ndarray:
-    """Without the free ones, and with each group's smallest set-up cost first."""
+    """Returns the tests without the free ones, and with each group's smallest set-up cost first."""
     paid = [test for test in tests if not rules.free[test]]
-    return np.array(sorted(paid, key=lambda test: rules.price[test] - rules.later_price[test]), np.int32)
+    return np.array(sorted(paid, key=lambda test: rules.terms.price[test] - rules.terms.later_price[test]), np.int32)
 
 
 def ticks(rules: Rules, tests: Iterable[int]) -> int:
-    bought, total = rules.free.copy(), 0
-    for test in ordered(rules, tests):
-        total, bought[test] = total + int(rules.prices(bought)[test]), True
-    return total
+    return rules.price_of(np.isin(np.arange(len(rules.free)), list(tests)))
 
 
 def affordable(rules: Rules, tests: Iterable[int]) -> bool:
-    return rules.budget is None or ticks(rules, tests) <= rules.budget
+    return rules.terms.budget is None or ticks(rules, tests) <= rules.terms.budget
 
 
 def everything(task: Task) -> np.ndarray:
-    rules = task.env.rules
+    rules = task.rules
     if not affordable(rules, range(len(rules.free))):
         raise CwcfError(
             f"this method buys every test, for {rules.price_of_everything:g}, which --budget does not allow; "

@@ -1,16 +1,16 @@
 """`static`, `random` and `full_mlp`: an order of the tests, and a neural classifier for each of its beginnings."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.baselines import classifier, plans
+from cwcf_jax.methods.baselines import plans
 from cwcf_jax.methods.baselines.classifier import Fitter, NetworkConfig
-from cwcf_jax.methods.interface import Task
-from cwcf_jax.methods.search import Candidate, Search
+from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models import layers as dense
-from cwcf_jax.models.frontier.network import log_softmax
+from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.plan import PlanModel, planned_features
 
 SELECTION_ROWS = 4000
@@ -20,8 +20,8 @@ GROWTH = 1.2  # from one fitted length to the next
 
 def forward_selection(task: Task, layers: dense.Layers) -> Iterator[int]:
     """Each next test lowers the training cross-entropy most for its price, as a classifier for any subset judges."""
-    rules, train, chosen = task.env.rules, task.train.head(SELECTION_ROWS), list[int]()
-    _, weights = task.env.problem.error_weights(task.prior)
+    rules, train, chosen = task.rules, task.train.head(SELECTION_ROWS), list[int]()
+    _, weights = task.problem.error_weights(task.prior)
     truth = np.eye(len(weights), dtype=np.float32)[train.labels] * weights
 
     def loss(logits: np.ndarray) -> float:
@@ -43,7 +43,7 @@ def forward_selection(task: Task, layers: dense.Layers) -> Iterator[int]:
 
 def _beginnings(fitter: Fitter, task: Task, tests: Iterator[int]) -> Iterator[Candidate]:
     """Until the tests cost more, at the lowest λ, than guessing does."""
-    rules, risk, chosen = task.env.rules, task.env.problem.guess_risk(task.prior), list[int]()
+    rules, risk, chosen = task.rules, task.problem.guess_risk(task.prior), list[int]()
     yield from _fits(fitter, plans.ordered(rules, chosen))
     fitted = 0
     for test in tests:
@@ -61,30 +61,37 @@ def _beginnings(fitter: Fitter, task: Task, tests: Iterator[int]) -> Iterator[Ca
 
 def _fits(fitter: Fitter, order: np.ndarray) -> Iterator[Candidate]:
     for steps, layers in fitter.fit(order):
-        yield Candidate({"tests": len(order), "steps": steps}, PlanModel(order, layers))
+        yield Candidate(PlanModel(order, layers), {"tests": len(order), "steps": steps})
 
 
-def _static(config: NetworkConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    fitter = Fitter(config, task, seed)
-    *_, (_, judge) = fitter.fit(None)
-    return _beginnings(fitter, task, forward_selection(task, judge))
+class Static(NetworkConfig):
+    """Forward selection by gain for the price. Every case buys the same tests."""
+
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        fitter = Fitter(self, task, context.seed)
+        *_, (_, judge) = fitter.fit(None)
+        return _beginnings(fitter, task, forward_selection(task, judge))
 
 
-def _random(config: NetworkConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    order = np.random.RandomState(seed).permutation(np.flatnonzero(~task.env.rules.free))
-    return _beginnings(Fitter(config, task, seed), task, iter(order.tolist()))
+class Random(NetworkConfig):
+    """The tests in a random order. Every case buys the same ones."""
+
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        order = np.random.RandomState(context.seed).permutation(np.flatnonzero(~task.rules.free))
+        return _beginnings(Fitter(self, task, context.seed), task, iter(order.tolist()))
 
 
-def _full(config: NetworkConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    return _fits(Fitter(config, task, seed), plans.everything(task))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FullMLP(NetworkConfig):
+    """A neural classifier that buys every test."""
 
+    width: int = 256
+    depth: int = 3
 
-def _full_defaults(task: Task) -> dict[str, Any]:
-    plans.everything(task)
-    defaults = classifier.defaults(task)
-    return defaults | {"steps": 2 * defaults["steps"], "width": 256, "depth": 3}
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        plans.everything(task)
+        defaults = super().defaults(task, context)
+        return defaults | {"steps": 2 * defaults["steps"]}
 
-
-STATIC = Search(NetworkConfig, classifier.defaults, _static)
-RANDOM = Search(NetworkConfig, classifier.defaults, _random)
-FULL_MLP = Search(NetworkConfig, _full_defaults, _full)
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        return _fits(Fitter(self, task, context.seed), plans.everything(task))

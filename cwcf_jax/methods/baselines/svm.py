@@ -10,8 +10,8 @@ import numpy as np
 from cwcf_jax.data.external import SVM_ROWS
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.baselines import plans
-from cwcf_jax.methods.interface import Task
-from cwcf_jax.methods.search import Candidate, Search, SearchConfig
+from cwcf_jax.methods.baselines.search import Search
+from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.plan import PlanModel, likeness, planned_features
 
 FOLDS = 3
@@ -54,27 +54,28 @@ def _model(features: np.ndarray, labels: np.ndarray, class_count: int, order: np
     return PlanModel(order, (layer,), centres, settings["gamma"])
 
 
-def _candidates(config: SearchConfig, task: Task, seed: int) -> Iterator[Candidate]:
-    from sklearn.exceptions import ConvergenceWarning
+class FullSVM(Search):
+    """An RBF machine that buys every test."""
 
-    order, train = (
-        plans.everything(task),
-        task.train.take(np.random.RandomState(seed).permutation(len(task.train))[:SVM_ROWS]),
-    )
-    features, problem = planned_features(task.env.rules, order, train.values), task.env.problem
-    for strength, width in itertools.product((1, 10, 100), (0.1, 1, 4)):
-        settings = {"C": strength, "gamma": float(f"{width / len(problem.columns):.3g}")}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges the result
-            model = _model(features, train.labels, len(problem.classes), order, max_iter=config.steps, **settings)
-        yield Candidate(settings, model)
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        plans.everything(task)
+        if len(task.problem.classes) > MOST_CLASSES:
+            raise CwcfError(
+                f"full_svm fits a machine for each pair of classes, and takes at most {MOST_CLASSES} classes"
+            )
+        return {"steps": 1_000_000}
 
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        from sklearn.exceptions import ConvergenceWarning
 
-def _defaults(task: Task) -> dict[str, Any]:
-    plans.everything(task)
-    if len(task.env.problem.classes) > MOST_CLASSES:
-        raise CwcfError(f"full_svm fits a machine for each pair of classes, and takes at most {MOST_CLASSES} classes")
-    return {"steps": 1_000_000}
-
-
-FULL_SVM = Search(SearchConfig, _defaults, _candidates)
+        order, train = (
+            plans.everything(task),
+            task.train.take(np.random.RandomState(context.seed).permutation(len(task.train))[:SVM_ROWS]),
+        )
+        features, problem = planned_features(task.rules, order, train.values), task.problem
+        for strength, width in itertools.product((1, 10, 100), (0.1, 1, 4)):
+            settings = {"C": strength, "gamma": float(f"{width / len(problem.columns):.3g}")}
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges the result
+                model = _model(features, train.labels, len(problem.classes), order, max_iter=self.steps, **settings)
+            yield Candidate(model, settings)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cwcf_jax.models.frontier.network import log_softmax
+from cwcf_jax.models.layers import log_softmax
 
 MOST_ROWS = 10_000
 PRIOR_DEVIATION = 0.5  # of the temperature's logarithm: a few rows that are all right must not buy certainty

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from cwcf_jax.core import sharding
-from cwcf_jax.core.environment import Environment, Rows, State
+from cwcf_jax.core.environment import Environment, Rows, State, select
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import Network, Sums
+from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Planner
 
 FIRST_EPSILON = 0.6
@@ -51,7 +51,7 @@ def play(
     config: FrontierConfig,
     env: Environment,
     planner: Planner,
-    network: Network,
+    network: FrontierNetwork,
     rows: Rows,
     key: jax.Array,
     progress: jax.Array,
@@ -72,9 +72,8 @@ def play(
 
     def step(running: _Running, drawn: tuple[Dice, jax.Array]) -> tuple[_Running, Steps]:
         (state, sums, lasting), (dice, noise) = running, drawn
-        values, legal = rows.values[state.row], jax.vmap(env.observe, (None, 0))(rows, state).legal
-        offer = jax.vmap(planner.offer)(values, state.bought, legal)
-        known = jax.tree.map(jnp.add, sums, planner.opening(network.tables, values))
+        case = jax.vmap(env.observe, (None, 0))(rows, state)
+        offer, known = planner.offer(case), jax.tree.map(jnp.add, sums, planner.opening(network.tables, case.values))
         assessment = planner.assess(network, known, level, offer, product)
 
         neighbour = lane - lane % per_shard + _below(dice.pick, per_shard)
@@ -93,7 +92,7 @@ def play(
         state, _ = jax.vmap(env.step, (None, 0, 0, None))(rows, state, terminal_count + test, jnp.float32(0))
         sums = jax.tree.map(jnp.add, sums, net.embed(network.tables, planner.bins, columns, positions, present))
         following = _Running(state, sums, lasting)
-        return jax.tree.map(lambda on, anew: jax.vmap(jnp.where)(buys, on, anew), following, begin(dice)), record
+        return select(buys, following, begin(dice)), record
 
     first, later = (jax.tree.map(lambda leaf, part=part: leaf[part], dice) for part in (0, slice(1, None)))
     return jax.lax.scan(step, begin(first), (later, noise))[1]

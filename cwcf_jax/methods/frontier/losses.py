@@ -10,7 +10,7 @@ from cwcf_jax.methods.frontier import targets
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.episodes import Steps
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import Network, Sums
+from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Planner
 
 POLICY_WEIGHT = 3.0  # of the gain and worth heads, against the classifier
@@ -18,7 +18,7 @@ LOGIT_BOUND = 5.0
 
 
 def loss(
-    network: Network, config: FrontierConfig, planner: Planner, steps: Steps, rows: Rows, product: net.Product
+    network: FrontierNetwork, config: FrontierConfig, planner: Planner, steps: Steps, rows: Rows, product: net.Product
 ) -> jax.Array:
     labels = rows.labels[steps.row]
     wanted = (

@@ -1,7 +1,7 @@
 """The trained form of the `frontier` network, and how it is moved.
 
-Parameters are a `Network` whose tables hold cosine coefficients, not values at the knots. Higher frequencies are
-damped, so an embedding starts smooth and grows detail only where the rows insist.
+Parameters are a `FrontierNetwork` whose tables hold cosine coefficients, not values at the knots. Higher frequencies
+are damped, so an embedding starts smooth and grows detail only where the rows insist.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.models.frontier.network import Network, Sums
+from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 from cwcf_jax.problem.problem import Problem
 
 MOST_BRANCH_UNITS = 64  # ranking the tests costs this many products for each one on offer
@@ -32,14 +32,14 @@ class Basis:
         self._used = np.ones((len(self._cosines), len(distinct_values), 1), np.float32)
         self._used[: len(order), :, 0] = order[:, None] < np.maximum(distinct_values, 2)[None]
 
-    def network(self, parameters: Network) -> Network:
+    def network(self, parameters: FrontierNetwork) -> FrontierNetwork:
         def at_knots(table: jax.Array) -> jax.Array:
             return jnp.dot(self._cosines, (table * self._used).reshape(len(table), -1)).reshape(table.shape)
 
         return parameters._replace(tables=Sums(*map(at_knots, parameters.tables)))
 
 
-def first_parameters(key: jax.Array, config: FrontierConfig, problem: Problem) -> Network:
+def first_parameters(key: jax.Array, config: FrontierConfig, problem: Problem) -> FrontierNetwork:
     width, branch = config.width, min(config.width, MOST_BRANCH_UNITS)
     classes, tests, columns = len(problem.classes), len(problem.tests), len(problem.columns)
     entries = config.bins + 1 + problem.has_gaps
@@ -50,7 +50,7 @@ def first_parameters(key: jax.Array, config: FrontierConfig, problem: Problem) -
     deep = (
         jnp.zeros((entries, columns, width)).at[:2].set(config.initial_scale * first_embeddings.reshape(2, -1, width))
     )
-    return Network(
+    return FrontierNetwork(
         tables=Sums(deep, jnp.zeros((entries, columns, classes))),
         level_kernel=jnp.zeros((3, width)).at[0].set(0.1 * bias[0]),
         hidden_kernels=tuple((2 / width) ** 0.5 * hidden.reshape(config.depth - 1, width, width)),
@@ -79,12 +79,12 @@ class Optimiser:
         muon = optax.contrib.scale_by_muon(ns_steps=4, beta=0.9, weight_dimension_numbers=matrices)
         self._muon = optax.chain(muon, optax.scale(MUON_SIZE * config.width**0.5)) if config.muon else self._adam
 
-    def init(self, parameters: Network) -> Any:
+    def init(self, parameters: FrontierNetwork) -> Any:
         return self._adam.init(parameters._replace(hidden_kernels=())), self._muon.init(parameters.hidden_kernels)
 
     def descend(
-        self, parameters: Network, gradients: Network, state: Any, rate: jax.Array, progress: jax.Array
-    ) -> tuple[Network, Any]:
+        self, parameters: FrontierNetwork, gradients: FrontierNetwork, state: Any, rate: jax.Array, progress: jax.Array
+    ) -> tuple[FrontierNetwork, Any]:
         config = self._config
         direction, adam = self._adam.update(gradients._replace(hidden_kernels=()), state[0])
         hidden, muon = self._muon.update(gradients.hidden_kernels, state[1])

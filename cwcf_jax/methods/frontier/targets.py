@@ -53,10 +53,9 @@ def worth(config: FrontierConfig, planner: Planner, steps: Steps, labels: jax.Ar
 
 
 def _outcome(steps: Steps, labels: jax.Array, label_share: float) -> jax.Array:
-    """The class distribution that a step is scored on: a mixture of the label and the belief after the step.
+    """Returns the class distribution that a step is scored on: a mixture of the label and the next belief.
 
-    A calibrated belief gives the label's mean score with less noise. One that wavers takes each of its own changes
-    for a gain, which only the label can correct.
+    The next belief is a low-variance target but is biased when the classifier is miscalibrated. The label is unbiased.
     """
     belief = jax.nn.softmax(_next(steps.assessment.logits))
     return belief + label_share * (jax.nn.one_hot(labels, belief.shape[-1]) - belief)

@@ -7,19 +7,29 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cwcf_jax.core import dropping, exploration, networks, sharding
-from cwcf_jax.core.environment import Observation, Rows, State
+from cwcf_jax.core import dropping, exploration, sharding
+from cwcf_jax.core.environment import Rows, State, select
+from cwcf_jax.core.networks import MLP
+from cwcf_jax.core.set_encoder import SetEncoder
 from cwcf_jax.core.sharding import Sharded, Tree
-from cwcf_jax.methods.interface import Choice, Inputs, Registration, Report, Stage, Task, seen_in
-from cwcf_jax.methods.joint.config import JointConfig, configure
-from cwcf_jax.models import joint as joint_model
-from cwcf_jax.models import layers as dense
-from cwcf_jax.models.joint import Elements, Encoder, JointModel, Network
+from cwcf_jax.methods.compiled import Inputs, Learner, Report, Stage
+from cwcf_jax.methods.joint.config import JointConfig
+from cwcf_jax.methods.method import Task
+from cwcf_jax.models import joint
+from cwcf_jax.models.joint import Elements, JointModel, JointNetwork
 
 
-class Learner(NamedTuple):
-    online: Network
-    target: Network
+class Parameters(NamedTuple):
+    """Those of the three Flax modules."""
+
+    encoder: Tree
+    classifier: Tree
+    q_head: Tree
+
+
+class JointState(NamedTuple):
+    online: Parameters
+    target: Parameters
     q_optimiser: Any  # over the encoder and the Q head
     class_optimiser: Any  # over the encoder and the classifier
 
@@ -44,61 +54,47 @@ def n_step_returns(reward: jax.Array, goes_on: jax.Array, last_value: jax.Array)
     return jax.lax.scan(back, last_value, (reward, goes_on), reverse=True)[1]
 
 
-class Joint:
-    note_size = 0
-
+class JointLearner(Learner):
     def __init__(self, config: JointConfig, task: Task) -> None:
-        self.config, self.env, rules = config, task.env, task.env.rules
-        self._error_unit, self._class_weights = task.env.problem.error_weights(task.prior)
-        widest = np.sort(rules.column_counts[~rules.free])[::-1][: config.horizon]
-        self._slots = int(widest.sum() + rules.column_count(rules.free))
+        self.config, self.env, self._row_count, problem = config, task.env, len(task.train), task.problem
+        self._error_unit, self._class_weights = problem.error_weights(task.prior)
+        self._slots, hidden = joint.most_slots(task.rules, config.horizon), (config.width // 2 * 2, *[config.width] * 2)
+        self._encoder = SetEncoder(len(problem.columns), config.width)
+        self._classifier = MLP((*hidden, len(problem.classes)))
+        self._q_head = MLP((*hidden, 2 + len(problem.tests)), last_scale=0.1)
         self._adam = optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam())
-        self.stages = [Stage("pre-training", self._pretrain)] * bool(config.pretrain_steps)
-        self.stages.append(Stage("learning", self._update))
+        self.warm_up = [Stage("pre-training", self._pretrain)] * bool(config.pretrain_steps)
 
-    def init(self, key: jax.Array, row_count: int) -> Sharded:
-        config, problem, keys = self.config, self.env.problem, jax.random.split(key, 6)
-        width, memory = config.width, config.width // 2
-        first = jax.random.normal(keys[0], (len(problem.columns) + 2, width)) * 0.5
-        encoder = Encoder(
-            first[2:],
-            first[:2],
-            networks.first_layers(keys[1], [width, width, memory]),
-            networks.first_layers(keys[2], [2 * memory, 4 * memory]),
+    def init(self, key: jax.Array) -> Sharded:
+        config, keys, code = self.config, jax.random.split(key, 4), jnp.zeros((1, self._classifier.sizes[0]))
+        online = Parameters(
+            self._encoder.init(keys[0], method="arrays")["params"],
+            self._classifier.init(keys[1], code)["params"],
+            self._q_head.init(keys[2], code)["params"],
         )
-        online = Network(
-            encoder,
-            networks.first_layers(keys[3], [2 * memory, width, width, len(problem.classes)]),
-            networks.first_layers(keys[4], [2 * memory, width, width, 2 + len(problem.tests)], last_scale=0.1),
-        )
-        optimisers = (self._adam.init((encoder, head)) for head in (online.q_head, online.classifier))
-        rows = jax.random.randint(keys[5], (config.shards, config.environments // config.shards), 0, row_count)
-        return Sharded(Learner(online, online, *optimisers), jax.vmap(jax.vmap(self.env.reset))(rows))
+        optimisers = (self._adam.init((online.encoder, head)) for head in (online.q_head, online.classifier))
+        rows = jax.random.randint(keys[3], (config.shards, config.environments // config.shards), 0, self._row_count)
+        return Sharded(JointState(online, online, *optimisers), jax.vmap(jax.vmap(self.env.reset))(rows))
 
-    def weights(self, shared: Learner) -> Network:
+    def weights(self, shared: JointState) -> Parameters:
         return shared.online
 
-    def choose(
-        self, weights: Network, observation: Observation, previous: jax.Array, notes: jax.Array, lambda_: jax.Array
-    ) -> Choice:
-        bought, allowed = self._situation(observation)
-        code, _ = joint_model.encode(weights.encoder, bought)
-        return Choice(*joint_model.decide(self.env.rules, weights, code, allowed)[:2], notes)
-
-    def calibrate(self, weights: Network, class_scores: np.ndarray, labels: np.ndarray) -> Network:
-        return weights
-
-    def export(self, weights: Network, lambdas: tuple[float, ...]) -> JointModel:
-        return JointModel(jax.tree.map(np.array, weights), self.config.horizon, lambdas)
+    def model(self, weights: Parameters) -> JointModel:
+        network = JointNetwork(
+            self._encoder.bind({"params": weights.encoder}).arrays(),
+            self._classifier.bind({"params": weights.classifier}).layers,
+            self._q_head.bind({"params": weights.q_head}).layers,
+        )
+        return JointModel(network, self.config.horizon)
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[State, tuple[jax.Array, Tree, Tree]]:
         """Plays n steps. Gives the cases after them, the loss, and the raw gradients of Q and of the classifier."""
         (online, target, *_), cases = state.shared, sharding.join_shards(state.local)
         cases, played = self._play(online, cases, inputs)
         bought, allowed = self._look(inputs.rows, cases)
-        last_code, _ = joint_model.encode(online.encoder, bought)
-        best = jax.vmap(exploration.greedy)(joint_model.action_values(online.q_head, last_code), allowed)
-        last_value = joint_model.action_values(target.q_head, joint_model.encode(target.encoder, bought)[0])
+        last_code = self._encode(online.encoder, bought)
+        best = jax.vmap(exploration.greedy)(self._values(online.q_head, last_code), allowed)
+        last_value = self._values(target.q_head, self._encode(target.encoder, bought))
         reward = jnp.where(played.action > 0, played.charge, played.at_stop)
         if self.config.shaping:  # Ng et al. (1999). The luck of the label then cancels out of every return
             at_last = self._at_stop(online, last_code, inputs.rows.labels[cases.row])
@@ -106,19 +102,19 @@ class Joint:
         returns = n_step_returns(reward, played.action > 0, last_value[jnp.arange(len(best)), best]).ravel()
         played = sharding.join_shards(played)
 
-        def q_loss(head: dense.Layers, code: jax.Array) -> jax.Array:
-            return ((returns - joint_model.action_values(head, code)[jnp.arange(len(code)), played.action]) ** 2).mean()
+        def q_loss(head: Tree, code: jax.Array) -> jax.Array:
+            return ((returns - self._values(head, code)[jnp.arange(len(code)), played.action]) ** 2).mean()
 
         # Both losses read one code, and each sends its own gradient back through the encoder.
-        code, to_encoder = jax.vjp(lambda encoder: joint_model.encode(encoder, played.bought)[0], online.encoder)
+        code, to_encoder = jax.vjp(lambda encoder: self._encode(encoder, played.bought), online.encoder)
         q_value, (q_head, q_code) = jax.value_and_grad(q_loss, (0, 1))(online.q_head, code)
-        class_value, (class_head, class_code) = jax.value_and_grad(_class_loss, (0, 1))(
+        class_value, (class_head, class_code) = jax.value_and_grad(self._class_loss, (0, 1))(
             online.classifier, code, played.label
         )
         found = q_value + class_value, (to_encoder(q_code)[0], q_head), (to_encoder(class_code)[0], class_head)
         return sharding.split_evenly(cases, len(state.local.row)), sharding.mean_over_devices(found)
 
-    def _update(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
+    def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, learner = self.config, state.shared
         cases, (loss, q_gradients, class_gradients) = self.gradients(state, inputs)
         rate = config.learning_rate * inputs.rate_scale
@@ -131,7 +127,7 @@ class Joint:
         )
         learner = self._teach_classifier(learner, class_gradients, rate)
         target = optax.periodic_update(learner.online, learner.target, inputs.step + 1, config.target_every)
-        return Sharded(learner._replace(target=target), cases), Report(loss, jnp.bool_(False))
+        return Sharded(learner._replace(target=target), cases), Report(loss)
 
     def _pretrain(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, rules, rows, online = self.config, self.env.rules, inputs.rows, state.shared.online
@@ -143,17 +139,17 @@ class Joint:
             noise = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), (count, len(rules.free))))(keys)
             share = jnp.minimum(0.8 * config.horizon / jnp.maximum(kept.sum(axis=1, keepdims=True), 1), 1)
             kept = (kept & (sharding.join_shards(noise) < share)) | rules.free[None]
-        bought = joint_model.elements(rules, rows.values[numbers], kept, self._slots)
+        bought = joint.elements(rules, rows.values[numbers], kept, self._slots)
 
-        def loss(parts: tuple[Encoder, dense.Layers]) -> jax.Array:
-            return _class_loss(parts[1], joint_model.encode(parts[0], bought)[0], rows.labels[numbers])
+        def loss(parts: tuple[Tree, Tree]) -> jax.Array:
+            return self._class_loss(parts[1], self._encode(parts[0], bought), rows.labels[numbers])
 
         value, gradients = sharding.mean_over_devices(jax.value_and_grad(loss)((online.encoder, online.classifier)))
         learner = self._teach_classifier(state.shared, gradients, config.learning_rate)
         finished = inputs.step + 1 >= config.pretrain_steps
         return state._replace(shared=learner._replace(target=learner.online)), Report(value, finished)
 
-    def _teach_classifier(self, learner: Learner, gradients: Tree, rate: jax.Array | float) -> Learner:
+    def _teach_classifier(self, learner: JointState, gradients: Tree, rate: jax.Array | float) -> JointState:
         direction, optimiser = self._adam.update(gradients, learner.class_optimiser)
         parts = learner.online.encoder, learner.online.classifier
         direction = optax.tree.add_scale(direction, self.config.weight_decay, parts)
@@ -161,7 +157,7 @@ class Joint:
         online = learner.online._replace(encoder=encoder, classifier=classifier)
         return learner._replace(online=online, class_optimiser=optimiser)
 
-    def _play(self, network: Network, cases: State, inputs: Inputs) -> tuple[State, Played]:
+    def _play(self, network: Parameters, cases: State, inputs: Inputs) -> tuple[State, Played]:
         config, env, rows = self.config, self.env, inputs.rows
         epsilon = optax.linear_schedule(1.0, config.epsilon_end, max(config.steps // 2, 1))(inputs.step)
         nats_per_price = config.price_weight * inputs.lambda_ / self._error_unit
@@ -170,37 +166,46 @@ class Joint:
 
         def step(cases: State, keys: jax.Array) -> tuple[State, Played]:
             (bought, allowed), label = self._look(rows, cases), rows.labels[cases.row]
-            code, _ = joint_model.encode(network.encoder, bought)
+            code = self._encode(network.encoder, bought)
             action_keys, row_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-            values = joint_model.action_values(network.q_head, code)
+            values = self._values(network.q_head, code)
             action, _ = jax.vmap(exploration.epsilon_greedy, (0, 0, 0, None))(action_keys, values, allowed, epsilon)
             purchase = env.problem.terminal_count + jnp.maximum(action - 1, 0)
             following, charge = jax.vmap(env.step, (None, 0, 0, None))(rows, cases, purchase, nats_per_price)
             fresh = jax.vmap(lambda key: env.reset(jax.random.randint(key, (), 0, len(rows.labels))))(row_keys)
-            following = jax.tree.map(lambda on, anew: jax.vmap(jnp.where)(action > 0, on, anew), following, fresh)
+            following = select(action > 0, following, fresh)
             return following, Played(bought, label, action, charge, self._at_stop(network, code, label))
 
         return jax.lax.scan(step, cases, sharding.join_shards(keys).T)
 
     def _look(self, rows: Rows, cases: State) -> tuple[Elements, jax.Array]:
-        return self._situation(jax.vmap(self.env.observe, (None, 0))(rows, cases))
+        case = jax.vmap(self.env.observe, (None, 0))(rows, cases)
+        return joint.elements(case.rules, case.values, case.seen, self._slots), joint.open_actions(
+            case, self.config.horizon
+        )
 
-    def _situation(self, observation: Observation) -> tuple[Elements, jax.Array]:
-        rules = self.env.rules
-        view = seen_in(rules, observation)
-        allowed = joint_model.open_actions(rules, view.legal, view.paid, self.config.horizon)
-        return joint_model.elements(rules, view.values, view.seen, self._slots), allowed
-
-    def _at_stop(self, network: Network, code: jax.Array, label: jax.Array) -> jax.Array:
-        """The label's log-probability, with more weight on classes that are costly to miss."""
+    def _at_stop(self, network: Parameters, code: jax.Array, label: jax.Array) -> jax.Array:
+        """Returns the label's log-probability, with more weight on classes that are costly to miss."""
         weights = self._class_weights[None]
-        log_belief = jax.nn.log_softmax(dense.apply(network.classifier, code) + np.log(weights))
+        log_belief = jax.nn.log_softmax(self._logits(network.classifier, code) + np.log(weights))
         return (weights * log_belief)[jnp.arange(len(label)), label]
 
+    def _class_loss(self, classifier: Tree, code: jax.Array, labels: jax.Array) -> jax.Array:
+        logits = self._logits(classifier, code)
+        return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[1])).mean()
 
-def _class_loss(classifier: dense.Layers, code: jax.Array, labels: jax.Array) -> jax.Array:
-    logits = dense.apply(classifier, code)
-    return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[1])).mean()
+    def _encode(self, encoder: Tree, bought: Elements) -> Any:
+        return self._encoder.apply({"params": encoder}, bought)
+
+    def _logits(self, classifier: Tree, code: jax.Array) -> Any:
+        return self._classifier.apply({"params": classifier}, code)
+
+    def _values(self, q_head: Tree, code: jax.Array) -> Any:
+        return joint.dueling(self._q_head.apply({"params": q_head}, code))
 
 
-REGISTRATION = Registration(JointConfig, configure, Joint, takes_external=False)
+class Joint(JointConfig):
+    """Shim et al. (2018): a classifier and an acquisition agent that share one set encoder."""
+
+    def learner(self, task: Task) -> JointLearner:
+        return JointLearner(self, task)

@@ -1,5 +1,7 @@
 """Algorithm 1: pre-train, fill the memory with a random agent, then learn and act in turn."""
 
+import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,18 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cwcf_jax.core import exploration, networks, replay, sharding
-from cwcf_jax.core.environment import Observation
-from cwcf_jax.core.networks import Layers
+from cwcf_jax.core import exploration, replay, sharding
+from cwcf_jax.core.q_network import QFunction, QNetwork
 from cwcf_jax.core.sharding import Sharded, Tree
-from cwcf_jax.methods.interface import Choice, Inputs, Registration, Report, Stage, Task
-from cwcf_jax.methods.q_learning import pretraining
-from cwcf_jax.methods.q_learning.config import QConfig, configure
+from cwcf_jax.methods.compiled import Inputs, Learner, Report, Stage
+from cwcf_jax.methods.method import Task
+from cwcf_jax.methods.q_learning import own_network, pretraining
+from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.methods.q_learning.losses import QLoss
+from cwcf_jax.methods.q_learning.own_network import FlaxQModel
+from cwcf_jax.models.model import Model
 from cwcf_jax.models.q import QModel
+from cwcf_jax.problem.rules import Rules
 
 
-class Learner(NamedTuple):
+class QState(NamedTuple):
     """The shared state."""
 
     online: Tree
@@ -34,57 +39,42 @@ class Actor(NamedTuple):
     memory: replay.Memory
 
 
-def variant(**switches: Any) -> Registration:
-    """The agent with some of its parts switched off unless a flag says otherwise."""
-    return Registration(QConfig, lambda context, given: configure(context, switches | given), Agent)
-
-
-class Agent:
-    note_size = 0
+class QLearner(Learner):
+    name = "Q-learning"
 
     def __init__(self, config: QConfig, task: Task) -> None:
-        env = task.env
-        self.config, self.env = config, env
-        self._network = networks.QNetwork(
-            env.problem.observation_size, env.problem.action_count, config.width, config.depth, config.dueling
-        )
+        self.config, self.env, self._row_count, problem = config, task.env, len(task.train), task.problem
+        if config.network is None:
+            module: Any = QNetwork(problem.action_count, config.width, config.depth, config.dueling)
+        else:
+            module = own_network.build(config.network, problem)
+        self.q = QFunction(module, problem.observation_size, config.precision)
         self._optimiser = optax.chain(optax.clip_by_global_norm(config.max_gradient_norm), optax.scale_by_adam())
-        self.stages = [Stage("pre-training", self._pretrain)] if config.pretrain else []
-        self.stages += [Stage("filling the replay memory", self._fill), Stage("Q-learning", self._update)]
+        self.warm_up = [Stage("pre-training", self._pretrain)] * config.pretrain + [
+            Stage("filling the replay memory", self._fill)
+        ]
 
-    def init(self, key: jax.Array, row_count: int) -> Sharded:
+    def init(self, key: jax.Array) -> Sharded:
         config = self.config
         network_key, rows_key = jax.random.split(key)
-        online = self._network.init(network_key)["params"]
-        rows = jax.random.randint(rows_key, (config.shards, config.environments // config.shards), 0, row_count)
+        online = self.q.init(network_key)
+        rows = jax.random.randint(rows_key, (config.shards, config.environments // config.shards), 0, self._row_count)
         memory = replay.empty_memory(self.env, config.memory_episodes // config.shards)
         return Sharded(
-            Learner(online, online, self._optimiser.init(online), jnp.float32(jnp.inf)),
+            QState(online, online, self._optimiser.init(online), jnp.float32(jnp.inf)),
             jax.vmap(lambda rows: Actor(replay.begin(self.env, rows), memory))(rows),
         )
 
-    def weights(self, shared: Learner) -> Tree:
+    def weights(self, shared: QState) -> Tree:
         return shared.target if self.config.average_policy else shared.online
 
-    def action_values(self, weights: Tree, features: jax.Array) -> jax.Array:
-        return networks.action_values(self._layers(weights), features)
-
-    def choose(
-        self, weights: Tree, observation: Observation, previous: jax.Array, notes: jax.Array, lambda_: jax.Array
-    ) -> Choice:
-        values = self.action_values(weights, observation.features)
-        action = jax.vmap(exploration.greedy)(values, observation.legal)
-        return Choice(action, values[:, : len(self.env.problem.classes)], notes)
-
-    def calibrate(self, weights: Tree, class_scores: np.ndarray, labels: np.ndarray) -> Tree:
-        return weights
-
-    def export(self, weights: Tree, lambdas: tuple[float, ...]) -> QModel:
-        (lambda_,) = lambdas
-        return QModel(lambda_, tuple((np.array(kernel), np.array(bias)) for kernel, bias in self._layers(weights)))
+    def model(self, weights: Tree) -> Model:
+        if not self.q.is_dense:
+            return FlaxQModel(self.q.module, weights)
+        return QModel(tuple((kernel, bias) for kernel, bias in self.q.prepare(weights)))
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, Tree]:
-        """The loss and raw gradients of a batch drawn from all shards' memories."""
+        """Returns the loss and raw gradients of a batch drawn from all shards' memories."""
         config, (learner, actors) = self.config, state
         keys = sharding.shard_keys(inputs.key, config.shards)
         length = config.trace_steps if config.retrace else 1
@@ -96,9 +86,9 @@ class Agent:
         episodes = sharding.join_shards(actors.memory.episodes)
 
         eta = self._anneal(config.eta_start, config.eta_end, inputs.step)
-        q_loss = QLoss(config, self.env, self._layers(learner.target), eta, inputs)
-        layers, to_parameters = jax.vjp(self._layers, learner.online)
-        loss, gradients = q_loss.value_and_grad(layers, episodes, steps)
+        q_loss = QLoss(config, self.env, self.q, self.q.prepare(learner.target), eta, inputs)
+        online, to_parameters = jax.vjp(self.q.prepare, learner.online)
+        loss, gradients = q_loss.value_and_grad(online, episodes, steps)
         return sharding.mean_over_devices((loss, to_parameters(gradients)[0]))
 
     def learning_rate(self, step: jax.Array, rate_scale: jax.Array) -> jax.Array:
@@ -108,15 +98,15 @@ class Agent:
             rate *= optax.cosine_decay_schedule(1.0, config.steps)(step)
         return jnp.maximum(rate, min(config.min_learning_rate, config.learning_rate))
 
-    def _update(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
+    def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, (learner, actors) = self.config, state
         act_key, batch_key = jax.random.split(inputs.key)
         epsilon = self._anneal(config.epsilon_start, config.epsilon_end, inputs.step)
-        actors = self._act(actors, self._layers(learner.online), epsilon, inputs._replace(key=act_key))
+        actors = self._act(actors, self.q.prepare(learner.online), epsilon, inputs._replace(key=act_key))
         loss, gradients = self.gradients(Sharded(learner, actors), inputs._replace(key=batch_key))
         learner = self._descend(learner, gradients, self.learning_rate(inputs.step, inputs.rate_scale))
         target = optax.incremental_update(learner.online, learner.target, config.target_rate)
-        return Sharded(learner._replace(target=target), actors), Report(loss, jnp.bool_(False))
+        return Sharded(learner._replace(target=target), actors), Report(loss)
 
     def _fill(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         actors = self._act(state.local, None, 1.0, inputs)
@@ -126,7 +116,9 @@ class Agent:
 
     def _pretrain(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         def batch_loss(parameters: Tree, key: jax.Array) -> jax.Array:
-            return pretraining.loss(self.config, self.env, self._layers(parameters), inputs, key)
+            return pretraining.loss(
+                self.config, self.env, functools.partial(self.q, self.q.prepare(parameters)), inputs, key
+            )
 
         loss, gradients = sharding.mean_over_devices(jax.value_and_grad(batch_loss)(state.shared.online, inputs.key))
         learner = self._descend(state.shared, gradients, self.config.pretrain_rate)
@@ -137,17 +129,16 @@ class Agent:
         learner = learner._replace(target=learner.online, held_loss=held_loss)
         return state._replace(shared=learner), Report(loss, finished)
 
-    def _act(self, actors: Actor, layers: Layers | None, epsilon: jax.Array | float, inputs: Inputs) -> Actor:
-        """One ε-greedy step in every environment. At ε = 1 no network is needed."""
+    def _act(self, actors: Actor, online: Tree | None, epsilon: jax.Array | float, inputs: Inputs) -> Actor:
+        """Takes one ε-greedy step in every environment. At ε = 1 no network is needed."""
         env, rows = self.env, inputs.rows
 
         def act_in_shard(actor: Actor, key: jax.Array) -> Actor:
             action_key, rows_key = jax.random.split(key)
             states = replay.current_states(actor.running)
-            features, legal = jax.vmap(env.observe, (None, 0))(rows, states)
-            values = jnp.zeros(legal.shape)
-            if layers is not None:
-                values = networks.action_values(layers, features, self.config.precision)
+            case = jax.vmap(env.observe, (None, 0))(rows, states)
+            legal = case.legal
+            values = jnp.zeros(legal.shape) if online is None else self.q(online, case.features).every
             action, behaviour_prob = jax.vmap(exploration.epsilon_greedy, (0, 0, 0, None))(
                 jax.random.split(action_key, len(legal)), values, legal, epsilon
             )
@@ -161,7 +152,7 @@ class Agent:
 
         return jax.vmap(act_in_shard)(actors, sharding.shard_keys(inputs.key, self.config.shards))
 
-    def _descend(self, learner: Learner, gradients: Tree, rate: jax.Array | float) -> Learner:
+    def _descend(self, learner: QState, gradients: Tree, rate: jax.Array | float) -> QState:
         direction, optimiser = self._optimiser.update(gradients, learner.optimiser)
         online = jax.tree.map(lambda weight, change: weight - rate * change, learner.online, direction)
         return learner._replace(online=online, optimiser=optimiser)
@@ -169,6 +160,36 @@ class Agent:
     def _anneal(self, start: float, end: float, step: jax.Array) -> jax.Array:
         return optax.linear_schedule(start, end, self.config.exploration_steps)(step)
 
-    def _layers(self, parameters: Tree) -> Layers:
-        layers: Any = self._network.apply({"params": parameters})
-        return layers
+
+class Retrace(QConfig):
+    """The full agent of Janisch et al. (2019): double Q-learning, a dueling head, Retrace and pre-training.
+
+    Attributes:
+      network: a Flax module from features [cases, observation_size] to values [cases, actions], or a function from
+        the number of actions to one. It takes the place of `width`, `depth`, `dueling` and `precision`.
+    """
+
+    def learner(self, task: Task) -> QLearner:
+        return QLearner(self, task)
+
+    def restore(self, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Model:
+        if entry["kind"] == FlaxQModel.kind and self.network is not None:
+            return FlaxQModel.with_network(self.network, entry, arrays, rules)
+        return super().restore(entry, arrays, rules)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQN(Retrace):
+    """The same agent with plain one-step Q-learning."""
+
+    double_q: bool = False
+    dueling: bool = False
+    retrace: bool = False
+    pretrain: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Linear(DQN):
+    """Q-learning with no hidden layer (Dulac-Arnold et al., 2011)."""
+
+    depth: int = 0

@@ -4,75 +4,86 @@ import dataclasses
 from typing import Any
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.interface import Context, MethodConfig, round_up
-from cwcf_jax.settings import setting
+from cwcf_jax.methods.compiled import CompiledMethod
+from cwcf_jax.methods.method import PRESETS, Context, Task, round_up
+from cwcf_jax.settings import AUTO, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QConfig(MethodConfig):
+class QConfig(CompiledMethod):
+    presets = PRESETS
+    hands_over = True
+    per_shard = ("environments", "batch_steps", "memory_episodes")
+
+    network: Any = None
     double_q: bool = setting("Choose the next action with the online network (equation 6).", True)
     dueling: bool = setting("Split Q into a state value and advantages.", True)
     retrace: bool = setting("Learn from whole episodes (equation 7), not from single steps.", True)
     pretrain: bool = setting("First fit the terminal actions' values on random masks.", True)
-    width: int = setting("Units in a hidden layer.", at_least=1)
+    width: int = setting("Units in a hidden layer.", AUTO, at_least=1)
     depth: int = setting("Hidden layers.", 3, at_least=0)
-    environments: int = setting("Cases in progress. Each takes one step per update.", at_least=1)
-    batch_steps: int = setting("Steps in an update's batch.", at_least=1)
-    trace_steps: int = setting("Consecutive steps that Retrace replays together.", at_least=2)
-    memory_episodes: int = setting("Episodes kept for replay.", at_least=1)
+    environments: int = setting("Cases in progress. Each takes one step per update.", AUTO, at_least=1)
+    batch_steps: int = setting("Steps in an update's batch.", AUTO, at_least=1)
+    trace_steps: int = setting("Consecutive steps that Retrace replays together.", AUTO, at_least=2)
+    memory_episodes: int = setting("Episodes kept for replay.", AUTO, at_least=1)
     discount: float = setting("γ.", 1.0, at_least=0, at_most=1)
     trace_decay: float = setting("Retrace's own λ.", 1.0, at_least=0, at_most=1)
-    target_rate: float = setting("ρ, the target network's step towards the online one.", above=0, at_most=1)
+    target_rate: float = setting("ρ, the target network's step towards the online one.", AUTO, above=0, at_most=1)
     epsilon_start: float = setting("Exploration ε at the start.", 1.0, at_least=0, at_most=1)
     epsilon_end: float = setting("Exploration ε at the end.", 0.1, at_least=0, at_most=1)
     eta_start: float = setting("Randomness η of Retrace's target policy at the start.", 0.5, at_least=0, at_most=1)
     eta_end: float = setting("Randomness η at the end.", 0.0, at_least=0, at_most=1)
-    exploration_steps: int = setting("Updates over which ε and η fall linearly.", at_least=1)
-    learning_rate: float = setting("Adam's rate at the start.", above=0)
+    exploration_steps: int = setting("Updates over which ε and η fall linearly.", AUTO, at_least=1)
+    learning_rate: float = setting("Adam's rate at the start.", AUTO, above=0)
     min_learning_rate: float = setting("The floor of the rate's decay.", 1e-7, at_least=0)
-    cosine_decay: bool = setting("Also lower the rate along a cosine, down to the floor at --steps.")
+    cosine_decay: bool = setting("Also lower the rate along a cosine, down to the floor at --steps.", AUTO)
     max_gradient_norm: float = setting("Longer gradients are scaled down to this.", 1.0, above=0)
-    pretrain_rate: float = setting("Adam's rate in pre-training.", 1e-3, above=0)
-    pretrain_steps: int = setting("The most pre-training steps.", 10_000, at_least=1)
-    terminal_weight: float = setting("Weight of the pre-training loss on replayed states.", at_least=0)
+    pretrain_rate: float = setting("Adam's rate in pre-training.", AUTO, above=0)
+    pretrain_steps: int = setting("The most pre-training steps.", AUTO, at_least=1)
+    terminal_weight: float = setting("Weight of the pre-training loss on replayed states.", AUTO, at_least=0)
     action_gap: float = setting(
-        "Advantage learning's α, which widens the best action's lead.", at_least=0, at_most=0.99
+        "Advantage learning's α, which widens the best action's lead.", AUTO, at_least=0, at_most=0.99
     )
-    shrinkage: float = setting("Weight of a pull on every test's value towards that of a useless test.", at_least=0)
-    average_policy: bool = setting("Evaluate and save the target network, a running mean of the online one.")
+    shrinkage: float = setting(
+        "Weight of a pull on every test's value towards that of a useless test.", AUTO, at_least=0
+    )
+    average_policy: bool = setting("Evaluate and save the target network, a running mean of the online one.", AUTO)
     precision: str = setting(
         "Number type of the matrix products in training.", "float32", choices=("float32", "bfloat16")
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_multiples_of_shards("environments", "batch_steps", "memory_episodes")
-        if self.retrace and (self.batch_steps // self.shards) % self.trace_steps:
+        given = self.given.keys()
+        if (
+            {"batch_steps", "shards", "trace_steps"} <= given
+            and self.retrace
+            and (self.batch_steps // self.shards) % self.trace_steps
+        ):
             raise CwcfError(
                 f"--batch_steps={self.batch_steps} must be a multiple of "
                 f"--shards={self.shards} times --trace_steps={self.trace_steps}"
             )
-        if self.memory_episodes < self.environments:
+        if {"memory_episodes", "environments"} <= given and self.memory_episodes < self.environments:
             raise CwcfError(
                 f"--memory_episodes={self.memory_episodes} must be at least --environments={self.environments}"
             )
 
-
-def configure(context: Context, given: dict[str, Any]) -> QConfig:
-    """The preset's values for whatever is not `given`."""
-    preset = _paper(context, given) if context.preset == "paper" else _practical(context, given)
-    shards = given.get("shards", context.shards)
-    for name in ("environments", "memory_episodes"):
-        preset[name] = round_up(preset[name], shards)
-    # The paper replays whole episodes, so there a shard's share of the batch is one trace.
-    trace_steps = given.get("trace_steps", preset.get("trace_steps"))
-    batch_steps = given.get("batch_steps", round_up(preset["batch_steps"], shards * (trace_steps or 1)))
-    preset |= {
-        "shards": shards,
-        "batch_steps": batch_steps,
-        "trace_steps": trace_steps or max(batch_steps // shards, 2),
-    }
-    return QConfig(**preset | given)
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        given = self.given
+        preset: dict[str, Any] = {"pretrain_rate": 1e-3, "pretrain_steps": 10_000}
+        preset |= _paper(context, given) if context.preset == "paper" else _practical(task, context, given)
+        shards = given.get("shards", context.shards)
+        for name in ("environments", "memory_episodes"):
+            preset[name] = round_up(preset[name], shards)
+        # The paper replays whole episodes, so there a shard's share of the batch is one trace.
+        trace_steps = given.get("trace_steps", preset.get("trace_steps"))
+        batch_steps = given.get("batch_steps", round_up(preset["batch_steps"], shards * (trace_steps or 1)))
+        return preset | {
+            "shards": shards,
+            "batch_steps": batch_steps,
+            "trace_steps": trace_steps or max(batch_steps // shards, 2),
+        }
 
 
 def _paper(context: Context, given: dict[str, Any]) -> dict[str, Any]:
@@ -107,9 +118,9 @@ def _paper(context: Context, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _practical(context: Context, given: dict[str, Any]) -> dict[str, Any]:
+def _practical(task: Task, context: Context, given: dict[str, Any]) -> dict[str, Any]:
     """Small batches on a fixed schedule, which stretches with --steps."""
-    steps = given.get("steps", min(round_up(len(context.task.train), 2000) // 2, 40_000))
+    steps = given.get("steps", min(round_up(len(task.train), 2000) // 2, 40_000))
     values: dict[str, Any] = {
         "steps": steps,
         "evaluate_every": max(steps // 20, 1),
@@ -131,7 +142,7 @@ def _practical(context: Context, given: dict[str, Any]) -> dict[str, Any]:
         "shrinkage": 0.0,
         "average_policy": True,
     }
-    if len(context.task.env.problem.tests) > 100:
+    if len(task.problem.tests) > 100:
         # Steps cost more, and the best of many noisy values overshoots further.
         values |= {"environments": 256, "batch_steps": 1024, "memory_episodes": 10_000}
         values |= {"learning_rate": 5e-4, "pretrain_rate": 5e-4}

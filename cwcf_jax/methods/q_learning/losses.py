@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cwcf_jax.core import exploration, networks, replay, returns, sharding
-from cwcf_jax.core.environment import Environment, Observation, State
-from cwcf_jax.core.networks import Layers
-from cwcf_jax.methods.interface import Inputs
+from cwcf_jax.core import exploration, replay, returns, sharding
+from cwcf_jax.core.environment import Environment, State
+from cwcf_jax.core.q_network import QFunction, QValues
+from cwcf_jax.core.sharding import Tree
+from cwcf_jax.methods.compiled import Inputs
 from cwcf_jax.methods.q_learning.config import QConfig
+from cwcf_jax.problem.rules import Case
 
 CPU_MICROBATCH = 640  # steps whose activations stay in cache between the forward and the backward pass
 
@@ -20,7 +22,7 @@ class Transitions(NamedTuple):
     """Replayed steps, each field with one leading entry per step."""
 
     state: State
-    observation: Observation
+    case: Case
     action: jax.Array
     behaviour_prob: jax.Array
     reward: jax.Array
@@ -28,24 +30,23 @@ class Transitions(NamedTuple):
     cut: jax.Array  # the batch lacks the next step, so this one has no target and only serves to bootstrap
 
 
-def terminal_loss(env: Environment, layers: Layers, embedded: jax.Array, states: State, inputs: Inputs) -> jax.Array:
+def terminal_loss(env: Environment, values: QValues, states: State, inputs: Inputs) -> jax.Array:
     """The squared error of the terminal actions' values, whose targets the label alone gives."""
     rewards = jax.vmap(env.terminal_rewards, (None, 0, None))(inputs.rows, states, inputs.lambda_)
-    values = networks.leading_values(layers[-1], embedded, env.problem.terminal_count)
-    return jnp.mean((values - rewards) ** 2)
+    return jnp.mean((values.leading(env.problem.terminal_count) - rewards) ** 2)
 
 
 class QLoss:
     """Equation 3, against the target network `target`."""
 
-    def __init__(self, config: QConfig, env: Environment, target: Layers, eta: jax.Array, inputs: Inputs) -> None:
+    def __init__(
+        self, config: QConfig, env: Environment, q: QFunction, target: Tree, eta: jax.Array, inputs: Inputs
+    ) -> None:
         self._config, self._env, self._target, self._eta, self._inputs = config, env, target, eta, inputs
-        self._action_values = functools.partial(networks.action_values, dtype=config.precision)
-        self._observe: Callable[[State], Observation] = jax.vmap(functools.partial(env.observe, inputs.rows))
+        self._q = q
+        self._observe: Callable[[State], Case] = jax.vmap(functools.partial(env.observe, inputs.rows))
 
-    def value_and_grad(
-        self, online: Layers, episodes: replay.Episodes, steps: replay.Steps
-    ) -> tuple[jax.Array, Layers]:
+    def value_and_grad(self, online: Tree, episodes: replay.Episodes, steps: replay.Steps) -> tuple[jax.Array, Tree]:
         """The mean over `steps`, which is [traces, length], in microbatches from the last to the first."""
         parts = _microbatch_count(steps.time.size)
         is_last = jnp.zeros(steps.time.shape, bool).at[:, -1].set(True)
@@ -72,13 +73,13 @@ class QLoss:
         cut = is_last & ~following.done & self._config.retrace
         return Transitions(state, self._observe(state), action, episodes.behaviour_prob[steps], reward, following, cut)
 
-    def _loss(self, online: Layers, batch: Transitions, bracket: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _loss(self, online: Tree, batch: Transitions, bracket: jax.Array) -> tuple[jax.Array, jax.Array]:
         config = self._config
-        embedded = networks.embed(online, batch.observation.features, config.precision)
+        features = batch.case.features
+        values = self._q(online, features)
         # XLA drops whichever of these a configuration does not use.
-        online_values = networks.dense(online[-1], embedded, config.precision)
-        target_values = self._action_values(self._target, batch.observation.features)
-        best = self._best(online_values, target_values, batch.observation.legal)
+        online_values, target_values = values.every, self._q(self._target, features).every
+        best = self._best(online_values, target_values, batch.case.legal)
 
         if config.retrace:
             targets, bracket = self._retrace_targets(target_values, best, batch, bracket)
@@ -89,11 +90,11 @@ class QLoss:
             behind = jnp.maximum(_pick(target_values, best) - _pick(target_values, batch.action), 0)
             targets -= config.action_gap * jnp.where(batch.following.done, 0, behind)
         # No reward is positive, so no value is. Clipping comes after the recursion, not inside it.
-        errors = networks.taken_values(online[-1], embedded, batch.action) - jnp.minimum(targets, 0)
+        errors = values.taken(batch.action) - jnp.minimum(targets, 0)
 
         loss = jnp.mean(jnp.where(batch.cut, 0, errors) ** 2)
         if config.terminal_weight:
-            loss += config.terminal_weight * terminal_loss(self._env, online, embedded, batch.state, self._inputs)
+            loss += config.terminal_weight * terminal_loss(self._env, values, batch.state, self._inputs)
         if config.shrinkage:
             loss += config.shrinkage * self._shrinkage_loss(online_values, batch)
         return loss, bracket
@@ -105,7 +106,7 @@ class QLoss:
         self, values: jax.Array, best: jax.Array, batch: Transitions, bracket: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Equation 7, under the η-greedy target policy."""
-        legal, taken_value, per_step = batch.observation.legal, _pick(values, batch.action), (0, 0, 0, None)
+        legal, taken_value, per_step = batch.case.legal, _pick(values, batch.action), (0, 0, 0, None)
         trace = returns.Trace(
             # A cut step's target is its own value, so it adds no correction to the steps before it.
             reward=jnp.where(batch.cut, taken_value, batch.reward),
@@ -117,11 +118,11 @@ class QLoss:
         )
         return returns.retrace(trace, self._config.trace_decay, bracket)
 
-    def _one_step_targets(self, online: Layers, batch: Transitions) -> jax.Array:
+    def _one_step_targets(self, online: Tree, batch: Transitions) -> jax.Array:
         """Equation 5, or with double Q-learning equation 6."""
-        features, legal = self._observe(batch.following)
-        values = self._action_values(self._target, features)
-        best = self._best(self._action_values(online, features), values, legal)
+        case = self._observe(batch.following)
+        values = self._q(self._target, case.features).every
+        best = self._best(self._q(online, case.features).every, values, case.legal)
         return batch.reward + jnp.where(batch.following.done, 0, self._config.discount * _pick(values, best))
 
     def _shrinkage_loss(self, values: jax.Array, batch: Transitions) -> jax.Array:
@@ -129,11 +130,11 @@ class QLoss:
 
         Among hundreds of rarely tried tests, noise otherwise always lifts one above stopping.
         """
-        problem, rules = self._env.problem, self._env.rules
+        problem = self._env.problem
         stopping = jnp.minimum(values[:, : len(problem.classes)].max(axis=1, keepdims=True), 0)
-        useless = stopping - self._inputs.lambda_ * rules.money(jax.vmap(rules.prices)(batch.state.bought))
+        useless = stopping - self._inputs.lambda_ * batch.case.prices
         errors = values[:, problem.terminal_count :] - jax.lax.stop_gradient(useless)
-        return jnp.mean(jnp.where(batch.observation.legal[:, problem.terminal_count :], errors, 0) ** 2)
+        return jnp.mean(jnp.where(batch.case.legal_tests, errors, 0) ** 2)
 
 
 def _pick(values: jax.Array, action: jax.Array) -> jax.Array:

@@ -1,11 +1,14 @@
 """Supervised pre-training of the terminal actions' values on randomly masked rows."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
-from cwcf_jax.core import networks, sharding
+from cwcf_jax.core import sharding
 from cwcf_jax.core.environment import Environment, State
-from cwcf_jax.methods.interface import Inputs
+from cwcf_jax.core.q_network import QValues
+from cwcf_jax.methods.compiled import Inputs
 from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.methods.q_learning.losses import terminal_loss
 
@@ -18,14 +21,16 @@ def random_state(env: Environment, inputs: Inputs, key: jax.Array) -> State:
     row_key, density_key, mask_key = jax.random.split(key, 3)
     state = env.reset(jax.random.randint(row_key, (), 0, len(inputs.rows.labels)))
     drawn = jax.random.bernoulli(mask_key, jax.random.uniform(density_key) ** 3, state.bought.shape)
-    remaining = env.rules.remaining(inputs.rows.values[state.row], state.bought)
+    remaining = env.observe(inputs.rows, state).remaining
     return state._replace(bought=state.bought | (drawn & remaining))
 
 
-def loss(config: QConfig, env: Environment, layers: networks.Layers, inputs: Inputs, key: jax.Array) -> jax.Array:
+def loss(
+    config: QConfig, env: Environment, q: Callable[[jax.Array], QValues], inputs: Inputs, key: jax.Array
+) -> jax.Array:
     """The loss on this device's share of the batch that `key` draws."""
     per_shard = -(-BATCH // config.shards)
     keys = jax.vmap(lambda key: jax.random.split(key, per_shard))(sharding.shard_keys(key, config.shards))
     states = jax.vmap(lambda key: random_state(env, inputs, key))(jnp.ravel(keys))
     features = jax.vmap(env.observe, (None, 0))(inputs.rows, states).features
-    return terminal_loss(env, layers, networks.embed(layers, features, config.precision), states, inputs)
+    return terminal_loss(env, q(features), states, inputs)

@@ -5,72 +5,73 @@ from typing import Any, Self
 
 import numpy as np
 
+from cwcf_jax.models import layers as dense
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import Network, Sums
+from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Design, Planner
-from cwcf_jax.models.model import Moves, View
-from cwcf_jax.problem.rules import Rules
+from cwcf_jax.models.model import Choice, Model
+from cwcf_jax.models.serialisation import Stored
+from cwcf_jax.problem.rules import Array, Case, Rules
 
-KIND = "frontier"
-_SINGLE_ARRAYS = [name for name in Network._fields if name not in ("tables", "hidden_kernels", "hidden_biases")]
+_SINGLE_ARRAYS = [name for name in FrontierNetwork._fields if name not in ("tables", "hidden_kernels", "hidden_biases")]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class FrontierModel:
+class FrontierModel(Model):
+    kind = "frontier"
+    traceable = True
+
     planner: Planner
-    network: Network
-    temperature: float  # divides the logits of the reported probabilities; decisions do not use it
+    network: FrontierNetwork
+    temperature: Array  # divides the logits of the reported probabilities; decisions do not use it
 
-    @property
-    def lambdas(self) -> tuple[float, ...]:
-        return self.planner.design.lambdas
+    def start(self, case: Case) -> tuple[Array, ...]:
+        """Returns the running sums, and which tests are in them."""
+        counted = case.seen.__array_namespace__().broadcast_to(case.rules.free, case.seen.shape)
+        return *self.planner.opening(self.network.tables, case.values), counted
 
-    def moves(self, rules: Rules, view: View, lambda_: float) -> Moves:
-        """The notes are the running sums, and which columns are in them."""
-        planner, tables = self.planner, self.network.tables
-        seen = (view.seen & ~rules.free)[:, rules.test_of_column]
-        if view.notes is None:
-            earlier, new = list(planner.opening(tables, view.values)), seen
-        else:
-            *earlier, counted = np.split(view.notes, np.cumsum([table.shape[-1] for table in tables]), axis=1)
-            new = seen & (counted == 0)
-        cases, columns = (
-            np.arange(len(seen))[:, None],
-            np.argsort(~new, axis=1, kind="stable")[:, : new.sum(axis=1).max()],
-        )
-        places = net.positions(planner.design.knots, columns, view.values[cases, columns])
-        sums = Sums(*map(np.add, earlier, net.embed(tables, planner.bins, columns, places, new[cases, columns])))
-        level = np.full(len(seen), lambda_, np.float32) * planner.level_per_lambda
-        offer = planner.offer(view.values, view.paid, view.legal)
-        assessment, outputs, advantages = planner.survey(self.network, sums, level, offer)
-        worths = assessment.risk[:, None] * net.sigmoid(net.every_worth_logit(self.network, outputs))
-        probabilities = np.exp(net.log_softmax(assessment.logits.astype(np.float64) / self.temperature))
-        return Moves(
-            assessment.action, probabilities, advantages, worths * planner.error_unit, np.concat([*sums, seen], axis=1)
-        )
+    def decide(self, case: Case, lambda_: Array) -> Choice:
+        xp, planner, network = case.seen.__array_namespace__(), self.planner, self.network
+        deep, additive, counted = case.cache or self.start(case)
+        columns, present = self._new_columns(case.seen & ~counted)
+        places = net.positions(planner.design.knots, columns, xp.take_along_axis(case.values, columns, axis=1))
+        added = net.embed(network.tables, planner.bins, columns, places, present)
+        sums = Sums(deep + added.deep, additive + added.additive)
+        level = xp.full(len(deep), lambda_, dtype=xp.float32) * planner.level_per_lambda
+        assessment, outputs, advantages = planner.survey(network, sums, level, planner.offer(case))
+        gains = planner.error_unit * assessment.risk[:, None] * dense.sigmoid(net.every_worth_logit(network, outputs))
+        probabilities = dense.probabilities(assessment.logits, self.temperature)
+        return Choice(assessment.action, probabilities, assessment.logits, advantages, gains, (*sums, case.seen))
 
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def _new_columns(self, tests: Array) -> tuple[Array, Array]:
+        """Returns the columns [cases, n] of the tests in a mask, and which of them are not padding."""
+        if isinstance(tests, np.ndarray):
+            new = self.planner.rules.columns_of(tests)
+            columns = np.argsort(~new, axis=1, kind="stable")[:, : new.sum(axis=1).max()]
+            return columns, np.take_along_axis(new, columns, axis=1)
+        # A compiled program needs fixed shapes. It buys one test in a step, and always passes the cache on.
+        columns, present = self.planner.columns_of((tests * np.arange(tests.shape[1])[None]).max(axis=1))
+        return columns, present & tests.any(axis=1, keepdims=True)
+
+    def to_stored(self) -> Stored:
         design, network = self.planner.design, self.network
         entry = {
-            "kind": KIND,
-            "lambdas": design.lambdas,
+            "trained_lambdas": design.lambdas,
             "horizon": design.horizon,
             "price_weight": design.price_weight,
             "worth_share": design.worth_share,
-            "temperature": self.temperature,
+            "temperature": float(self.temperature),
             "layers": len(network.hidden_kernels),
         }
         arrays = {"knots": design.knots, "prior": design.prior} | network.tables._asdict()
         arrays |= {name: getattr(network, name) for name in _SINGLE_ARRAYS}
-        for depth, (kernel, bias) in enumerate(zip(network.hidden_kernels, network.hidden_biases, strict=True)):
-            arrays |= {f"kernel{depth}": kernel, f"bias{depth}": bias}
-        return entry, arrays
+        return entry, arrays | dense.to_arrays(tuple(zip(network.hidden_kernels, network.hidden_biases, strict=True)))
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         ranking = entry["horizon"], entry["price_weight"], entry["worth_share"]
-        design = Design(tuple(entry["lambdas"]), arrays["knots"], arrays["prior"], *ranking)
-        network = Network(
+        design = Design(tuple(entry["trained_lambdas"]), arrays["knots"], arrays["prior"], *ranking)
+        network = FrontierNetwork(
             tables=Sums(*(arrays[name] for name in Sums._fields)),
             hidden_kernels=tuple(arrays[f"kernel{depth}"] for depth in range(entry["layers"])),
             hidden_biases=tuple(arrays[f"bias{depth}"] for depth in range(entry["layers"])),

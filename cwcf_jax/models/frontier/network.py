@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cwcf_jax.models.layers import log_softmax, relu
 from cwcf_jax.problem.rules import Array
 
 Product = Callable[[Array, Array], Array]
@@ -21,7 +22,7 @@ class Sums(NamedTuple):
     additive: Array  # goes straight to the class logits, as in a generalised additive model
 
 
-class Network(NamedTuple):
+class FrontierNetwork(NamedTuple):
     tables: Sums  # [knots, columns, ...], and one more leading entry for a gap if the data has gaps
     level_kernel: Array  # [3, width], on 1, x and x² for λ's place x in its range
     hidden_kernels: tuple[Array, ...]  # [width, width]
@@ -78,7 +79,7 @@ def embed(tables: Sums, bins: int, columns: Array, places: Array, present: Array
 
 
 def forward(
-    network: Network,
+    network: FrontierNetwork,
     sums: Sums,
     place: Array,
     product: Product = operator.matmul,
@@ -97,34 +98,19 @@ def forward(
     return Outputs(logits, branch, shared[:, 0], shared[:, 1], shared[:, 2])
 
 
-def every_gain_logit(network: Network, outputs: Outputs, product: Product = operator.matmul) -> Array:
+def every_gain_logit(network: FrontierNetwork, outputs: Outputs, product: Product = operator.matmul) -> Array:
     """[cases, tests]."""
     return product(outputs.branch, network.gain_kernel.T) + network.gain_bias[None] + outputs.gain[:, None]
 
 
-def every_worth_logit(network: Network, outputs: Outputs, product: Product = operator.matmul) -> Array:
+def every_worth_logit(network: FrontierNetwork, outputs: Outputs, product: Product = operator.matmul) -> Array:
     return product(outputs.branch, network.worth_kernel.T) + network.worth_bias[None] + outputs.worth[:, None]
 
 
-def gain_logit(network: Network, outputs: Outputs, test: Array) -> Array:
+def gain_logit(network: FrontierNetwork, outputs: Outputs, test: Array) -> Array:
     """[cases], for one test each. Its gradient touches one row of the head."""
     return (outputs.branch * network.gain_kernel[test]).sum(axis=1) + network.gain_bias[test] + outputs.gain
 
 
-def worth_logit(network: Network, outputs: Outputs, test: Array) -> Array:
+def worth_logit(network: FrontierNetwork, outputs: Outputs, test: Array) -> Array:
     return (outputs.branch * network.worth_kernel[test]).sum(axis=1) + network.worth_bias[test] + outputs.worth
-
-
-def relu(array: Array) -> Array:
-    return array.__array_namespace__().where(array <= 0, 0, array)  # in this order, NaN stays visible
-
-
-def sigmoid(array: Array) -> Array:
-    xp = array.__array_namespace__()
-    return 1 / (1 + xp.exp(-xp.maximum(array, -60)))
-
-
-def log_softmax(logits: Array) -> Array:
-    xp = logits.__array_namespace__()
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import Network, Outputs, Sums
-from cwcf_jax.problem.rules import Array, Rules
+from cwcf_jax.models.frontier.network import FrontierNetwork, Outputs, Sums
+from cwcf_jax.models.layers import log_softmax, sigmoid
+from cwcf_jax.problem.rules import Array, Case, Rules
 
 LEVEL_FLOOR = 1e-5  # added before the logarithm, so that a range may begin at λ = 0
 
@@ -31,11 +32,11 @@ class Design:
 
 
 class Offer(NamedTuple):
-    """What a case may do next, and at what relative prices."""
+    """What each of a batch of cases may do next, and at what relative prices."""
 
-    legal: Array  # [actions]
-    prices: Array  # [tests]
-    external_price: Array  # []
+    legal: Array  # [cases, actions]
+    prices: Array  # [cases, tests]
+    external_price: Array  # [cases]
 
 
 class Assessment(NamedTuple):
@@ -63,10 +64,7 @@ class Planner:
         self.error_unit, self.class_weights = problem.error_weights(design.prior)
         self.errors = (problem.error_matrix / self.error_unit).astype(np.float32)
 
-        prices = np.array([(test.price, test.later_price) for test in problem.tests], np.float64).T
-        self._price_unit = float(prices[0].sum() / max(np.count_nonzero(prices[0]), 1)) or 1.0
-        self.prices = (prices / self._price_unit).astype(np.float32)
-        self.level_per_lambda = self._price_unit / self.error_unit
+        self.level_per_lambda = rules.mean_price / self.error_unit
         # Rounded, so that the last bits of a converted currency do not reach the training.
         low, high = (float(np.float32(edge(design.lambdas) * self.level_per_lambda)) for edge in (min, max))
         self._log_low, self._log_high = math.log(low + LEVEL_FLOOR), math.log(high + LEVEL_FLOOR)
@@ -85,16 +83,14 @@ class Planner:
             return xp.zeros_like(level)
         return xp.clip(2 * (xp.log(level + LEVEL_FLOOR) - self._log_low) / span - 1, -1, 1)
 
-    def offer(self, values: Array, bought: Array, legal: Array) -> Offer:
-        """For one case or, under NumPy, a batch."""
-        xp, rules = bought.__array_namespace__(), self.rules
+    def offer(self, case: Case) -> Offer:
+        xp, rules = case.seen.__array_namespace__(), self.rules
         is_ending = np.arange(rules.problem.action_count) < rules.problem.terminal_count
-        within_horizon = bought.sum(axis=-1, keepdims=True) < self.design.horizon + int(rules.free.sum())
+        within_horizon = case.paid.sum(axis=1, keepdims=True) < self.design.horizon + int(rules.free.sum())
         external_price = xp.zeros((), dtype=xp.float32)
         if rules.problem.has_external:
-            external_price = rules.money(rules.external_price(values, bought)) / self._price_unit
-        prices = xp.where(rules.discounted(bought), self.prices[1], self.prices[0])
-        return Offer(legal & (within_horizon | is_ending), prices, external_price)
+            external_price = rules.money(case.bill(case.remaining)) / rules.mean_price
+        return Offer(case.legal & (within_horizon | is_ending[None]), case.relative_prices, external_price)
 
     def opening(self, tables: Sums, values: Array) -> Sums:
         """The sums before any purchase, from `values` [cases, columns]: the free columns, and gaps that show."""
@@ -117,31 +113,31 @@ class Planner:
 
     def log_belief(self, logits: Array) -> Array:
         """Log-probabilities tilted towards the classes that are costly to miss. Under 0/1 errors, the plain ones."""
-        return net.log_softmax(logits + np.log(self.class_weights)[None])
+        return log_softmax(logits + np.log(self.class_weights)[None])
 
     def assess(
-        self, network: Network, sums: Sums, level: Array, offer: Offer, product: net.Product = operator.matmul
+        self, network: FrontierNetwork, sums: Sums, level: Array, offer: Offer, product: net.Product = operator.matmul
     ) -> Assessment:
         return self.survey(network, sums, level, offer, product)[0]
 
     def survey(
-        self, network: Network, sums: Sums, level: Array, offer: Offer, product: net.Product = operator.matmul
+        self, network: FrontierNetwork, sums: Sums, level: Array, offer: Offer, product: net.Product = operator.matmul
     ) -> tuple[Assessment, Outputs, Array]:
         """The assessment, the outputs behind it, and every test's advantage."""
         xp, terminal_count = level.__array_namespace__(), self.rules.problem.terminal_count
         outputs = net.forward(network, sums, self.place_of(level), product)
-        probabilities = xp.exp(net.log_softmax(outputs.logits))
+        probabilities = xp.exp(log_softmax(outputs.logits))
         entropy = -(probabilities * self.class_weights[None] * self.log_belief(outputs.logits)).sum(axis=1)
         ending_costs = self._ending_costs(outputs, probabilities, level, offer)
         ending, least = _best(-ending_costs, offer.legal[:, :terminal_count])
 
-        gains = entropy[:, None] * net.sigmoid(net.every_gain_logit(network, outputs, product))
+        gains = entropy[:, None] * sigmoid(net.every_gain_logit(network, outputs, product))
         if share := self.design.worth_share:
-            worths = -least[:, None] * net.sigmoid(net.every_worth_logit(network, outputs, product))
+            worths = -least[:, None] * sigmoid(net.every_worth_logit(network, outputs, product))
             gains += share * (self.design.price_weight * worths - gains)
         advantages = gains - self.design.price_weight * level[:, None] * offer.prices
         test, advantage = _best(advantages, offer.legal[:, terminal_count:])
-        worth = -least * net.sigmoid(net.worth_logit(network, outputs, test))
+        worth = -least * sigmoid(net.worth_logit(network, outputs, test))
         price = offer.prices[xp.arange(len(test)), test]
         surplus = xp.where(advantage > -xp.inf, worth - level * price, -xp.inf)
         assessment = Assessment(outputs.logits, entropy, ending_costs, ending, -least, test, advantage, surplus)
@@ -151,7 +147,7 @@ class Planner:
         risks = probabilities @ self.errors
         if not self.rules.problem.has_external:
             return risks
-        handing_over = self.errors.max() * net.sigmoid(outputs.external) + level * offer.external_price
+        handing_over = self.errors.max() * sigmoid(outputs.external) + level * offer.external_price
         return level.__array_namespace__().concat([risks, handing_over[:, None]], axis=1)
 
 

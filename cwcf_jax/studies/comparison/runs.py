@@ -48,6 +48,8 @@ class Run:
             names = [result["dataset"], result["method"], result["hardware"], *run.data_key]
             if not (run.points and all(map(math.isfinite, numbers)) and all(isinstance(name, str) for name in names)):
                 raise ValueError("it has no points, or a value of the wrong kind")
+        except CwcfError:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CwcfError(f"{folder.result} is damaged ({type(error).__name__}: {one_line(error)})") from error
         return run

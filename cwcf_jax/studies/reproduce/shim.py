@@ -91,11 +91,9 @@ def figure_4(series: Sequence[Series], replay: Replayer) -> Exhibit:
 def _episode(played: Replay, case: int) -> Iterator[tuple[Any, ...]]:
     saved, values, feature, value = played.saved, played.rows.values[case], None, None
     raw, rules = saved.scaling.mean + values * saved.scaling.deviation, saved.rules
-    for step in rollout.steps(
-        saved.serving(None)[0], rules, values[None], played.lambda_, np.zeros_like(rules.free), False
-    ):
-        yield feature, value, float(step.moves.probabilities[0, played.rows.labels[case]])
-        column = int(step.moves.action[0]) - saved.problem.terminal_count
+    for step in rollout.steps(saved.serving(None)[0], rules.case(values[None]), values[None], played.lambda_):
+        yield feature, value, float(step.choice.probabilities[0, played.rows.labels[case]])
+        column = int(step.choice.action[0]) - saved.problem.terminal_count
         feature, value = column + 1, float(raw[column])
 
 
@@ -106,7 +104,7 @@ def _attention(played: Replay) -> Picture:
     first = bought.sum(axis=1).argmax()
     cases = first, np.where(labels != labels[first], bought.sum(axis=1), -1).argmax()
     for axes, case in zip(panels, cases, strict=True):
-        attention = model.attention(played.saved.rules, played.rows.values[case], bought[case])
+        attention = model.attention(played.saved.rules.case(played.rows.values[[case]], bought[[case]]))
         columns = np.array([played.saved.position[name] for name in attention], int)
         axes.axvspan(
             labels[case] + 0.5, labels[case] + 3.5, color=COLOURS[1], alpha=0.15, label="the class's three bits"

@@ -10,21 +10,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cwcf_jax import settings
 from cwcf_jax.data import external
 from cwcf_jax.data.builtin.registry import OWNERS
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.data.tables.prices import TURNEY_SUFFIXES
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.interface import Registration
-from cwcf_jax.methods.registry import METHODS, methods_with
+from cwcf_jax.methods.compiled import CompiledMethod
+from cwcf_jax.methods.registry import resolve
 from cwcf_jax.training.config import RunConfig
+from cwcf_jax.training.trainer import Launch
 
 Grid = Mapping[str, Any]  # flags by name. A list holds alternatives; a tuple, such as that of λ, is one value.
 _FILES = ("data", "validation_data", "test_data", "costs", "error_costs", "hpc")
-_FIELDS = {settings.flag_name(field): field for field in dataclasses.fields(RunConfig)}
+_FIELDS = RunConfig.settings()
 # How a run is carried out. A table's files may move, but what they hold tells runs apart.
-_MEANS = {name for name, field in _FIELDS.items() if not field.metadata["changes_result"]} - {
+_MEANS = {name for name, field in _FIELDS.items() if not field.changes_result} - {
     field.name for field in dataclasses.fields(TableConfig)
 }
 
@@ -36,7 +36,7 @@ class PlannedRun:
 
     @property
     def is_compiled(self) -> bool:
-        return isinstance(METHODS[self.flags["method"]], Registration)
+        return isinstance(resolve(self.flags["method"]), CompiledMethod)
 
     @property
     def shape(self) -> str:
@@ -52,10 +52,10 @@ def expand(grid: Grid) -> list[PlannedRun]:
     runs, used = [], set()
     for values in itertools.product(*axes):
         flags = dict(zip(grid, values, strict=True))
-        flags.setdefault("method", "retrace" if flags.get("preset") == "paper" else _FIELDS["method"].default)
+        flags["method"] = RunConfig.method_name(flags)
         flags = {name: value for name, value in flags.items() if _applies(name, flags)}
         used |= set(flags)
-        RunConfig.from_flags(flags)
+        Launch(flags).method_of(RunConfig.from_flags(flags), flags)
         lambdas = tuple(sorted(flags.get("lambda", ())))
         jobs = [(value,) for value in lambdas] if lambdas and _trains_each_lambda(flags) else [lambdas]
         runs += [_planned(flags | {"lambda": job}) for job in jobs]
@@ -76,17 +76,17 @@ def by_shape(runs: Sequence[PlannedRun]) -> list[list[PlannedRun]]:
 
 
 def _trains_each_lambda(flags: dict[str, Any]) -> bool:
-    method = METHODS[flags["method"]]
-    return isinstance(method, Registration) and not method.spans_lambdas
+    method = resolve(flags["method"])
+    return isinstance(method, CompiledMethod) and not method.spans_lambdas
 
 
 def _applies(name: str, flags: dict[str, Any]) -> bool:
     if name in OWNERS:
         return bool(flags.get("dataset") == OWNERS[name])
-    hpc = flags.get("hpc") if METHODS[flags["method"]].takes_external else None
+    hpc = flags.get("hpc") if resolve(flags["method"]).hands_over else None
     if name in (conditions := {"hpc": hpc, "hpc_in_sample": hpc in ("svm", "boosting"), "hpc_rows": hpc == "svm"}):
         return bool(conditions[name])
-    return name in _FIELDS or flags["method"] in methods_with(name)
+    return name in _FIELDS or name in resolve(flags["method"]).settings()
 
 
 def _planned(given: dict[str, Any]) -> PlannedRun:
@@ -99,7 +99,7 @@ def _planned(given: dict[str, Any]) -> PlannedRun:
             path = Path(flags[name]).expanduser().absolute()  # a cluster's job starts in another folder
             flags[name] = str(path)
             identity |= {name: _digest(path, path.stat().st_mtime_ns)} if name in _FILES else {}
-    parts = [re.sub(r"[^A-Za-z0-9_.-]+", "_", run.name)[:40].lstrip(".-") or "data", run.method]
+    parts = [re.sub(r"[^A-Za-z0-9_.-]+", "_", run.name)[:40].lstrip(".-") or "data", run.method_label]
     parts += [f"lambda{run.lambda_[0]:g}"] if len(run.lambda_) == 1 else []
     parts += [f"seed{run.seed}", hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]]
     return PlannedRun("-".join(parts), flags)

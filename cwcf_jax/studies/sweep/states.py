@@ -62,6 +62,8 @@ class TaskFolder(RunFolder):
             record = json.loads(self._state.read_bytes())
             refuse_newer(self._state, record["format"], FORMAT)
             return Status(record["state"], str(record["reason"])) if record["state"] in STATES else Status("waiting")
+        except CwcfError:
+            raise
         except (FileNotFoundError, ValueError, KeyError, TypeError):  # a note only: the next attempt writes another
             return Status("waiting")
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,15 @@ import jax
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.studies.sweep.states import TaskFolder
-from cwcf_jax.training import driving, failures, hardware, run, signals
-from cwcf_jax.training.cache import Workshop
-from cwcf_jax.training.callbacks.progress import Display
-from cwcf_jax.training.driving import Work
+from cwcf_jax.training import failures, hardware, loop, signals
+from cwcf_jax.training.cache import Cache
+from cwcf_jax.training.callbacks.progress import ProgressDisplay
+from cwcf_jax.training.trainer import Launch, Trainer
 
 SIDE_BY_SIDE = 4  # on an accelerator, which one run's small steps leave mostly idle
 
 
-def train_all(runs: Sequence[dict[str, Any]], workshop: Workshop, side_by_side: int | None) -> None:
+def train_all(runs: Sequence[dict[str, Any]], cache: Cache, side_by_side: int | None) -> None:
     """Raises the last error, if any, once every run has had its turn."""
     errors: list[Exception] = []
     if side_by_side is None:
@@ -26,14 +26,7 @@ def train_all(runs: Sequence[dict[str, Any]], workshop: Workshop, side_by_side: 
         hardware.start_backend(runs[0].get("devices"))
         side_by_side = 1 if jax.default_backend() == "cpu" else SIDE_BY_SIDE
     for first in range(0, len(runs), side_by_side):
-        works = [_noted(given, workshop) for given in runs[first : first + side_by_side]]
-        if len(works) > 1:
-            errors += [outcome for _, outcome in driving.finish_together(works) if outcome is not None]
-        else:
-            try:
-                driving.finish(works[0])
-            except Exception as error:
-                errors.append(error)
+        errors += _train_together(runs[first : first + side_by_side], cache)
         for stop in errors:
             if isinstance(stop, signals.Interrupted):
                 raise stop
@@ -41,15 +34,41 @@ def train_all(runs: Sequence[dict[str, Any]], workshop: Workshop, side_by_side: 
         raise errors[-1]
 
 
-def _noted(given: dict[str, Any], workshop: Workshop) -> Work[None]:
+def _train_together(runs: Sequence[dict[str, Any]], cache: Cache) -> list[Exception]:
+    """Trains the runs as members of one loop, and returns their errors."""
+    errors, opened = [], {}
+    with contextlib.ExitStack() as everything:
+        for given in runs:
+            try:
+                own = everything.enter_context(contextlib.ExitStack())
+                if trainer := own.enter_context(_noted(given, cache)):
+                    opened[trainer] = own
+            except Exception as error:
+                errors.append(error)
+        loop.train([trainer.member for trainer in opened if trainer.member])
+        for trainer, own in opened.items():
+            try:
+                with own:
+                    trainer.finish()
+            except Exception as error:
+                errors.append(error)
+    return errors
+
+
+@contextlib.contextmanager
+def _noted(given: dict[str, Any], cache: Cache) -> Iterator[Trainer | None]:
+    """Opens a run unless another process has it, and notes in its folder how it ended."""
     folder = TaskFolder(Path(given["workdir"]))
     with folder.held() as is_ours, folder.log.open("a", encoding="utf-8") as log:
         if not is_ours:
+            yield None
             return
         folder.note("running")
         try:
-            yield from run.train(given, Display(log), workshop)
-        except (signals.Interrupted, KeyboardInterrupt, SystemExit, GeneratorExit):
+            trainer = Trainer(Launch(given), [ProgressDisplay(log)], cache)
+            with trainer.opened():
+                yield trainer
+        except (signals.Interrupted, KeyboardInterrupt, SystemExit):
             folder.note("stopped")
             raise
         except Exception as error:

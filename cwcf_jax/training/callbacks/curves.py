@@ -19,7 +19,8 @@ def draw(path: Path, title: str, history: Sequence[schedule.Record], points: Seq
     lines = "validation" if is_search else "validation (solid), training rows (dashed)"
     figure.suptitle(f"{title}: {lines}, saved policy (dot)", parse_math=False)
     panels = dict(zip(_PANELS, figure.subplots(1, 3), strict=True))
-    for number, point in enumerate(points):
+    trained = {record["lambda"] for record in history}
+    for number, point in enumerate(point for point in points if point["lambda"] in trained):
         lambda_, colour = point["lambda"], f"C{number}"
         records = [record for record in history if record["lambda"] == lambda_]
         updates = [record["update"] for record in records]

@@ -9,12 +9,13 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from cwcf_jax.problem import scores
+from cwcf_jax.training.callbacks.base import Callback
 from cwcf_jax.training.schedule import Record
 
 QUIET_SECONDS = 60  # the longest that a log goes without a sign of life
 
 
-class Display:
+class ProgressDisplay(Callback):
     def __init__(self, stream: TextIO | None = None) -> None:
         self._stream = stream or sys.stderr
         self._bar: Any = None
@@ -22,19 +23,18 @@ class Display:
         self._last_line = self._began = time.monotonic()
         self._first_step, self._compiling = 0, False
 
-    def say(self, message: str) -> None:
+    def on_message(self, text: str) -> None:
         with contextlib.suppress(BrokenPipeError):  # Ctrl-C also ends a `tee`, and the run must still save
-            tqdm.write(message, file=self._stream)
+            tqdm.write(text, file=self._stream)
             self._stream.flush()
         self._last_line = time.monotonic()
 
-    def begin(self, title: str, step: int, total: int | None) -> None:
-        """A stage starts or resumes. One with no `total` ends when it sees fit."""
-        self.end()
+    def on_stage(self, title: str, step: int, total: int | None) -> None:
+        self.close()
         self._title, self._total, self._first_step, self._began = title, total or 0, step, time.monotonic()
         self._compiling = True
         if not self._stream.isatty():
-            self.say(title)
+            self.on_message(title)
             return
         layout = "{desc} {percentage:3.0f}%|{bar}| {rate_noinv_fmt}, {remaining} left{postfix}"
         self._bar = tqdm(
@@ -49,26 +49,32 @@ class Display:
             bar_format=layout if total else "{desc}: step {n} [{elapsed}]",
         )
 
-    def advance(self, step: int) -> None:
+    def on_step(self, step: int) -> None:
         if self._compiling:  # the first chunk's time says nothing of the rate
             self._compiling, self._first_step, self._began = False, step, time.monotonic()
         if self._bar is not None:
             self._bar.update(step - self._bar.n)
         elif time.monotonic() - self._last_line > QUIET_SECONDS:
-            self.say(self._position(step))
+            self.on_message(self._position(step))
 
-    def evaluated(self, records: Sequence[Record]) -> None:
-        """One record for each λ in training. A bar has room for the middle one only."""
-        if self._bar is not None:
+    def on_evaluation(self, records: Sequence[Record]) -> None:
+        if "candidate" in (last := records[-1]):
+            settings = ", ".join(f"{name} {value}" for name, value in last["candidate"].items())
+            figures = (
+                f"accuracy {last['validation']['accuracy']:.4f}, cost {scores.amount(last['validation']['mean_cost'])}"
+            )
+            self.on_message(f"candidate {last['update']}{f' ({settings})' * bool(settings)}: validation {figures}")
+            return
+        if self._bar is not None:  # A bar has room for one λ only.
             score = records[len(records) // 2]["validation"]
             self._bar.set_postfix_str(f"accuracy {score['accuracy']:.3f}, cost {score['mean_cost']:.1f}")
             return
         position = self._position(records[0]["update"])
         for record in records:
             which = f" at λ={record['lambda']:g}" if len(records) > 1 else ""
-            self.say(f"{position}: validation{which} {scores.describe(record['validation'])}")
+            self.on_message(f"{position}: validation{which} {scores.describe(record['validation'])}")
 
-    def end(self) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
             self._bar = None

@@ -21,7 +21,7 @@ class Message(NamedTuple):
     arrays: Sequence[np.ndarray] = ()
 
 
-class Team:
+class Broadcast:
     """Every process must make the same calls in the same order, a `send` meeting a `receive`."""
 
     def __init__(self) -> None:

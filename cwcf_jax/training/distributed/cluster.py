@@ -69,7 +69,7 @@ def join(config: ClusterConfig) -> int:
     config = config.resolved(os.environ)
     if config.cluster != "tpu" and (config.processes or 1) == 1:
         return 1
-    # JAX would take SIGTERM for itself. The team passes on that and Ctrl-C alike.
+    # JAX would take SIGTERM for itself. The processes pass on that and Ctrl-C alike.
     jax.config.update("jax_enable_preemption_service", False)
     # From JAX 0.12, programs that were traced from different call stacks do not find each other in a collective.
     jax.config.update("jax_traceback_in_locations_limit", 0)

@@ -17,47 +17,47 @@ from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.sharding import Devices, Sharded
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.errors import CwcfError, one_line
-from cwcf_jax.methods.interface import Method, MethodConfig, Registration, Task
-from cwcf_jax.methods.registry import METHODS
+from cwcf_jax.methods.compiled import CompiledMethod, Learner
+from cwcf_jax.methods.method import Task
 from cwcf_jax.settings import from_json
 from cwcf_jax.training import hardware, loading, signals
-from cwcf_jax.training.cache import Workshop
+from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.chunks import Chunks, Tally
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.distributed import cluster
-from cwcf_jax.training.distributed.broadcast import Message, Team
+from cwcf_jax.training.distributed.broadcast import Broadcast, Message
+from cwcf_jax.training.trainer import Launch
 
 
-def on_process_0(given: dict[str, Any], train: Callable[[Workshop], None]) -> None:
-    """Calls `train`, or on any other process of the cluster that `given` describes, helps with it."""
-    hosts = cluster.join(cluster.ClusterConfig(**cluster.ClusterConfig.pick(given)))
+def on_process_0(launch: Launch, train: Callable[[Cache], Any]) -> Any:
+    """Returns what `train` does. On any other process of the launch's cluster, helps with it and returns None."""
+    hosts = cluster.join(cluster.ClusterConfig(**cluster.ClusterConfig.pick(launch.given)))
     if hosts == 1:
-        train(Workshop())
-        return
-    hardware.start_backend(given.get("devices"), hosts)
+        return train(Cache())
+    hardware.start_backend(launch.given.get("devices"), hosts)
     try:
-        team = Team()
-        if team.rank:
-            with signals.deferred() as stop_if_asked:
-                _follow(team, given, stop_if_asked)
-        else:
-            _lead(team, train)
+        broadcast = Broadcast()
+        if not broadcast.rank:
+            return _lead(broadcast, train)
+        with signals.deferred() as stop_if_asked:
+            return _follow(broadcast, launch, stop_if_asked)
     except (CwcfError, OSError, signals.Interrupted):
         raise
     except BaseException as error:
         _abandon(error)
 
 
-def _lead(team: Team, train: Callable[[Workshop], None]) -> None:
+def _lead(broadcast: Broadcast, train: Callable[[Cache], Any]) -> Any:
     try:
-        train(_LeadingWorkshop(team))
+        outcome = train(_LeadingCache(broadcast))
     except signals.Interrupted as interrupted:
-        team.send(Message("end", {"signal": interrupted.number}))
+        broadcast.send(Message("end", {"signal": interrupted.number}))
         raise
     except (CwcfError, OSError) as error:
-        team.send(Message("end", {"error": one_line(error)}))
+        broadcast.send(Message("end", {"error": one_line(error)}))
         raise
-    team.send(Message("end", {}))
+    broadcast.send(Message("end", {}))
+    return outcome
 
 
 def _abandon(error: BaseException) -> NoReturn:
@@ -74,62 +74,62 @@ def _abandon(error: BaseException) -> NoReturn:
     os._exit(1)
 
 
-class _LeadingWorkshop(Workshop):
-    def __init__(self, team: Team) -> None:
+class _LeadingCache(Cache):
+    def __init__(self, broadcast: Broadcast) -> None:
         super().__init__()
-        self._team = team
+        self._broadcast = broadcast
 
     def _chunks(
-        self, run: RunConfig, config: MethodConfig, dataset: Dataset, method: Method, devices: Devices
+        self, run: RunConfig, method: CompiledMethod, dataset: Dataset, learner: Learner, devices: Devices
     ) -> Chunks:
-        flags = run.as_flags(changes_result=True) | config.as_flags(changes_result=True)
+        flags = run.as_flags(changes_result=True) | method.as_flags(changes_result=True)
         details = {"flags": flags, "data": loading.describe(dataset), "devices": len(devices.devices)}
         answers = [dataset.external_answers()] if dataset.problem.has_external else []
-        self._team.send(Message("prepare", details, answers))
-        if failed := self._team.highest(0):
+        self._broadcast.send(Message("prepare", details, answers))
+        if failed := self._broadcast.highest(0):
             raise CwcfError(f"process {failed} could not start; its log says why")
-        return _LeadingChunks(self._team, method, devices, dataset, run.seed)
+        return _LeadingChunks(self._broadcast, learner, devices, dataset, run.seed)
 
 
 class _LeadingChunks(Chunks):
     """Announces whatever involves the others' devices."""
 
-    def __init__(self, team: Team, method: Method, devices: Devices, dataset: Dataset, seed: int) -> None:
-        super().__init__(method, devices, dataset.splits["train"], seed)
-        self._team = team
+    def __init__(self, broadcast: Broadcast, learner: Learner, devices: Devices, dataset: Dataset, seed: int) -> None:
+        super().__init__(learner, devices, dataset.splits["train"], seed)
+        self._broadcast = broadcast
 
     def first_state(self) -> Sharded:
-        self._team.send(Message("begin", {}))
+        self._broadcast.send(Message("begin", {}))
         return super().first_state()
 
     def place(self, state: Sharded) -> Sharded:
-        self._team.send(Message("place", {}, jax.tree.leaves(state)))
+        self._broadcast.send(Message("place", {}, jax.tree.leaves(state)))
         return super().place(state)
 
     def fetch(self, state: Sharded) -> Sharded:
-        self._team.send(Message("fetch", {}))
+        self._broadcast.send(Message("fetch", {}))
         return super().fetch(state)
 
     def run(self, state: Sharded, stage: int, tally: Tally, **options: Any) -> tuple[Sharded, Tally]:
-        self._team.send(Message("run", {"stage": stage, "tally": tally, "options": options}))
-        if number := self._team.highest(0):
+        self._broadcast.send(Message("run", {"stage": stage, "tally": tally, "options": options}))
+        if number := self._broadcast.highest(0):
             signal.raise_signal(number)  # another process was asked to stop, and so the run is
         return super().run(state, stage, tally, **options)
 
 
-def _follow(team: Team, given: dict[str, Any], stop_if_asked: Callable[[], None]) -> None:
-    message, state = team.receive(), Sharded((), ())
+def _follow(broadcast: Broadcast, launch: Launch, stop_if_asked: Callable[[], None]) -> None:
+    message, state = broadcast.receive(), Sharded((), ())
     if message.order == "prepare":
         try:
-            chunks = _prepare(given, message)
+            chunks = _prepare(launch, message)
         except (CwcfError, OSError):
-            team.highest(team.rank)
-            team.receive()
+            broadcast.highest(broadcast.rank)
+            broadcast.receive()
             raise
-        team.highest(0)
+        broadcast.highest(0)
 
     while message.order != "end":
-        order, details, arrays = message = team.receive()
+        order, details, arrays = message = broadcast.receive()
         if order == "begin":
             state = chunks.first_state()
         elif order == "place":
@@ -137,7 +137,7 @@ def _follow(team: Team, given: dict[str, Any], stop_if_asked: Callable[[], None]
         elif order == "fetch":
             chunks.fetch(state)
         elif order == "run":
-            team.highest(_signal_number(stop_if_asked))
+            broadcast.highest(_signal_number(stop_if_asked))
             state, _ = chunks.run(state, details["stage"], Tally(*details["tally"]), **details["options"])
 
     if "signal" in message.details:
@@ -146,20 +146,21 @@ def _follow(team: Team, given: dict[str, Any], stop_if_asked: Callable[[], None]
         raise CwcfError(f"process 0 ended the run: {message.details['error']}")
 
 
-def _prepare(given: dict[str, Any], message: Message) -> Chunks:
+def _prepare(launch: Launch, message: Message) -> Chunks:
     """The settings are those of process 0. Only the paths to the data are this process's own."""
-    flags = given | from_json(message.details["flags"]) | {"hpc": "none", "hpc_in_sample": False, "hpc_rows": None}
-    run, dataset = loading.load(RunConfig.from_flags(flags), lambda _: None)
+    flags = (
+        launch.given | from_json(message.details["flags"]) | {"hpc": "none", "hpc_in_sample": False, "hpc_rows": None}
+    )
+    run, dataset = loading.load(RunConfig.from_flags(flags), lambda _: None, launch.sources)
     for answers in message.arrays:
         dataset = dataset.with_external(answers)
     if loading.describe(dataset) != message.details["data"]:
         raise CwcfError(f"process {jax.process_index()} has other data or prices than process 0")
-    registration = METHODS[run.method]
-    assert isinstance(registration, Registration)
-    config, train = registration.config_type(**registration.config_type.pick(flags)), dataset.splits["train"]
-    method = registration.build(config, Task(Environment(dataset.problem), train, run.lambda_))
+    method, train = launch.method_of(run, flags), dataset.splits["train"]
+    assert isinstance(method, CompiledMethod)
+    learner = method.learner(Task(Environment(dataset.problem), train, run.lambda_))
     return Chunks(
-        method, hardware.choose_devices(message.details["devices"], config.shards, "shard_map"), train, run.seed
+        learner, hardware.choose_devices(message.details["devices"], method.shards, "shard_map"), train, run.seed
     )
 
 

@@ -50,7 +50,7 @@ def optimum(table, lambda_):
         options = [errors[matching].sum(axis=0).min()]
         for test in np.flatnonzero(~mask):
             after = tuple(mask | (np.arange(len(mask)) == test))
-            charge = lambda_ * rules.money(rules.prices(mask)[test]) * len(matching)
+            charge = lambda_ * rules.case(values[0], mask).prices[test] * len(matching)
             options.append(charge + branches(after, matching, rules.columns_of_test[test]))
         return min(options)
 

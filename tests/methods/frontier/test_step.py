@@ -11,8 +11,8 @@ from scipy.special import log_softmax, softmax
 
 from cwcf_jax.core import networks
 from cwcf_jax.core.sharding import Devices, Sharded
+from cwcf_jax.methods import Inputs
 from cwcf_jax.methods.frontier import episodes, losses, targets
-from cwcf_jax.methods.interface import Inputs
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import make_frontier, random_network, random_problem, random_split, rows_of, trained_state
@@ -41,8 +41,9 @@ def test_episodes_keep_to_the_rules(played):
         bought, spent = rules.free.copy(), 0
         for row, buys, test in zip(steps.row[:, lane], steps.buys[:, lane], steps.test[:, lane], strict=True):
             if buys:
-                assert rules.legal_actions(split.values[row], bought, spent)[rules.problem.terminal_count + test]
-                spent += rules.prices(bought)[test]
+                case = rules.case(split.values[row], bought, spent)
+                assert case.legal_tests[test]
+                spent += case.ticks[test]
                 bought[test] = True
             else:
                 lengths.add(bought.sum())
@@ -110,7 +111,7 @@ def test_raw_gradients_are_the_same_on_any_devices():
     problem = random_problem(0)
     frontier, rows = make_frontier(problem), rows_of(random_split(problem, 200))
     network, found = random_network(frontier), []
-    shared = frontier.init(jax.random.key(0), 200).shared._replace(online=network, average=network)
+    shared = frontier.init(jax.random.key(0)).shared._replace(online=network, average=network)
     inputs = Inputs(rows, jnp.float32(0), jnp.float32(1), jax.random.key(1), jnp.int32(500))
     for count, spmd in [(1, "shard_map"), (4, "shard_map"), (4, "pmap")]:
         devices = Devices(jax.devices()[:count], spmd)

@@ -9,7 +9,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.studies.sweep import grid, worker
 from cwcf_jax.studies.sweep.states import TaskFolder
 from cwcf_jax.training import chunks, loading
-from cwcf_jax.training.cache import Workshop
+from cwcf_jax.training.cache import Cache
 from tests.helpers import SMALL, SMALL_FRONTIER, assert_close_run, assert_same_run
 
 GRIDS = {
@@ -37,21 +37,21 @@ def counted(monkeypatch, owner, name):
 def test_sharing_changes_no_result(method, tmp_path, monkeypatch):
     loads, builds = counted(monkeypatch, loading, "load"), counted(monkeypatch, chunks.Chunks, "__init__")
     vmapped = counted(monkeypatch, chunks.Chunks, "run_together")
-    in_turn, side_by_side, workshop = (
+    in_turn, side_by_side, cache = (
         prepared(tmp_path / "turn", method),
         prepared(tmp_path / "side", method),
-        Workshop(),
+        Cache(),
     )
-    worker.train_all(list(in_turn.values()), workshop, 1)
+    worker.train_all(list(in_turn.values()), cache, 1)
     assert not vmapped
-    worker.train_all(list(side_by_side.values()), workshop, 4)
+    worker.train_all(list(side_by_side.values()), cache, 4)
     assert {len(requests) for _, requests in vmapped} == {len(in_turn)}
     assert len(loads) == len(builds) == 1
     for name in in_turn:
         assert_close_run(tmp_path / "side" / name, tmp_path / "turn" / name)
 
     name, flags = prepared(tmp_path / "alone", method).popitem()
-    worker.train_all([flags], Workshop(), 1)
+    worker.train_all([flags], Cache(), 1)
     assert_same_run(tmp_path / "alone" / name, tmp_path / "turn" / name)
 
 
@@ -65,7 +65,7 @@ def test_a_run_that_fails_beside_others_leaves_them_to_finish(tmp_path, monkeypa
     monkeypatch.setattr(chunks.Chunks, "run_together", spoil_the_first)
     runs = prepared(tmp_path, "frontier")
     with pytest.raises(CwcfError, match="diverged"):
-        worker.train_all(list(runs.values()), Workshop(), 2)
+        worker.train_all(list(runs.values()), Cache(), 2)
     first, second = (TaskFolder(tmp_path / name) for name in runs)
     assert first.status({}).state == "failed" and "diverged" in first.status({}).detail
     assert json.loads(second.result.read_text())["updates"] == 12

@@ -1,0 +1,158 @@
+"""Tables, labels, prices and error costs that are given as Python objects in place of files."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cwcf_jax.data.dataset import Table
+from cwcf_jax.data.tables import error_costs, prices, reading, sources
+from cwcf_jax.data.tables.cells import Cells
+from cwcf_jax.data.tables.config import TableConfig
+from cwcf_jax.data.tables.sheet import Sheet, column_of
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem.encoding import Encoding
+from cwcf_jax.problem.problem import Label
+
+# What stands in the config for each argument that was given as an object.
+PLACEHOLDERS = {"data": "table", "label": "(y)", "group_by": "(groups)"}
+PLACEHOLDERS |= {name: name for name in ("validation_data", "test_data", "costs", "error_costs")}
+_SPLITS = {"train": "data", "validation": "validation_data", "test": "test_data"}
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def has_names(table: Any) -> bool:
+    return hasattr(table, "columns") or isinstance(table, Mapping) or is_path(table)
+
+
+def column_names(table: Any, items: Any) -> list[str]:
+    """Returns the names of columns that are given by name or, as integers, by position."""
+    items = [items] if isinstance(items, str | int) else list(items)
+    if not any(isinstance(item, int | np.integer) for item in items):
+        return items
+    names = list(sources.from_memory("X", table).columns)
+    try:
+        return [names[item] if isinstance(item, int | np.integer) else item for item in items]
+    except IndexError:
+        raise CwcfError(f"the table has {len(names)} columns, so not all of {items} are among them") from None
+
+
+def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_out: Sequence[str]) -> Table:
+    """Reads a table of which any part may be in `objects`, by flag name. The other parts are files."""
+    sheets, classes = {}, None
+    for split, flag in _SPLITS.items():
+        if (source := objects.get(flag, getattr(config, flag))) is None:
+            continue
+        extra = {name: objects[name] for name in ("label", "group_by") if name in objects}
+        if extra and split != "train":
+            if "group_by" in extra or not (isinstance(source, tuple) and len(source) == 2):
+                raise CwcfError(f"with labels apart from the table, {flag} is a pair (X, y), and has no groups")
+            source, extra["label"] = source
+        sheet = _sheet("X" if extra and split == "train" else flag, source, [str(config.label)])
+        if "label" in extra:
+            classes, extra["label"] = _positions(extra["label"], classes)
+        sheets[split] = _with_columns(sheet, {PLACEHOLDERS[name]: column for name, column in extra.items()})
+    main, entries = sheets["train"], None
+    if config.costs:
+        features = [name for name in main.columns if name not in (config.label, config.group_by)]
+        entries = price_list(objects.get("costs", config.costs), features, config.decimal, say)
+    table = reading.assemble(sheets, config, entries, say, held_out)
+
+    encoding = table.encoding if classes is None else dataclasses.replace(table.encoding, label=None)
+    if classes is None and "data" in objects:
+        first_rows = np.unique(table.labels[: len(main)], return_index=True)[1]
+        classes = main.columns[str(encoding.label)].take(first_rows).to_pylist()
+    names = table.problem.classes if classes is None else tuple(map(_label, classes))
+    return dataclasses.replace(table, problem=dataclasses.replace(table.problem, classes=names), encoding=encoding)
+
+
+def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: prices.Say) -> list[prices.Entry]:
+    """Reads a file, a DataFrame, a mapping from column to price, or one price for each of `names`."""
+    if is_path(costs):
+        return prices.read(Path(costs).expanduser(), decimal, say)
+    if hasattr(costs, "items") and not hasattr(costs, "columns"):
+        costs = {"feature": [str(name) for name, _ in costs.items()], "cost": [cost for _, cost in costs.items()]}
+    elif not hasattr(costs, "columns"):
+        if np.shape(costs) != (len(names),):
+            raise CwcfError(f"costs has {np.size(costs)} price(s) for the {len(names)} columns of X")
+        costs = {"feature": list(names), "cost": list(costs)}
+    return prices.from_sheet(sources.from_memory("costs", costs), decimal, say)
+
+
+def error_matrix(costs: Any, classes: Sequence[Label], decimal: str | None) -> error_costs.Matrix:
+    """Reads a file, or a matrix [true, predicted] in the order of the classes unless a DataFrame names them."""
+    if is_path(costs):
+        return error_costs.read(Path(costs).expanduser(), classes, decimal)
+    if hasattr(costs, "loc") and set(costs.index) == set(costs.columns) == set(classes):
+        costs = costs.loc[list(classes), list(classes)]
+    try:
+        matrix = np.atleast_2d(np.asarray(costs, float))
+    except (TypeError, ValueError) as error:
+        raise CwcfError(f"error_costs must be a matrix of numbers, [true class, predicted class]: {error}") from error
+    return error_costs.as_tuples(matrix)
+
+
+def encode(
+    table: Any, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = (), decimal: str | None = None
+) -> np.ndarray:
+    """Returns new rows [rows, columns] as numbers. Columns are matched by name if they have names, else by position."""
+    sheet = _sheet("X", table, columns)
+    if not has_names(table):
+        if len(sheet.columns) != len(columns):
+            raise CwcfError(f"X has {len(sheet.columns)} columns, but the policy has {len(columns)}")
+        sheet = dataclasses.replace(sheet, columns=dict(zip(columns, sheet.columns.values(), strict=True)))
+    return encode_sheet(sheet, columns, encoding, unavailable, decimal)
+
+
+def encode_sheet(
+    sheet: Sheet, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str], decimal: str | None
+) -> np.ndarray:
+    """Encodes the rows, and raises a Python warning for each column with strange values."""
+    told = len(sheet.notes)
+    values = reading.encode(Cells(sheet, encoding, decimal), columns, encoding, unavailable)
+    for warning in sheet.notes[told:]:
+        warnings.warn(warning, stacklevel=4)
+    return values
+
+
+def _sheet(origin: str, table: Any, expected: Sequence[str]) -> Sheet:
+    return sources.read(Path(table).expanduser(), expected) if is_path(table) else sources.from_memory(origin, table)
+
+
+def _positions(labels: Any, classes: list[Any] | None) -> tuple[list[Any], np.ndarray]:
+    """Returns the classes, sorted unless they are given, and each label's position among them."""
+    labels = np.asarray(labels)
+    if labels.shape not in ((labels.size,), (labels.size, 1)):
+        raise CwcfError(f"the labels must be one column, but have the shape {labels.shape}")
+    if gaps := [
+        row for row, label in enumerate(labels.ravel().tolist()) if label is None or str(label) in ("nan", "<NA>")
+    ]:
+        raise CwcfError(f"the label at position {gaps[0]} is missing, as in {len(gaps):,} row(s) in all")
+    try:
+        found, positions = np.unique(labels.ravel(), return_inverse=True)
+    except TypeError as error:
+        raise CwcfError(f"the labels must be all text or all numbers: {error}") from error
+    classes = classes or found.tolist()
+    if unknown := [label for label in found.tolist() if label not in classes]:
+        raise CwcfError(f"the label {unknown[0]!r} is not a class of the training data")
+    return classes, np.array([classes.index(label) for label in found.tolist()], int)[positions]
+
+
+def _with_columns(sheet: Sheet, extra: dict[str, Any]) -> Sheet:
+    for name, column in extra.items():
+        if np.size(column) != len(sheet):
+            raise CwcfError(f"{sheet.origin} has {len(sheet)} rows, but {name.strip('()')} has {np.size(column)}")
+    columns = {name: pa.chunked_array([column_of(np.ravel(column))]) for name, column in extra.items()}
+    return dataclasses.replace(sheet, columns=sheet.columns | columns)
+
+
+def _label(value: Any) -> Label:
+    return value if isinstance(value, int | float | str) else str(value)

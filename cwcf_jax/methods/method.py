@@ -1,0 +1,139 @@
+"""The interface of a method: `fit(task, context)` yields candidate models."""
+
+import abc
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from cwcf_jax.core.environment import Environment
+from cwcf_jax.data.dataset import Split
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.models import serialisation
+from cwcf_jax.models.model import Model
+from cwcf_jax.problem.problem import Problem
+from cwcf_jax.problem.rules import Rules
+from cwcf_jax.settings import AUTO, Settings
+
+PRESETS = ("default", "paper")
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What is to be learned. It holds no validation or test row.
+
+    Attributes:
+      train: the training rows. `values` [rows, columns] are scaled, with NaN for a gap, and `labels` [rows] are
+        positions in `problem.classes`.
+      lambdas: the values of λ that need a model.
+    """
+
+    env: Environment
+    train: Split
+    lambdas: tuple[float, ...]
+
+    @property
+    def problem(self) -> Problem:
+        return self.env.problem
+
+    @property
+    def rules(self) -> Rules:
+        return self.env.rules
+
+    @property
+    def prior(self) -> np.ndarray:
+        """[classes]: their shares of the training rows."""
+        return self.train.shares(len(self.problem.classes))
+
+    @property
+    def effective_rows(self) -> int:
+        """Kish's sample size. When a rare class is costly to miss, its few rows are what a learner can overfit."""
+        _, weights = self.problem.error_weights(self.prior)
+        return max(round(len(self.train) * float((self.prior @ weights) ** 2 / (self.prior @ weights**2))), 1)
+
+
+class Candidate(NamedTuple):
+    """A model that a method offers. For each λ, the run keeps the one with the best validation objective."""
+
+    model: Model
+    settings: Mapping[str, Any] = {}  # what sets it apart, for the record
+    lambdas: tuple[float, ...] | None = None  # those of the task that it is meant for; by default, all
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What a run gives to its method.
+
+    Attributes:
+      seed: for all of the method's random numbers.
+      dataset: the name of a built-in data set, for presets that follow a paper's table. Otherwise empty.
+      accelerators: 0 on a CPU.
+      train: trains a `CompiledMethod` on the task, with sharding, checkpoints and evaluations, and returns its
+        best models.
+    """
+
+    seed: int = 0
+    preset: str = "default"
+    dataset: str = ""
+    accelerators: int = 0
+    train: Callable[[Any], list[Candidate]] = NotImplemented
+
+    @property
+    def shards(self) -> int:
+        """A number of logical shards that suits the hardware."""
+        return math.lcm(8, self.accelerators or 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Method(Settings, abc.ABC):
+    """A way to learn a policy. A subclass is a frozen dataclass, and its fields are its settings and its flags.
+
+    Attributes:
+      presets: the values of --preset that `defaults` knows.
+      hands_over: whether its models can hand a case to an external classifier.
+    """
+
+    presets: ClassVar[tuple[str, ...]] = ("default",)
+    hands_over: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for base in type(self).__mro__:
+            if "__dataclass_fields__" not in vars(base) and issubclass(base, Method):
+                annotations = inspect.get_annotations(base).items()
+                if fields := [name for name, kind in annotations if "ClassVar" not in str(kind)]:
+                    raise CwcfError(f"{base.__name__} needs @dataclasses.dataclass(frozen=True), for its {fields[0]!r}")
+        super().__post_init__()
+
+    @abc.abstractmethod
+    def fit(self, task: Task, context: Context) -> Iterable[Candidate | Model]:
+        """Yields candidate models, learned from `task.train`."""
+
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        """Returns values for the settings that are `AUTO`. It may refuse the task with a `CwcfError`."""
+        return {}
+
+    def resolved(self, task: Task, context: Context) -> Self:
+        """Returns the method with a value for every setting. This is the object on which `fit` is called."""
+        if context.preset not in self.presets:
+            raise CwcfError(f"{type(self).__name__} has no --preset={context.preset}; it has {', '.join(self.presets)}")
+        defaults, lacking = self.defaults(task, context), [name for name in vars(self) if name not in self.given]
+        if unset := [name for name in lacking if name not in defaults]:
+            raise CwcfError(f"{type(self).__name__} has no default for --{unset[0]}, so it must be given")
+        return dataclasses.replace(self, **{name: defaults[name] for name in lacking})
+
+    def restore(self, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Model:
+        """Rebuilds a saved model. A method overrides this if its models need a part that a file cannot hold."""
+        model: Model = serialisation.restore(entry, arrays, rules)
+        return model
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that are not `AUTO`."""
+        return {name: value for name, value in vars(self).items() if value is not AUTO}
+
+
+def round_up(count: float, unit: int) -> int:
+    return math.ceil(count / unit) * unit

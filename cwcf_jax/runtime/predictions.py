@@ -1,0 +1,42 @@
+"""What a policy made of the rows of a table."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from cwcf_jax.problem.problem import Label, Problem
+from cwcf_jax.runtime.rollout import Results
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Predictions:
+    """The outcome for each row, in the table's order.
+
+    Attributes:
+      label: [rows], the predicted classes.
+      cost: [rows], what the tests cost.
+      tests: for each row, the names of the tests that were bought, in order.
+      probabilities: [rows, classes], in the order of `classes`.
+    """
+
+    label: np.ndarray
+    cost: np.ndarray
+    tests: list[tuple[str, ...]]
+    probabilities: np.ndarray
+    classes: tuple[Label, ...]
+
+    @classmethod
+    def of(cls, problem: Problem, results: Results) -> Self:
+        names, first = [test.name for test in problem.tests], problem.terminal_count
+        tests = [tuple(names[action - first] for action in row.tolist() if action >= first) for row in results.actions]
+        labels = np.array(problem.classes, None if len(set(map(type, problem.classes))) == 1 else object)
+        return cls(labels[results.prediction], results.cost, tests, results.probabilities, problem.classes)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the columns that `cwcf predict` writes, ready for `pandas.DataFrame`."""
+        columns = {"prediction": self.label, "cost": self.cost, "tests": ["; ".join(names) for names in self.tests]}
+        return columns | {f"probability_{label}": self.probabilities[:, n] for n, label in enumerate(self.classes)}

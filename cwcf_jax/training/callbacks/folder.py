@@ -1,0 +1,41 @@
+"""Writing a run's metrics, policy, result and report to its folder."""
+
+import json
+from collections.abc import Sequence
+
+from cwcf_jax import files
+from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.training.callbacks import curves
+from cwcf_jax.training.callbacks.base import Callback
+from cwcf_jax.training.run import Run
+from cwcf_jax.training.run_folder import RunFolder
+from cwcf_jax.training.schedule import Record
+
+
+class FolderWriter(Callback):
+    def __init__(self, folder: RunFolder, with_report: bool) -> None:
+        self._folder, self._with_report = folder, with_report
+
+    def on_start(self, history: Sequence[Record]) -> None:
+        """Starts from the checkpoint's history, so that a resumed run neither repeats nor skips a line."""
+        files.write_text(self._folder.metrics, _lines(history))
+
+    def on_evaluation(self, records: Sequence[Record]) -> None:
+        with self._folder.metrics.open("a") as file:
+            file.write(_lines(records))
+
+    def on_policy(self, policy: Policy) -> None:
+        policy.save(self._folder.policy)
+
+    def on_finish(self, run: Run) -> None:
+        folder, result, rows = self._folder, run.result, run.test_predictions
+        run.policy.save(folder.policy)
+        files.write_csv(folder.test_rows, list(rows), zip(*rows.values(), strict=True))
+        curves.draw(folder.curve, f"{result['method']} on {result['dataset']}", run.history, result["points"])
+        files.write_json(folder.result, result)
+        if self._with_report:
+            run.report(folder.report)
+
+
+def _lines(records: Sequence[Record]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)

@@ -1,0 +1,229 @@
+"""One training of a compiled learner: its stages, evaluations and checkpoints between chunks of steps."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from cwcf_jax.core.sharding import Sharded, Tree, own_copy
+from cwcf_jax.data.dataset import Dataset
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.compiled import CompiledMethod
+from cwcf_jax.methods.method import Candidate
+from cwcf_jax.problem import scores
+from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.training import chunks, schedule, signals
+from cwcf_jax.training.cache import Programs
+from cwcf_jax.training.callbacks.base import Callbacks
+from cwcf_jax.training.config import RunConfig
+from cwcf_jax.training.evaluation import Play
+
+CHECKPOINT_SECONDS = 60
+DIVERGED = 1e4  # an error this many times the worst possible return
+Job = tuple[float, ...]  # the values of λ that one model is trained for
+
+
+class Member:
+    """Works through a run's jobs, from the last checkpoint if there is one. `loop.train` runs the chunks it asks for.
+
+    A job trains one model, for one λ or, if the method can, for all of them together.
+    """
+
+    def __init__(
+        self,
+        run: RunConfig,
+        method: CompiledMethod,
+        dataset: Dataset,
+        programs: Programs,
+        checkpoints: Path | None,
+        callbacks: Callbacks,
+    ) -> None:
+        self._run, self._method, self._dataset, self._callbacks = run, method, dataset, callbacks
+        self._learner, self._chunks, self._evaluator, self._pick_weights = programs
+        self._jobs: list[Job] = [run.lambda_] if method.spans_lambdas else [(value,) for value in run.lambda_]
+        self._began = self._saved_at = time.monotonic()
+        self._stop_if_asked: Callable[[], None] = lambda: None
+        self._length = 0  # of the next chunk; 0 at the start of a stage
+        self._best: list[Tree] = []  # the best weights for each job that has been evaluated
+        self._error: Exception | None = None
+        self._state, self.progress, self.has_begun = self._chunks.first_state(), schedule.Progress(), False
+        self._checkpoints = None
+        if checkpoints:
+            from cwcf_jax.training.checkpoints import Checkpoints  # Orbax takes seconds to import.
+
+            self._checkpoints = Checkpoints(checkpoints)
+        if self._checkpoints and (checkpoint := self._checkpoints.latest(callbacks.on_message)):
+            self.progress = schedule.Progress(**checkpoint.progress)
+            logged = {record["lambda"] for record in self.progress.history}
+            evaluated = sum(job[0] in logged for job in self._jobs)
+            restored = checkpoint.fill({"state": self._state, "best": [self._weights()] * evaluated})
+            self._state, self._best = self._chunks.place(restored["state"]), restored["best"]
+            self._began -= self.progress.seconds
+            callbacks.on_message("resuming from the last checkpoint" if self._job else "this run is already complete")
+        self._paused_at = time.monotonic()
+
+    def begin(self, stop_if_asked: Callable[[], None]) -> chunks.Request | None:
+        """Returns the first chunk that it needs, if any."""
+        self._stop_if_asked, self.has_begun = stop_if_asked, True
+        with self._at_work():
+            self._callbacks.on_start(self.progress.history)
+            return self._next_request()
+
+    def advance(self, state: Sharded, tally: chunks.Tally, seconds: float, members: int) -> chunks.Request | None:
+        """Takes the outcome of a chunk, whose `seconds` so many members shared, and returns the next."""
+        with self._at_work():
+            progress, steps = self.progress, tally.step - self.progress.step
+            loss = (tally.loss_sum - progress.loss_sum) / steps
+            self._state, progress.step, progress.loss_sum = state, tally.step, tally.loss_sum
+            self._length, self._began = chunks.next_length(steps, seconds), self._began - seconds / members
+            self._refuse_divergence(loss)
+            self._callbacks.on_step(progress.step)
+            if not self._is_learning and tally.finished:
+                progress.stage, progress.step, progress.loss_sum, self._length = progress.stage + 1, 0, 0.0, 0
+            elif not self._is_learning or progress.step < schedule.next_evaluation(self._method, self._history):
+                self._save_if_due()
+            return self._next_request()
+
+    def fail(self, error: Exception) -> None:
+        """Keeps an error for `candidates` to raise, so that other members can go on."""
+        self._error = error
+
+    def candidates(self) -> list[tuple[Candidate, Play]]:
+        """Returns each job's best model, with the quickest way to play it."""
+        if self._error:
+            raise self._error
+        return [
+            (Candidate(self._learner.model(weights), lambdas=job), functools.partial(self._evaluator, weights))
+            for weights, job in zip(self._best, self._jobs, strict=True)
+        ]
+
+    @property
+    def updates(self) -> int:
+        return sum(
+            point["updates"] for point in self.progress.points for job in self._jobs if point["lambda"] == job[0]
+        )
+
+    @contextlib.contextmanager
+    def _at_work(self) -> Iterator[None]:
+        """Runs the member's clock, which stands still while others work, and saves if a signal comes."""
+        self._began += time.monotonic() - self._paused_at
+        try:
+            yield
+        except signals.Interrupted:
+            self._save()
+            raise
+        self._paused_at = time.monotonic()
+
+    @property
+    def _job(self) -> Job:
+        """The one in training, or () when all are finished."""
+        finished = {point["lambda"] for point in self.progress.points}
+        return next((job for job in self._jobs if job[0] not in finished), ())
+
+    @property
+    def _history(self) -> list[schedule.Record]:
+        job = self._job
+        return schedule.pooled([record for record in self.progress.history if record["lambda"] in job])
+
+    @property
+    def _is_learning(self) -> bool:
+        return self.progress.stage == len(self._learner.warm_up)
+
+    @property
+    def _stage_name(self) -> str:
+        return self._learner.stages[self.progress.stage].name
+
+    def _next_request(self) -> chunks.Request | None:
+        progress, method, every = self.progress, self._method, self._run.checkpoint_every
+        while job := self._job:
+            if not self._length:
+                span = f"{min(job):g}" + f" to {max(job):g}" * (len(job) > 1)
+                total, self._length = method.steps if self._is_learning else None, 1
+                self._callbacks.on_stage(f"λ={span} {self._stage_name}", progress.step, total)
+            until, history = progress.step + self._length, self._history
+            if self._is_learning:
+                if schedule.is_over(method, history):
+                    self._finish_job()
+                    continue
+                if progress.step == (evaluation := schedule.next_evaluation(method, history)):
+                    self._evaluate()
+                    self._save_if_due()
+                    continue
+                until = min(until, evaluation, schedule.next_multiple(progress.step, every) if every else until)
+            self._stop_if_asked()
+            tally, rate_scale = chunks.Tally(progress.step, progress.loss_sum), schedule.rate_scale(method, history)
+            return chunks.Request(self._chunks, self._state, progress.stage, tally, until, job[0], rate_scale)
+        return None
+
+    def _refuse_divergence(self, loss: float) -> None:
+        problem = self._dataset.problem
+        limit = DIVERGED * max(problem.error_matrix.max() + max(self._job) * problem.total_price, 1)
+        weights = jax.tree.leaves(self._pick_weights(own_copy(self._state.shared)))
+        if abs(loss) ** 0.5 < limit and all(np.isfinite(leaf).all() for leaf in weights):
+            return
+        saved = "; what the run's folder holds is untouched" if self._checkpoints else ""
+        raise CwcfError(
+            f"training diverged by step {self.progress.step} of {self._stage_name} (loss {loss:.3g}){saved}; "
+            "try a lower learning rate"
+        )
+
+    def _evaluate(self) -> None:
+        progress, weights, earlier, dataset = self.progress, self._weights(), self._history, self._dataset
+        play = functools.partial(self._evaluator, weights, between_calls=self._stop_if_asked)
+        validation = {lambda_: play("validation", lambda_) for lambda_ in self._job}
+        records = [
+            {
+                "lambda": lambda_,
+                "update": progress.step,
+                "seconds": round(time.monotonic() - self._began, 2),
+                "loss": progress.loss_sum / (progress.step - (earlier[-1]["update"] if earlier else 0)),
+                "rate_scale": schedule.rate_scale(self._method, earlier),
+                "train": scores.score(dataset.problem, play("train", lambda_), lambda_),
+                "validation": scores.score(dataset.problem, validation[lambda_], lambda_),
+            }
+            for lambda_ in self._job
+        ]
+        progress.history += records
+        progress.loss_sum = 0.0
+        if schedule.best(self._history)["update"] == progress.step:
+            logits = np.array([record.logits for record in validation.values()])
+            weights = self._learner.calibrate(weights, logits, dataset.splits["validation"].labels)
+            self._best[self._jobs.index(self._job) :] = [weights]
+            models = dict(zip(self._jobs, map(self._learner.model, self._best), strict=False))
+            self._callbacks.on_policy(Policy(SavedPolicy(dataset.problem, dataset.scaling, models, dataset.encoding)))
+        self._callbacks.on_evaluation(records)
+
+    def _finish_job(self) -> None:
+        progress, update = self.progress, schedule.best(self._history)["update"]
+        if progress.step < self._method.steps:
+            self._callbacks.on_message(f"stopped early: no validation gain in {self._method.patience} epochs")
+        progress.points += [{"lambda": value, "updates": progress.step, "best_update": update} for value in self._job]
+        if self._job:
+            self._state = self._chunks.first_state()
+            progress.stage = progress.step = self._length = 0
+        self._save()
+
+    def _weights(self) -> Tree:
+        # A copy, since the next chunk reuses the state's buffers.
+        return jax.tree.map(np.array, self._pick_weights(own_copy(self._state.shared)))
+
+    def _save_if_due(self) -> None:
+        if (every := self._run.checkpoint_every) and self._is_learning:
+            due = self.progress.step % every == 0
+        else:
+            due = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        if due:
+            self._save()
+
+    def _save(self) -> None:
+        self.progress.seconds = time.monotonic() - self._began
+        if self._checkpoints:
+            state = self._chunks.fetch(self._state)
+            self._checkpoints.save(dataclasses.asdict(self.progress), {"state": state, "best": self._best})
+        self._saved_at = time.monotonic()

@@ -1,0 +1,254 @@
+"""One run from its flags to its result."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from cwcf_jax import files
+from cwcf_jax.core.environment import Environment
+from cwcf_jax.core.sharding import Devices
+from cwcf_jax.data import external
+from cwcf_jax.errors import CwcfError, one_line
+from cwcf_jax.methods import registry
+from cwcf_jax.methods.compiled import CompiledMethod
+from cwcf_jax.methods.method import Candidate, Context, Method, Task
+from cwcf_jax.models import serialisation
+from cwcf_jax.models.model import Model
+from cwcf_jax.report import references
+from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.settings import from_json
+from cwcf_jax.training import evaluation, failures, hardware, loading, loop, signals
+from cwcf_jax.training.cache import Cache
+from cwcf_jax.training.callbacks.base import Callback, Callbacks
+from cwcf_jax.training.callbacks.folder import FolderWriter
+from cwcf_jax.training.callbacks.tensorboard import TensorBoard
+from cwcf_jax.training.config import RunConfig
+from cwcf_jax.training.distributed.cluster import ClusterConfig
+from cwcf_jax.training.member import Member
+from cwcf_jax.training.run import Run
+from cwcf_jax.training.run_folder import RESULT_FORMAT, RunFolder
+from cwcf_jax.training.selection import FinalEvaluation, Selection
+
+
+class Launch(NamedTuple):
+    """What a user asked for."""
+
+    given: dict[str, Any]  # by flag name
+    method: Method | None = None  # in place of the one that the flags name
+    sources: loading.Sources = loading.FILES_ONLY
+    needs_folder: bool = True  # Without --workdir, the run gets a new one.
+
+    def method_of(self, run: RunConfig, flags: dict[str, Any]) -> Method:
+        """Returns the method with those of `flags` that are its settings."""
+        method = self.method or registry.resolve(run.method)
+        run.refuse_misfits(method, self.given)
+        return dataclasses.replace(method, **method.pick(flags))
+
+
+class Trainer:
+    """Settles a run's config, data and devices. `opened` then takes its folder, and `finish` trains it.
+
+    Attributes:
+      member: once opened, the training of the run's own method if that is compiled. A sweep loops over several.
+    """
+
+    def __init__(self, launch: Launch, callbacks: Sequence[Callback], cache: Cache) -> None:
+        self._launch, self._cache, self._listeners, given = launch, cache, list(callbacks), launch.given
+        self._callbacks = Callbacks(self._listeners)
+        self._folder = RunFolder(Path(given["workdir"]).expanduser()) if given.get("workdir") else None
+        flags = _inherited(self._folder) | given
+        run = RunConfig.from_flags(flags)
+        method = launch.method_of(run, flags)
+        if launch.needs_folder and not self._folder:
+            self._folder = RunFolder.fresh(f"{run.name}-{run.method_label}")
+        if self._folder:
+            self._listeners.append(FolderWriter(self._folder, run.report))
+            self._listeners += [TensorBoard(self._folder.tensorboard)] if run.tensorboard else []
+        with failures.explained():
+            self._run, self.dataset = cache.data(run, self._callbacks.on_message, launch.sources)
+        accelerators = hardware.start_backend(run.devices)
+        self._context = Context(run.seed, run.preset, run.dataset or "", accelerators, self._train)
+        self.method = method.resolved(self._task, self._context)
+        self._hardware = hardware.describe(self._devices(self.method))
+        self._plays: dict[int, tuple[Model, evaluation.Play]] = {}  # by the identity of a compiled learner's model
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        run, dataset, folder, say = self._run, self.dataset, self._folder, self._callbacks.on_message
+        with failures.explained(), contextlib.closing(self._callbacks), self._claimed():
+            say(
+                f"{run.method} on {run.name}: {len(dataset.splits['train']):,} training rows, "
+                f"{len(dataset.problem.tests)} tests, {len(dataset.problem.classes)} classes, {self._hardware}"
+            )
+            if folder:
+                say(f"run folder: {folder.path}")
+            self._data = loading.describe(dataset)
+            if run.hpc in external.KINDS:
+                self.dataset = dataset.with_external(self._fitted_predictions())
+            self.member = self._own_member()
+            try:
+                yield
+            except signals.Interrupted as interrupted:
+                if folder:
+                    say(f"{interrupted} and saved; the same command with --workdir={folder.path} resumes")
+                raise
+
+    def finish(self) -> Run:
+        run, dataset, folder, member = self._run, self.dataset, self._folder, self.member
+        if folder and not member and (result := folder.finished_result(run.report)):
+            self._callbacks.on_message("this run is already complete")
+            policy = Policy.load(folder.policy, method=self.method)
+            history = (
+                [json.loads(line) for line in folder.metrics.read_bytes().splitlines()]
+                if folder.metrics.exists()
+                else []
+            )
+            return self._finished(policy, result, history, self._scored(policy._saved.serving(None)[0]))
+
+        selection = self._select()
+        final = FinalEvaluation(selection.jobs(), run.mean_budget)
+        progress = member.progress if member else selection.progress()
+        result = {
+            "format": RESULT_FORMAT,
+            "dataset": run.name,
+            "method": run.method,
+            "preset": run.preset,
+            "seed": run.seed,
+            "updates": member.updates if member else progress.points[0]["updates"],
+            "train_seconds": round(progress.seconds, 2),
+            "hardware": self._hardware,
+            "data": self._data,
+            "ends": references.ends(dataset),
+            "chosen": final.chosen(),
+            "points": final.points(progress.points, [split for split in dataset.splits if split != "train"]),
+        }
+        saved = SavedPolicy(dataset.problem, dataset.scaling, final.models, dataset.encoding, final.choice.lambda_)
+        finished = self._finished(Policy(saved), result, progress.history, final.serving(final.choice.lambda_))
+        self._callbacks.on_finish(finished)
+        return finished
+
+    @property
+    def _task(self) -> Task:
+        return Task(Environment(self.dataset.problem), self.dataset.splits["train"], self._run.lambda_)
+
+    def _select(self) -> Selection:
+        """Runs the method. A compiled one logs its own evaluations, and for any other each candidate is one."""
+        selection, name = Selection(self._run.lambda_), type(self.method).__name__
+        if not self.member:
+            self._callbacks.on_start([])
+        offered: Any = self.method.fit(self._task, self._context)
+        offered = [offered] if isinstance(offered, Candidate | Model | None) else offered
+        for number, one in enumerate(offered):
+            candidate = one if isinstance(one, Candidate) else Candidate(one)
+            if not isinstance(candidate.model, Model):
+                raise CwcfError(f"{name}.fit must yield a Model or a Candidate, not {type(candidate.model).__name__}")
+            if self._folder and not number:
+                serialisation.store(candidate.model)  # One that cannot be saved should fail now, and not at the end.
+            selection.offer(candidate, scored := self._scored(candidate.model))
+            if not self.member:
+                self._callbacks.on_evaluation(selection.log(candidate, scored))
+        return selection
+
+    def _train(self, method: CompiledMethod) -> list[Candidate]:
+        """Serves `Context.train`."""
+        member = self.member
+        if member is None or method is not self.method:
+            checkpoints = self._folder.checkpoints / f"part{len(self._plays)}" if self._folder else None
+            quiet = Callbacks(self._listeners, muted=("on_start", "on_evaluation", "on_policy"))
+            member = self._new_member(method.resolved(self._task, self._context), checkpoints, quiet)
+        if not member.has_begun:
+            loop.train([member])
+        candidates = member.candidates()
+        self._plays |= {id(candidate.model): (candidate.model, play) for candidate, play in candidates}
+        return [candidate for candidate, _ in candidates]
+
+    def _own_member(self) -> Member | None:
+        if not isinstance(self.method, CompiledMethod):
+            return None
+        folder = self._folder
+        if folder and folder.result.exists() and not any(folder.checkpoints.glob("*")):
+            raise CwcfError(
+                f"{folder.path} holds a finished run without its checkpoints; use a new --workdir to repeat it"
+            )
+        return self._new_member(self.method, folder.checkpoints if folder else None, self._callbacks)
+
+    def _new_member(self, method: CompiledMethod, checkpoints: Path | None, callbacks: Callbacks) -> Member:
+        programs = self._cache.programs(self._run, method, self.dataset, self._devices(method))
+        return Member(self._run, method, self.dataset, programs, checkpoints, callbacks)
+
+    def _scored(self, model: Model) -> evaluation.ScoredModel:
+        rules = self._task.rules
+        under_numpy = functools.partial(evaluation.play, model, rules, self.dataset.splits)
+        return evaluation.ScoredModel(model, rules, self._plays.get(id(model), (model, under_numpy))[1])
+
+    def _finished(
+        self, policy: Policy, result: dict[str, Any], history: list[Any], chosen: evaluation.ScoredModel
+    ) -> Run:
+        test_record = functools.partial(chosen.record, "test", result["chosen"]["lambda"])
+        return Run(policy, result, history, self._folder.path if self._folder else None, self.dataset, test_record)
+
+    def _devices(self, method: Method) -> Devices:
+        if jax.process_count() > 1 and not (method is self.method and isinstance(method, CompiledMethod)):
+            raise CwcfError(f"--method={self._run.method} runs on one host, and has no use for several processes")
+        if isinstance(method, CompiledMethod):
+            return hardware.choose_devices(self._run.devices, method.shards, self._run.spmd)
+        return hardware.choose_devices(1, 1, self._run.spmd)
+
+    @contextlib.contextmanager
+    def _claimed(self) -> Iterator[None]:
+        if not (folder := self._folder):
+            yield
+            return
+        run, method, given = self._run, self.method, self._launch.given
+        resolved = run.as_flags(changes_result=True) | method.as_flags(changes_result=True)
+        objects = {
+            flag: re.sub(r" at 0x\w+", "", " ".join(repr(value).split()))
+            for flag, field in method.settings().items()
+            if not field.is_flag and (value := getattr(method, field.name)) is not None
+        }
+        chosen, defaults = (
+            sorted([*resolved.keys() & given.keys(), *objects]),
+            run.field_defaults() | method.field_defaults(),
+        )
+        with folder.claim(resolved | objects, chosen, defaults, loading.describe(self.dataset)):
+            # Without this run's place, so that the file repeats the run rather than resuming or joining it.
+            from_python = [*objects, *self._launch.sources.objects]
+            left_out = {"workdir", *ClusterConfig.pick(given), *from_python}
+            folder.write_flagfile(
+                {name: value for name, value in (resolved | given).items() if name not in left_out}, from_python
+            )
+            yield
+
+    def _fitted_predictions(self) -> np.ndarray:
+        """Keeps them in the folder, so that a resumed run neither waits for the fit nor meets another classifier."""
+        path = self._folder.external if self._folder else None
+        if path and path.exists():
+            try:
+                return np.asarray(np.load(path))
+            except (ValueError, EOFError) as error:
+                raise CwcfError(f"{path} is damaged ({one_line(error)}); remove it to fit again") from error
+        fitted = self._cache.external_answers(self._run, self.dataset, self._callbacks.on_message)
+        if path:
+            with files.replacing(path) as file:
+                np.save(file, fitted)
+        return fitted
+
+
+def _inherited(folder: RunFolder | None) -> dict[str, Any]:
+    """Returns what an old run left to the defaults. It keeps its value, whatever the hardware or the release says."""
+    record = folder.read_record() if folder else None
+    if record is None:
+        return {}
+    inherited = {name: value for name, value in record["config"].items() if name not in record["given"]}
+    if inherited.get("method") not in registry.METHODS:  # Only the user may cause an import, and never a file.
+        inherited.pop("method", None)
+    return from_json(inherited)

@@ -1,43 +1,48 @@
 """Reading a user's own external classifier from a file of its predictions."""
 
-import codecs
 from pathlib import Path
 
 import numpy as np
 
 from cwcf_jax.data.dataset import Dataset
+from cwcf_jax.data.tables import delimited
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem import text
+from cwcf_jax.problem.vocabulary import Vocabulary
 
 HEADER = "prediction"
 
 
 def read(path: Path, dataset: Dataset) -> np.ndarray:
     """One class name a line, for each row of the source in its order, under an optional header."""
-    content = path.read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if _canonical(line)]
-    if lines and _canonical(lines[0][1]) == HEADER:
-        del lines[0]
+    content = delimited.as_utf8(str(path), path.read_bytes())[0].decode()
+    lines = [(number, line) for number, line in enumerate(content.splitlines(), 1) if _cell(line)]
     classes = dataset.problem.classes
-    position = {_canonical(str(label)): number for number, label in enumerate(classes)}
+    known = Vocabulary(classes)
+    if lines and text.key(_cell(lines[0][1])) == HEADER:
+        del lines[0]
+    position = {line: _position(known, _cell(line)) for line in {line for _, line in lines}}
     predictions = []
     for number, line in lines:
-        if _canonical(line) not in position:
+        if position[line] is None:
             raise CwcfError(
                 f"{path}, line {number}: {line[:40]!r} is not one of the classes {', '.join(map(str, classes))}; "
                 f"the file must hold one class a line, with no header but {HEADER!r}"
             )
-        predictions.append(position[_canonical(line)])
+        predictions.append(position[line])
     if len(predictions) != dataset.source_size:
         raise CwcfError(f"{path} has {len(predictions)} predictions for the data set's {dataset.source_size} rows")
     return np.array(predictions, np.int32)
 
 
-def _canonical(cell: str) -> str:
-    """Makes `"3"`, `3.0` and ` 3,` alike."""
-    cell = cell.strip().rstrip(",;").strip("\"'").strip()
+def _cell(line: str) -> str:
+    """Makes `"3"` and ` 3,` alike."""
+    return text.tidy(line).rstrip(",; ").strip("\"'").strip().replace('""', '"')
+
+
+def _position(known: Vocabulary, cell: str) -> int | None:
+    """Also finds a number that was printed with more digits, as `5.000e-01` is for the class 0.5."""
     try:
-        return repr(float(cell))
+        return known.find(float(cell)) if (found := known.find(cell)) is None else found
     except ValueError:
-        return cell.casefold()
+        return None

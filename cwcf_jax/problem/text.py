@@ -1,5 +1,6 @@
-"""Names, labels and numbers as people write them. Tables and sessions both read through here."""
+"""Names and labels as people write them. Tables and sessions both read through here."""
 
+import decimal
 import difflib
 import re
 import unicodedata
@@ -10,73 +11,60 @@ import numpy as np
 
 from cwcf_jax.errors import CwcfError
 
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
+SPREADSHEET_ERRORS = frozenset(
+    {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!", "err:502", "err:503"}
+    | {"#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!", "#n/d", "#¡div/0!", "#¡valor!", "#¡ref!"}
+)
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"}) | SPREADSHEET_ERRORS
 MISSING_NUMBER = frozenset({"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"})  # among text, these are answers
 TRUTH = {
     **dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0),
     **dict.fromkeys(("0", "false", "f", "no", "n"), 0.0),
 }
+EXPONENT_FORM = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}")  # how a large float is printed
 
-_CURRENCY = r"(?:us|ca|c|au|a|nz|r)?[$€£¥₹₩₽₺₪]|usd|eur|gbp|cad|aud|chf|jpy|cny|inr|sek|nok|dkk|pln|czk|kr\.?|kč|zł"
-_NUMBER = re.compile(
-    rf"(?P<sign>[+-]?) ?(?P<before>{_CURRENCY})? ?(?P<inner_sign>[+-]?)(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.,])?)"
-    rf"(?P<exponent>e[+-]?\d+)? ?(?P<after>{_CURRENCY}|%)?",
-    re.ASCII,
-)
-_SPELLINGS = {
-    mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}' ]\d{{2,3}})*[{group}' ]\d{{3}})(?:[{mark}](\d*))?")
-    for mark, group in (".,", ",.")
-}
 _LOOKALIKES = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'", "\ufeff\u200b")
 _LOOKALIKES |= dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], ord(" "))  # control codes could steer a terminal
 _LOOKALIKES |= {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # full-width forms
-_ACCOUNTANTS_MINUS = re.compile(r"\A\((.+)\)\Z|\A(.*\d)-\Z")
+_WHOLE = re.compile(r"(?:\+|-(?=0(?!\d)))?(-?\d{1,40})(?:[.,]0{1,2}|[.,]0{4,})?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ Tt](?:00:00:00|(\d\d:\d\d:\d\d))(?:\.0+)?")
 
 
 def tidy(text: str) -> str:
-    """Without the differences that cannot be seen."""
+    """Returns the text without the differences that cannot be seen."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_LOOKALIKES).split())
 
 
-def key(value: Any) -> str:
-    """What all spellings of one category or class share: `Yes ` and `yes`, or `2`, `2.0` and `2,0`."""
+def spelling(value: Any) -> str:
+    """Returns a code without what its storage added: `2.0` gives `2`. Letter case and leading zeros are kept."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    text = "" if value is None else tidy(str(value)).casefold()
-    if whole := re.fullmatch(r"([+-]?\d{1,40})(?:[.,]0{1,2}|[.,]0{4,})?", text):
-        return str(int(whole[1]))
-    return text.replace(",", ".") if re.fullmatch(r"[+-]?\d+,\d+", text) else text
+    text = "" if value is None else tidy(str(value))
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    if EXPONENT_FORM.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 2**53:
+        return str(int(float(text)))
+    if moment := _TIMESTAMP.fullmatch(text):
+        return " ".join(filter(None, moment.groups()))
+    return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
 
 
-def _parts(text: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(_ACCOUNTANTS_MINUS.sub(r"-\1\2", tidy(text).casefold()))
+def key(value: Any) -> str:
+    """Returns what all spellings of one value share: `Yes ` and `yes`, or `2`, `02`, `2.0` and `2,0`."""
+    text = spelling(value).casefold()
+    return str(int(text)) if len(text) <= 41 and text.removeprefix("-").isdecimal() else text
 
 
-def readings(text: str) -> dict[str, float]:
-    """The number that `text` is under each decimal mark that fits it. `1,234` has two; `n/a` has none."""
-    parts = _parts(text)
-    if not parts or (parts["sign"] and parts["inner_sign"]):
-        return {}
-    found = {}
-    for mark, spelling in _SPELLINGS.items():
-        digits = spelling.fullmatch(parts["digits"])
-        whole = re.sub(r"\D", "", digits[1]) if digits else ""
-        if digits and (not parts["exponent"] or whole == digits[1]):
-            exponent = int((parts["exponent"] or "e0")[1:]) - 2 * (parts["after"] == "%")
-            found[mark] = float(f"{parts['sign']}{parts['inner_sign']}{whole}.{digits[2] or 0}e{exponent}")
-    if is_ambiguous(found) and "," in parts["digits"] and parts["before"] in ("$", "£"):
-        del found[","]
-    return found
-
-
-def currency(text: str) -> str | None:
-    parts = _parts(text)
-    sign = parts and (parts["before"] or parts["after"])
-    return {"%": None, "usd": "$", "us$": "$", "eur": "€", "gbp": "£"}.get(sign, sign) if sign else None
-
-
-def is_ambiguous(found: dict[str, float]) -> bool:
-    return len(set(found.values())) > 1
+def storable(value: Any) -> Any:
+    """Returns a raw answer of a type that JSON lacks as one that it has, and that is read as the same value."""
+    if isinstance(value, np.timedelta64):  # NumPy counts it among the integers
+        return str(value)
+    if isinstance(value, np.integer | np.bool_):
+        return value.item()
+    if isinstance(value, np.floating | decimal.Decimal):  # as text, 1.234 could be read with a decimal comma
+        return int(value) if str(value).isdecimal() else float(str(value))
+    return spelling(value)
 
 
 def fits_float32(value: float) -> bool:
@@ -110,8 +98,8 @@ class Names:
             raise CwcfError(f"{complaint}; {self.hint(wanted)}")
         return name
 
-    def nearest(self, wanted: str) -> str | None:
-        close = difflib.get_close_matches(name_key(wanted), self._loose, n=1)
+    def nearest(self, wanted: str, cutoff: float = 0.6) -> str | None:
+        close = difflib.get_close_matches(name_key(wanted), self._loose, n=1, cutoff=cutoff)
         return self._loose[close[0]][0] if close else None
 
     def hint(self, wanted: str) -> str:

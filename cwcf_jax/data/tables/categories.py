@@ -7,6 +7,7 @@ many share what is learned with their neighbours. Unlike one-hot columns, this c
 import numpy as np
 
 from cwcf_jax.data.tables.cells import Words
+from cwcf_jax.problem import vocabulary
 from cwcf_jax.problem.encoding import Categories
 
 FEW = 16  # as many as always get a knot each
@@ -39,12 +40,16 @@ def fit(words: Words, labels: np.ndarray, train: np.ndarray) -> tuple[Categories
     else:
         seen = np.flatnonzero(counts > 1)  # keeps names and ids out of the saved policy
     codes = np.where(np.isin(np.arange(size), seen), codes, unseen)
+    by_name = {words.names[number]: float(codes[number]) for number in seen}
+    fitted = Categories(by_name, unseen, synonyms=vocabulary.has_yes_and_no(words.keys))
+    if len(set(words.keys)) < size:  # an unseen `aa` is later read as a seen `AA`, so it must be here too
+        codes = np.array([fitted.code(name) for name in words.names])
     column = np.append(codes, np.nan)[words.of_row]
     if not is_ranked:
         folds = np.arange(len(train)) % FOLDS
         for fold in range(FOLDS):
             column[train[folds == fold]] = scores(folds != fold)[index[folds == fold]]
-    return Categories({words.names[number]: float(codes[number]) for number in seen}, unseen), column
+    return fitted, column
 
 
 def _targets(index: np.ndarray, labels: np.ndarray) -> np.ndarray:

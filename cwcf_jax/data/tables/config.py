@@ -4,9 +4,12 @@ import dataclasses
 
 from cwcf_jax.data.tables.cells import DECIMAL_MARKS
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem.times import DATE_ORDERS
 from cwcf_jax.settings import Settings, setting
 
 DECIMAL_HELP = "The decimal mark, where a file does not show whether 1,234 is about one or about a thousand."
+DATE_ORDER_HELP = "The order in dates such as 01/02/2024, where a column does not show it."
+SHEET_HELP = "The sheet of a workbook to read. Default: the one whose header fits."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,6 +19,7 @@ class TableConfig(Settings):
     data: str | None = setting(
         "Your table: CSV, TSV, either gzipped, Parquet, xlsx or NPZ.", None, changes_result=False
     )
+    sheet: str | None = setting(SHEET_HELP, None, changes_result=False)
     label: str | None = setting("Its column of classes.", None)
     costs: str | None = setting("The price list. Default: 1 for each column.", None, changes_result=False)
     error_costs: str | None = setting(
@@ -23,12 +27,16 @@ class TableConfig(Settings):
     )
     balanced: bool = setting("Weigh errors so that each class counts the same, however rare.", False)
     ignore: tuple[str, ...] | None = setting("Columns to leave out, as a comma list.", None)
-    categorical: tuple[str, ...] | None = setting("Columns whose numbers are codes, not amounts.", None)
+    categorical: tuple[str, ...] | None = setting(
+        "Columns of codes: their numbers are no amounts, and letter case counts.", None
+    )
     missing_values: tuple[str, ...] | None = setting("Further marks for a gap, such as -999.", None)
     decimal: str | None = setting(DECIMAL_HELP, None, choices=tuple(DECIMAL_MARKS), changes_result=False)
+    date_order: str | None = setting(DATE_ORDER_HELP, None, choices=DATE_ORDERS, changes_result=False)
     validation_data: str | None = setting("Validation rows. Default: a fifth of --data.", None, changes_result=False)
     test_data: str | None = setting("Test rows. Default: a fifth of --data.", None, changes_result=False)
     group_by: str | None = setting("A column, such as a patient's id, whose rows stay in one split.", None)
+    time_by: str | None = setting("A column of dates or numbers, whose latest rows validate and test.", None)
     split_seed: int = setting("Seeds the split of --data.", 0, at_least=0)
 
     def __post_init__(self) -> None:

@@ -39,6 +39,8 @@ def read(origin: str, content: bytes, expected: Collection[str]) -> Sheet:
         while len(header) > len(below[0]) and not header[-1].strip():
             header = header[:-1]
         header = header + [""] * (len(below[0]) - len(header))
+    elif _has_row_names(header, below, lines[ends[position] :], separator):
+        header = [sheet.ROW_NAMES, *header]
     start = sum(map(len, lines[: ends[position]]))
     if content.count(b"\n", start) > limits.LIMITS["rows"] + sheet.HEADER_ROWS:
         limits.check("rows", content.count(b"\n", start), origin)
@@ -66,9 +68,22 @@ def as_utf8(origin: str, content: bytes) -> tuple[bytes, list[str]]:
     except UnicodeDecodeError as error:
         if re.search(rb"[\xc2-\xc5][\x80-\xbf]", content):
             line = content.count(b"\n", 0, error.start) + 1
-            raise CwcfError(f"{origin} mixes encodings: line {line} is not UTF-8, but others are") from None
-        return content.decode("cp1252").encode(), [f"{origin} is not UTF-8, and was read as Windows-1252"]
+            raise CwcfError(
+                f"{origin} mixes encodings: line {line} is not UTF-8, but others are; save it as UTF-8"
+            ) from None
+        try:
+            return content.decode("cp1252").encode(), [f"{origin} is not UTF-8, and was read as Windows-1252"]
+        except UnicodeDecodeError:
+            raise CwcfError(f"{origin} is neither UTF-8 nor Windows-1252; save it as UTF-8") from None
     return content, []
+
+
+def _has_row_names(header: list[str], below: list[list[str]], lines: list[bytes], separator: str) -> bool:
+    """Whether the header is one short because each row begins with its name, as R writes tables."""
+    if len(below) < 2 or any(len(row) != len(header) + 1 for row in below):
+        return False
+    # Between commas, an unquoted decimal comma would give each row one more cell too.
+    return len({row[0] for row in below}) == len(below) and (separator != "," or lines[0].startswith(b'"'))
 
 
 def _head(lines: list[bytes], separator: str) -> tuple[list[list[str]], list[int]]:

@@ -5,40 +5,43 @@ from pathlib import Path
 
 import numpy as np
 
-from cwcf_jax.data.tables import sources
+from cwcf_jax.data.tables import quantities, sources
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.vocabulary import Vocabulary, is_yes_or_no
 
 Matrix = tuple[tuple[float, ...], ...]
 
 
 def read(path: Path, classes: Sequence[Label], decimal: str | None) -> Matrix:
     """Classes are matched by name, so their order is free. An empty cell on the diagonal is 0."""
-    sheet = sources.read(path, [str(label) for label in classes])
+    is_truth = is_yes_or_no({text.key(label) for label in classes})
+    synonyms = ("yes", "no", "true", "false") if is_truth else ()
+    sheet = sources.read(path, [*map(str, classes), *synonyms], is_list=True)
     cells, (corner, *predicted) = Cells(sheet, Encoding(), decimal), sheet.columns
-    keys = [text.key(label) for label in classes]
+    known = Vocabulary(classes)
     layout = f"a header of the predicted classes {text.listing(classes)}, and rows that each begin with a true class"
-    if text.key(corner) in keys or not set(map(text.key, predicted)) & set(keys):
-        raise CwcfError(f"{path} must have {layout}; the header's first cell may be empty")
+    lacks_corner = known.find(corner) is not None and len(predicted) < len(classes)
+    if lacks_corner or all(known.find(name) is None for name in predicted):
+        raise CwcfError(f"{sheet.origin} must have {layout}; the header's first cell may be empty")
     if text.key(corner).startswith("pred"):
-        raise CwcfError(f"{path}: its first column is called {corner!r}, but it must have {layout}")
+        raise CwcfError(f"{sheet.origin}: its first column is called {corner!r}, but it must have {layout}")
 
     def positions(names: Sequence[str], kind: str) -> list[int]:
-        for name in names:
-            if text.key(name) not in keys:
-                raise CwcfError(f"{path}: {name!r} is not a class; {text.Names(map(str, classes)).hint(name)}")
-        found = [text.key(name) for name in names]
-        for label, key in zip(classes, keys, strict=True):
-            if found.count(key) != 1:
-                raise CwcfError(f"{path} must have one {kind} for the class {label!r}, but has {found.count(key)}")
-        return [found.index(key) for key in keys]
+        found = [known.find(name) for name in names]
+        for name in (name for name, number in zip(names, found, strict=True) if number is None):
+            raise CwcfError(f"{sheet.origin}: {name!r} is not a class; {text.Names(map(str, classes)).hint(name)}")
+        for number, label in enumerate(classes):
+            if (count := found.count(number)) != 1:
+                raise CwcfError(f"{sheet.origin} must have one {kind} for the class {label!r}, but has {count}")
+        return [found.index(number) for number in range(len(classes))]
 
-    true = cells.words(corner)
-    rows = positions([[*true.names, ""][number] for number in true.of_row], "row")
-    matrix = np.stack([cells.numbers(predicted[number])[rows] for number in positions(predicted, "column")], axis=1)
+    rows = positions(cells.text(corner).to_pylist(), "row")
+    columns = [quantities.money(cells, predicted[number]) for number in positions(predicted, "column")]
+    matrix = np.stack(columns, axis=1)[rows]
     np.fill_diagonal(matrix, np.nan_to_num(matrix.diagonal()))
     for row, column in np.argwhere(~(matrix >= 0)):
         raise CwcfError(

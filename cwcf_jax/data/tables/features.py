@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 
-from cwcf_jax.data.tables import categories, leakage, limits
+from cwcf_jax.data.tables import categories, kinds, leakage, limits, quantities, ranges
 from cwcf_jax.data.tables.cells import Cells
-from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem import text
+from cwcf_jax.problem import text, vocabulary
 from cwcf_jax.problem.encoding import Categories
 from cwcf_jax.problem.problem import Problem
+from cwcf_jax.problem.quantity import NUMBER, Quantity
 
 MOST_COLUMNS_SHOWN = 100
 _LIKE_AN_ID = "looks like an id; leave it out with --ignore, or name it in --group_by"
@@ -18,21 +18,26 @@ _LIKE_AN_ID = "looks like an id; leave it out with --ignore, or name it in --gro
 @dataclasses.dataclass
 class Column:
     values: np.ndarray
-    categories: Categories | None
+    reading: Categories | Quantity
     description: str
     warnings: list[str]
+    deployed: np.ndarray | None = None  # the values as a policy reads them, where training rows get cross-fitted ones
 
 
 def read(cells: Cells, name: str, is_categorical: bool, targets: np.ndarray, train: np.ndarray) -> Column:
-    kind, owner = "text" if is_categorical else cells.kind(name), f"{name!r} of {cells.sheet.origin}"
-    if kind == "date":
-        raise CwcfError(f"{owner} holds dates; turn them into a number such as an age, or leave it out with --ignore")
-    if kind == "numeric":
-        advice = f"; mend it, or give --missing_values, --categorical={name} or --ignore={name}"
-        is_truth = cells.is_truth(name)
-        column = _numeric(name, cells.numbers(name, advice, text.TRUTH if is_truth else None))
+    """Decides the column's reading, and returns its values under it."""
+    kind = kinds.TEXT if is_categorical else kinds.of_column(cells, name)
+    if kind == kinds.TEXT:
+        column = _categorical(cells, name, is_categorical, targets, train)
+    elif kind == NUMBER and kinds.is_truth(cells, name):
+        column = _yes_or_no(cells, name)
     else:
-        column = _categorical(cells, name, owner, targets, train)
+        column = _quantity(cells, name, kind, train)
+    if not is_categorical and (doubt := kinds.doubt(cells, name, kind)):
+        column.warnings = [
+            doubt,
+            *(warning for warning in column.warnings if kind != kinds.TEXT or warning != _LIKE_AN_ID),
+        ]
     if gaps := np.count_nonzero(np.isnan(column.values)):
         column.description += f", {gaps:,} missing"
     if leakage.copies_label(column.values[train], targets[train]):
@@ -40,40 +45,45 @@ def read(cells: Cells, name: str, is_categorical: bool, targets: np.ndarray, tra
     return column
 
 
-def _numeric(name: str, values: np.ndarray) -> Column:
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return Column(values, None, "empty", ["has no value in any row"])
-    if np.isin(known, (0, 1)).all():
-        return Column(values, categories.BOOLEAN, "yes or no", [])
-    warnings = [_LIKE_AN_ID] if leakage.numbers_are_ids(name, values) else []
-    return Column(values, None, f"number, {known.min():.6g} to {known.max():.6g}", warnings)
+def _quantity(cells: Cells, name: str, kind: str, train: np.ndarray) -> Column:
+    advice = f"; mend it, or give --missing_values, --categorical={name} or --ignore={name}"
+    fitted, values = quantities.fit(cells, name, kind, advice)
+    if np.isnan(values).all():
+        return Column(values, fitted, "empty", ["has no value in any row"])
+    fitted = ranges.fit(fitted, values[train])
+    warnings = [_LIKE_AN_ID] if kind == NUMBER and not fitted.unit and leakage.numbers_are_ids(name, values) else []
+    description = f"{kind}, {fitted.text(np.nanmin(values))} to {fitted.text(np.nanmax(values))}"
+    return Column(values - fitted.offset, fitted, description, warnings)
 
 
-def _is_yes_or_no(keys: set[str]) -> bool:
-    """Not `n` and `f`, say, which would be two different codes that both look like no."""
-    letters = {key for key in keys if len(key) == 1 and key.isalpha()}
-    return keys <= text.TRUTH.keys() and (
-        not letters or len({key[0] for key in keys}) == len(set(map(text.TRUTH.get, keys)))
-    )
-
-
-def _categorical(cells: Cells, name: str, owner: str, targets: np.ndarray, train: np.ndarray) -> Column:
+def _yes_or_no(cells: Cells, name: str) -> Column:
     words = cells.words(name)
+    values = np.array([*(text.TRUTH.get(key, np.nan) for key in words.keys), np.nan])[words.of_row]
+    if np.isnan(values).all():
+        return Column(values, Quantity(), "empty", ["has no value in any row"])
+    return Column(values, categories.BOOLEAN, "yes or no", [])
+
+
+def _categorical(cells: Cells, name: str, exact: bool, targets: np.ndarray, train: np.ndarray) -> Column:
+    words, owner = cells.words(name, exact), f"{name!r} of {cells.sheet.origin}"
     limits.check("categories", len(words.keys), owner, "; if it is an id or free text, leave it out with --ignore")
-    if _is_yes_or_no(set(words.keys)):
-        return _numeric(name, np.array([*map(text.TRUTH.__getitem__, words.keys), np.nan])[words.of_row])
+    if vocabulary.is_yes_or_no(set(words.keys)) and (
+        not exact or len({*map(text.TRUTH.get, words.keys)}) == len(words.keys)
+    ):
+        return _yes_or_no(cells, name)
     fitted, values = categories.fit(words, targets, train)
-    warnings = [f"has {first!r} and {second!r}, which were read as one" for first, second in words.merged[:1]]
-    if leakage.words_are_measurements(words):
-        warnings.append(f"was read as categories, but {words.names[0]!r} looks like a number with a unit")
-    elif numbers := leakage.numbers_among(words):
-        warnings.append(
-            f"was read as categories, since most cells are text, but has the numbers {text.listing(numbers, 3)}"
-        )
-    elif leakage.words_are_ids(name, words):
+    warnings = []
+    for first, second in words.merged[:1]:
+        remedy = f"; --categorical={name} keeps them apart" if text.spelling(first) != text.spelling(second) else ""
+        warnings.append(f"has {first!r} and {second!r}, which were read as one{remedy}")
+    for number in [number for number in range(1, len(words.keys)) if words.keys[number] == words.keys[number - 1]][:1]:
+        pair = f"{words.names[number - 1]!r} and {words.names[number]!r}"
+        cells.sheet.notes.append(f"{cells.sheet.origin}: in {name!r}, {pair} are different categories")
+    if leakage.words_are_ids(name, words):
         warnings.append(_LIKE_AN_ID)
-    return Column(values, fitted, f"{len(words.keys):,} categories: {text.listing(words.names, 3)}", warnings)
+    deployed = np.array([*(fitted.codes.get(word, fitted.unseen) for word in words.names), np.nan])[words.of_row]
+    description = f"{len(words.keys):,} categories: {text.listing(words.names, 3)}"
+    return Column(values, fitted, description, warnings, None if np.array_equal(values, deployed, True) else deployed)
 
 
 def account(problem: Problem, descriptions: dict[str, str]) -> list[str]:

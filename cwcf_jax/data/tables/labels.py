@@ -1,52 +1,117 @@
 """The column of classes."""
 
+import collections
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from cwcf_jax.data.tables import limits
+from cwcf_jax.data.tables import kinds, limits
 from cwcf_jax.data.tables.cells import Cells, Words
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem import text
+from cwcf_jax.problem import text, vocabulary
 from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.quantity import NUMBER
+
+MOST_FRACTIONAL_CLASSES = 100
+_NO_REGRESSION = "regression is not supported, so cut it into classes first"
 
 
-def classes_of(cells: Cells, name: str) -> tuple[Label, ...]:
-    """Sorted. They are integers if every one is, and otherwise text."""
-    words, owner = filled(cells, name, "label"), f"the label {name!r} of {cells.sheet.origin}"
-    limits.check("classes", len(words.keys), owner, "; is it the right column?")
-    if len(words.keys) < 2:
-        raise CwcfError(f"{owner} is always {words.names[0]!r}; at least two classes are needed")
-    if len(words.keys) > max(20, len(words.of_row) / 3):
+def classes_of(cells: Cells, name: str, exact: bool = False) -> tuple[Label, ...]:
+    """Returns the sorted classes. A file's are integers if every one is written as one, and otherwise text.
+
+    With `exact`, letter case tells classes apart. It always does in a table from memory.
+    """
+    owner = f"the label {name!r} of {cells.sheet.origin}"
+    classes = _as_given(cells, name) if cells.sheet.in_memory else _as_written(cells, name, exact)
+    is_dense = len(classes) > max(20, len(cells.sheet) / 3)
+    if len(classes) > 20 and kinds.of_column(cells, name) == NUMBER:
+        count = f"{owner} has {len(classes):,} different numbers in {len(cells.sheet):,} rows"
+        if is_dense or len(classes) > limits.LIMITS["classes"]:
+            raise CwcfError(f"{count}, so it looks like a measurement; {_NO_REGRESSION}")
+        if sum("." in text.key(label) for label in classes) > MOST_FRACTIONAL_CLASSES:
+            cells.sheet.warnings.append(f"{count}, and each was taken as a class; {_NO_REGRESSION}")
+    limits.check("classes", len(classes), owner, "; is it the right column?")
+    if len(classes) < 2:
+        raise CwcfError(f"{owner} is always {classes[0]!r}, which is one class; at least two classes are needed")
+    if is_dense:
         raise CwcfError(
-            f"{owner} has {len(words.keys)} different values in {len(words.of_row)} rows, "
+            f"{owner} has {len(classes)} different values in {len(cells.sheet)} rows, "
             "so it looks like a measurement or an id and not a class"
         )
-    if all(re.fullmatch(r"-?[0-9]{1,18}", key) for key in words.keys):
-        return tuple(sorted(map(int, words.keys)))
-    return tuple(words.names)
+    return classes
 
 
 def positions(cells: Cells, name: str, classes: Sequence[Label]) -> np.ndarray:
-    """Each row's class, as a position in `classes`."""
-    words, position = filled(cells, name, "label"), {text.key(label): number for number, label in enumerate(classes)}
-    for number, (key, word) in enumerate(zip(words.keys, words.names, strict=True)):
-        if key not in position:
-            raise CwcfError(
-                f"{cells.sheet.where(np.argmax(words.of_row == number))}: the label {word[:40]!r} is not a class of "
-                f"the training data; {text.Names(map(str, classes)).hint(word)}"
-            )
-    return np.array([position[key] for key in words.keys], np.int32)[words.of_row]
+    """Returns each row's class, as a position in `classes`."""
+    (spellings, index), known = _distinct(cells, name), vocabulary.Vocabulary(classes)
+    found = [None if spelling is None else known.find(spelling) for spelling in spellings]
+    if None in found:
+        filled(cells, name, "label")
+        number = found.index(None)
+        word = text.tidy(str(spellings[number]))
+        raise CwcfError(
+            f"{cells.sheet.where(np.argmax(index == number))}: the label {word[:40]!r} is not a class of "
+            f"the training data; {text.Names(map(str, classes)).hint(word)}"
+        )
+    return np.array(found, np.int32)[index]
 
 
-def filled(cells: Cells, name: str, role: str) -> Words:
-    """A column that may have no gap."""
-    words = cells.words(name)
-    if len(gaps := np.flatnonzero(words.of_row < 0)):
+def filled(cells: Cells, name: str, role: str, exact: bool = False) -> Words:
+    """Returns the categories of a column that may have no gap."""
+    words = cells.words(name, exact)
+    refuse_gaps(cells, name, role, words.of_row < 0)
+    return words
+
+
+def refuse_gaps(cells: Cells, name: str, role: str, is_gap: np.ndarray) -> None:
+    if len(gaps := np.flatnonzero(is_gap)):
         cell = cells.sheet.columns[name][int(gaps[0])].as_py()
         raise CwcfError(
             f"{cells.sheet.where(gaps[0])}: the {role} {name!r} is {repr(cell) + ', which means ' if cell else ''}"
             f"missing, as in {len(gaps):,} row(s) in all; fill them in or remove them"
         )
-    return words
+
+
+def _as_written(cells: Cells, name: str, exact: bool) -> tuple[Label, ...]:
+    words = filled(cells, name, "label", exact)
+    for first, second in [pair for pair in words.merged if len({*map(text.spelling, pair)}) > 1][:1]:
+        cells.sheet.warnings.append(
+            f"the label {name!r} has {first!r} and {second!r}, which were read as one class; "
+            f"--categorical={name} keeps them apart"
+        )
+    spellings = [text.spelling(word) for word in words.names]
+    if not all(re.fullmatch(r"-?[0-9]{1,18}", key) for key in words.keys):
+        return tuple(words.names)
+    if spellings == words.keys:
+        return tuple(sorted(map(int, words.keys)))
+    return tuple(sorted(spellings, key=int))  # codes with leading zeros
+
+
+def _as_given(cells: Cells, name: str) -> tuple[Label, ...]:
+    """Returns Python's own values in NumPy's order. Of several spellings of yes or no, the commonest stands for all."""
+    values, index = _distinct(cells, name)
+    refuse_gaps(cells, name, "label", np.array([value is None for value in values])[index])
+    counts = collections.Counter(dict(zip(values, np.bincount(index).tolist(), strict=True)))
+    keys = {text.key(value) for value in values}
+    has_synonyms = vocabulary.has_yes_and_no(keys) and any(len(key) > 1 for key in keys & text.TRUTH.keys())
+    classes: dict[tuple[str, Any], Any] = {}
+    for value, _ in counts.most_common():
+        truth = text.TRUTH.get(text.key(value)) if has_synonyms else None
+        classes.setdefault(("value", value) if truth is None else ("truth", truth), value)
+    return tuple(int(one) if isinstance(one, float) and one.is_integer() else one for one in sorted(classes.values()))
+
+
+def _distinct(cells: Cells, name: str) -> tuple[list[Any], np.ndarray]:
+    """Like `Cells.distinct`, but a table from memory keeps its numbers and booleans, and None is its only gap."""
+    if not cells.sheet.in_memory:
+        return cells.distinct(name)
+    column = cells.sheet.columns[name]
+    column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)):
+        column = pc.if_else(column.is_null(), None, cells.text(name))
+    distinct = column.unique()
+    return distinct.to_pylist(), np.asarray(pc.index_in(column, distinct))

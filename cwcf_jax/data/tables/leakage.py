@@ -1,6 +1,7 @@
-"""Columns that are probably not what their owner would want a policy to buy."""
+"""Checks for what would make scores too good: ids, copies of the label, and copies of rows."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from cwcf_jax.data.tables.cells import Words
 
 LEAST_ROWS = 20
 MOST_ROWS = 20_000
+LEAST_COPIED_SHARE = 0.005  # of the held-out rows; fewer change no score that matters
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|nr|no|mrn)([\W_]|$))|[a-z]I[dD]$")
 
 
@@ -26,18 +28,6 @@ def words_are_ids(name: str, words: Words) -> bool:
     return filled >= LEAST_ROWS and len(words.keys) > (filled / 20 + 10 if _ID_NAME.search(name) else 0.8 * filled)
 
 
-def words_are_measurements(words: Words) -> bool:
-    return sum(bool(re.fullmatch(r"[<>~]? ?[\d.,]+ ?[^\d]{0,8}", key)) for key in words.keys) > max(
-        0.8 * len(words.keys), 20
-    )
-
-
-def numbers_among(words: Words) -> list[str]:
-    """Those with decimals, which codes seldom have, if there are several and the rest is text."""
-    numbers = [key for key in words.keys[:MOST_ROWS] if re.fullmatch(r"-?\d*\.\d+", key)]
-    return numbers if 3 <= len(numbers) < 0.8 * len(words.keys) else []
-
-
 def copies_label(values: np.ndarray, labels: np.ndarray) -> bool:
     """Whether rows in the order of the column come class by class. They must be given in a random order."""
     values, labels = values[:MOST_ROWS], labels[:MOST_ROWS]
@@ -45,3 +35,23 @@ def copies_label(values: np.ndarray, labels: np.ndarray) -> bool:
     changes = np.count_nonzero(np.diff(labels[np.argsort(values, kind="stable")])) - np.count_nonzero(shares) + 1
     by_chance = len(labels) * (1 - shares @ shares)
     return bool(by_chance >= LEAST_ROWS / 2 and changes <= 0.05 * by_chance)
+
+
+def copied_rows(columns: Sequence[np.ndarray], train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """Returns the held-out rows that equal a training row, if there are many more than chance would give."""
+
+    def copies(of: Iterable[np.ndarray]) -> np.ndarray:
+        hashes = np.zeros(len(columns[0]), np.uint64)
+        for column in of:
+            hashes ^= np.nan_to_num(column.astype(np.float32), nan=np.inf).view(np.uint32)
+            hashes *= np.uint64(0x9E3779B97F4A7C15)
+            hashes ^= hashes >> np.uint64(32)
+        return held_out[np.isin(hashes[held_out], hashes[train])]
+
+    found = copies(columns)
+    if len(found) < max(2, LEAST_COPIED_SHARE * len(held_out)):
+        return found[:0]
+    # Columns with few values repeat by chance, and then do so as often when each is shuffled on its own.
+    random = np.random.RandomState(0)
+    by_chance = len(copies(random.permutation(column) for column in columns))
+    return found if len(found) > 3 * by_chance + 1 else found[:0]

@@ -7,21 +7,22 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from cwcf_jax.data.tables import delimited, sources
+from cwcf_jax.data.tables import delimited, quantities, sources
 from cwcf_jax.data.tables.cells import Cells
-from cwcf_jax.data.tables.sheet import Sheet
+from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, unnamed, without_unit
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Test
 
 HEADINGS = {
-    "feature": ("feature", "column", "name"),
-    "cost": ("cost", "price"),
-    "test": ("test", "panel"),
+    "feature": ("feature", "column", "name", "variable", "attribute", "feature_name"),
+    "cost": ("cost", "price", "costs", "prices", "unit_cost", "unit_price", "fee"),
+    "test": ("test", "panel", "test_name"),
     "group": ("group",),
     "discounted_cost": ("discounted_cost", "discounted_price"),
 }
+MISSPELLED = 0.8  # the likeness to a heading above which an unknown one is taken for a slip
 TURNEY_SUFFIXES = (".cost", ".expense", ".group")
 Say = Callable[[str], None]
 
@@ -38,7 +39,8 @@ class Entry:
 
 def read(path: Path, decimal: str | None, say: Say) -> list[Entry]:
     if path.suffix.lower() not in TURNEY_SUFFIXES:
-        return from_sheet(sources.read(path, [name for names in HEADINGS.values() for name in names]), decimal, say)
+        headings = [name for names in HEADINGS.values() for name in names]
+        return from_sheet(sources.read(path, headings, is_list=True), decimal, say)
     if path.suffix.lower() == ".cost":
         if path.with_suffix(".expense").exists():
             say(f"note: {path.name} has no shared set-up costs; {path.with_suffix('.expense').name} beside it does")
@@ -48,12 +50,17 @@ def read(path: Path, decimal: str | None, say: Say) -> list[Entry]:
 
 
 def from_sheet(sheet: Sheet, decimal: str | None, say: Say) -> list[Entry]:
-    found = {field: next(filter(None, map(sheet.names.get, names)), None) for field, names in HEADINGS.items()}
+    found = {field: _heading(sheet, names) for field, names in HEADINGS.items()}
+    if not found["feature"]:  # each test is then one column
+        found["feature"], found["test"] = (
+            found["test"] or sheet.names.get(ROW_NAMES) or sheet.names.get(unnamed(1)),
+            None,
+        )
     for field in ("feature", "cost"):
         found[field] = found[field] or sheet.find(field, "a price list needs `feature` and `cost`")
-    for name in sheet.columns.keys() - set(found.values()):
+    for name in (name for name in sheet.columns if name not in found.values()):
         lacking = text.Names(alias for field, names in HEADINGS.items() if not found[field] for alias in names)
-        if meant := lacking.nearest(name):
+        if meant := lacking.nearest(name, 0.5 if text.name_key(name).startswith("discount") else MISSPELLED):
             raise CwcfError(f"{sheet.origin} has the unknown column {name!r}; did you mean {meant!r}?")
         sheet.notes.append(f"{sheet.origin}: the column {name!r} is not used")
     for note in sheet.notes:
@@ -67,10 +74,24 @@ def from_sheet(sheet: Sheet, decimal: str | None, say: Say) -> list[Entry]:
     ]
 
 
+def _heading(sheet: Sheet, names: Sequence[str]) -> str | None:
+    """Returns the column with the first of the names that one has, perhaps before a currency."""
+    if exact := next(filter(None, map(sheet.names.get, names)), None):
+        return exact
+    keys = set(map(text.name_key, names))
+    alike = [column for column in sheet.columns if without_unit(text.name_key(column)) in keys]
+    if len(alike) > 1:
+        raise CwcfError(f"{sheet.origin} has both {alike[0]!r} and {alike[1]!r}; name the right one {names[0]!r}")
+    for column in alike:
+        if "%" in column:
+            raise CwcfError(f"{sheet.origin}: {column!r} holds percentages; write the amounts themselves")
+    return alike[0] if alike else None
+
+
 def _field(cells: Cells, field: str, heading: str) -> list[Any]:
     """None for an empty cell."""
     if field.endswith("cost"):
-        return [None if math.isnan(price) else price for price in cells.numbers(heading, words={"free": 0.0}).tolist()]
+        return [None if math.isnan(price) else price for price in quantities.money(cells, heading).tolist()]
     if field == "feature":  # as written: a column may well be called NA, for sodium
         return [text.tidy(cell or "") for cell in cells.sheet.columns[heading].cast("string").to_pylist()]
     words = cells.words(heading)
@@ -108,27 +129,44 @@ def _lines(file: tuple[Path, bytes] | None) -> list[tuple[str, str, str]]:
     return found
 
 
-def tests(entries: Sequence[Entry], columns: Sequence[str], unused: Collection[str] = ()) -> tuple[Test, ...]:
-    """The tests over `columns`, in their order. The table's `unused` columns may have a price, to no effect."""
-    names, entry_of = text.Names([*columns, *unused]), {}
+def tests(
+    entries: Sequence[Entry], columns: Sequence[str], unused: Collection[str] = (), say: Say | None = None
+) -> tuple[Test, ...]:
+    """Returns the tests over `columns`, in their order.
+
+    The table's `unused` columns may have a price, to no effect. So may what it lacks, such as a total, with a note.
+    """
+    names, entry_of, strays = text.Names([*columns, *unused]), {}, []
     for entry in entries:
-        column = names.find(entry.feature, f"{entry.where}: the table has no column {entry.feature!r}")
-        if column in entry_of:
+        if (column := names.get(entry.feature)) is None:
+            strays.append(entry)
+        elif column in entry_of:
             raise CwcfError(f"{entry.where}: {column!r} is priced a second time")
-        entry_of[column] = entry
+        else:
+            entry_of[column] = entry
     if unpriced := [column for column in columns if column not in entry_of]:
-        raise CwcfError(
-            f"the price list has no price for {text.listing(unpriced)}; add one (0 if it is free), or use --ignore"
+        for entry in strays:
+            if meant := text.Names(unpriced).nearest(entry.feature):
+                raise CwcfError(f"{entry.where}: the table has no column {entry.feature!r}; did you mean {meant!r}?")
+        lacking = f", and prices {text.listing(entry.feature for entry in strays)}, which the table lacks" * bool(
+            strays
         )
+        raise CwcfError(
+            f"the price list has no price for {text.listing(unpriced)}{lacking}; "
+            "add one (0 if it is free), or use --ignore"
+        )
+    if strays and say:
+        lacked = text.listing(entry.feature for entry in strays)
+        say(f"note: {strays[0].where}: passed over the price of {lacked}, as the table has no such column")
     panels: dict[str, list[str]] = {}
-    for column in [*columns, *(column for column in unused if column in entry_of)]:
+    for column in columns:
         panels.setdefault(text.name_key(entry_of[column].test or column), []).append(column)
-    used = set(columns)
-    return tuple(
-        _test([entry_of[column] for column in members], tuple(column for column in members if column in used))
-        for members in panels.values()
-        if members[0] in used
-    )
+    # A panel's price may stand on a row that is not used.
+    spare = [entry_of[column] for column in unused if column in entry_of] + strays
+    rows = {panel: [entry_of[column] for column in members] for panel, members in panels.items()}
+    for entry in spare:
+        rows.get(text.name_key(entry.test or entry.feature), []).append(entry)
+    return tuple(_test(rows[panel], tuple(members)) for panel, members in panels.items())
 
 
 def _test(entries: list[Entry], columns: tuple[str, ...]) -> Test:

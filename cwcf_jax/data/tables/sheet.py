@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ import pyarrow.compute as pc
 
 from cwcf_jax.data.tables import limits
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem import text
+from cwcf_jax.problem import numerals, text
 
 HEADER_ROWS = 100  # searched for the header
+ROW_NAMES = "(row names)"  # the name of a first column that labels the rows
+REMARK_CELLS = 3  # the most that a column with a heading, set apart from the table, has if it is a remark
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,6 +27,8 @@ class Sheet:
     row_numbers: np.ndarray  # as a spreadsheet would show them
     notes: list[str] = dataclasses.field(default_factory=list)  # on whatever was assumed or passed over
     separator: str | None = None
+    warnings: list[str] = dataclasses.field(default_factory=list)  # on values that may have been misread
+    in_memory: bool = False  # its labels are then Python's values, and not text to be read
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -59,8 +64,17 @@ def find_header(rows: Sequence[Sequence[Any]], expected: Collection[str]) -> Hea
         cells = [text.name_key(text.key(cell)) for cell in row]
         filled = sum(map(bool, cells))
         corner = bool(filled) and not cells[0]  # empty above row names
-        best = max(best, Header(len(keys.intersection(cells)), filled + corner, -position))
+        matches = keys.intersection(cell if cell in keys else without_unit(cell) for cell in cells)
+        best = max(best, Header(len(matches), filled + corner, -position))
     return best
+
+
+def without_unit(key: str) -> str:
+    """Returns the key of a heading without its unit or currency: `cost ($)` and `cost in eur` give `cost`."""
+    stem, _, last = key.rpartition(" ")
+    if stem and numerals.is_currency(last):
+        return re.sub(r"( in| /|,)$", "", stem)
+    return re.sub(r" ?[(\[][^()\[\]]*[)\]]$", "", key)
 
 
 def assemble(
@@ -71,9 +85,14 @@ def assemble(
     columns = [column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column]) for column in columns]
     count, notes = len(columns[0]) if columns else 0, []
     limits.check("rows", count, origin)
+    names = [text.tidy(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)) for cell in header]
     if row_numbers is None:
         row_numbers = np.arange(1, count + 1)
     else:
+        for number in _remarks(names, columns):
+            remark = names[number] or columns[number][int(np.argmin(_blank(columns[number])))].as_py()
+            notes.append(f"{origin}: passed over {text.listing([remark])} in column {number + 1}, beside the table")
+            names[number], columns[number] = "", pa.chunked_array([pa.nulls(count)])
         empty = np.ones(count, bool)
         for column in columns:
             if empty.any():
@@ -86,14 +105,28 @@ def assemble(
         raise CwcfError(f"{origin} has no rows below its header")
 
     named = []
-    for number, (cell, column) in enumerate(zip(header, columns, strict=True), 1):
-        name = text.tidy(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell))
+    if names and names[0].casefold() == "true" and names.count(names[0]) == 2:
+        names[0] = ROW_NAMES  # the corner of a matrix whose classes are true and false
+    for number, (name, column) in enumerate(zip(names, columns, strict=True), 1):
         if name or not _blank(column).all():
             named.append((name or unnamed(number), column))
     for name, times in collections.Counter(name for name, _ in named).items():
         if times > 1:
             raise CwcfError(f"{origin} has {times} columns named {name!r}; its header must name each column once")
     return Sheet(origin, dict(named), row_numbers, notes)
+
+
+def _remarks(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> list[int]:
+    """Returns the columns that are notes in the margin: mostly empty, and without a heading or set apart."""
+    found, is_apart = [], False
+    for number, (name, column) in enumerate(zip(names, columns, strict=True)):
+        if name and not is_apart:
+            continue
+        filled = len(column) - np.count_nonzero(_blank(column))
+        if (name or filled) and 2 * filled < len(column) and (not name or filled <= REMARK_CELLS):
+            found.append(number)
+        is_apart |= not name and not filled and any(names[:number])
+    return found
 
 
 def unnamed(number: int) -> str:
@@ -108,16 +141,27 @@ def note_title(sheet: Sheet, rows: Sequence[Sequence[Any]]) -> None:
 def column_of(values: Any) -> pa.Array:
     """From an array, a Series or a list, whose cells may be of mixed types."""
     try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return pa.array([_as_text(value) for value in values], pa.string())
+        column = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return _as_texts(values)
+    is_dictionary = pa.types.is_dictionary(column.type)
+    if isinstance(column.type.value_type if is_dictionary else column.type, pa.BaseExtensionType):
+        texts = _as_texts(values)  # pandas' intervals and periods
+        return texts.dictionary_encode() if is_dictionary else texts
+    # Arrow would cut datetimes down to the dates among them, and take a number for a count of microseconds.
+    is_untyped = pa.types.is_temporal(column.type) and getattr(values, "dtype", object) == np.dtype(object)
+    return _as_texts(values) if is_untyped and len({*map(type, values)} - {type(None)}) > 1 else column
+
+
+def _as_texts(values: Any) -> pa.Array:
+    return pa.array([_as_text(value) for value in values], pa.string())
 
 
 def _as_text(value: Any) -> str | None:
-    if value is None:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
         return None
     # 1.234 could pass for a thousand and more; 1.2340 cannot.
-    return f"{value}0" if isinstance(value, float) and text.is_ambiguous(text.readings(str(value))) else str(value)
+    return f"{value}0" if isinstance(value, float) and numerals.parse(str(value)).is_ambiguous else str(value)
 
 
 def _blank(column: pa.ChunkedArray) -> np.ndarray:

@@ -11,17 +11,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import python_calamine
 
-from cwcf_jax.data.tables import delimited, limits, sheet
+from cwcf_jax.data.tables import delimited, limits, sheet, workbook
 from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError, one_line
 
 NAME_ARRAYS = ("columns", "feature_names")  # in an NPZ file, they name the columns of its matrix
 
 
-def read(path: Path, expected: Collection[str]) -> Sheet:
-    """`expected` are names that its header should have. They tell it from a title."""
+def read(path: Path, expected: Collection[str], sheet_name: str | None = None, *, is_list: bool = False) -> Sheet:
+    """Reads a file of any of the formats.
+
+    Args:
+      expected: names that its header should have. They tell it from a title.
+      sheet_name: the sheet to read, if the file is a workbook.
+      is_list: whether prices or error costs are wanted, which in a workbook are shorter than the table.
+    """
     origin = str(path)
     limits.check("bytes", path.stat().st_size, origin)
     content = path.read_bytes()
@@ -29,14 +34,18 @@ def read(path: Path, expected: Collection[str]) -> Sheet:
         if content.startswith(b"\x1f\x8b"):
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limits.LIMITS["bytes"] + 1)
             limits.check("bytes", len(content), origin)
-        if content.startswith(b"PAR1") and b"\0" in content:
-            return _parquet(origin, content)
         is_zip = content.startswith(b"PK\x03\x04")
         if is_zip and all(name.endswith(".npy") for name in zipfile.ZipFile(io.BytesIO(content)).namelist()):
             return _npz(origin, content)
         if is_zip or content.startswith(b"\xd0\xcf\x11\xe0"):
-            return _workbook(origin, content, expected)
-        return delimited.read(origin, content, expected)
+            return workbook.read(origin, content, expected, sheet_name, is_list)
+        if content.startswith(b"PAR1") and b"\0" in content:
+            found = _parquet(origin, content)
+        else:
+            found = delimited.read(origin, content, expected)
+        if sheet_name:
+            found.notes.append(f"{origin} is no workbook, so --sheet does not apply to it")
+        return found
     except (CwcfError, MemoryError):
         raise
     except Exception as error:  # five libraries, each with its own types for damage
@@ -45,6 +54,10 @@ def read(path: Path, expected: Collection[str]) -> Sheet:
 
 def from_memory(origin: str, table: Any) -> Sheet:
     """A DataFrame, a mapping of columns, or a matrix, whose columns are named x0, x1 and so on."""
+    return dataclasses.replace(_columns(origin, table), in_memory=True)
+
+
+def _columns(origin: str, table: Any) -> Sheet:
     if hasattr(table, "iloc") and table.ndim == 2:
         return sheet.assemble(origin, list(table.columns), [sheet.column_of(column) for _, column in table.items()])
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns"):
@@ -87,25 +100,4 @@ def _npz(origin: str, content: bytes) -> Sheet:
         if len(set(own) - set(columns)) != array.shape[1]:
             raise CwcfError(f"{origin}: {name!r} has {array.shape[1]} columns, but not as many names of its own")
         columns |= dict(zip(own, array.T, strict=True))
-    return from_memory(origin, columns)
-
-
-def _workbook(origin: str, content: bytes, expected: Collection[str]) -> Sheet:
-    """The page whose header fits best, so that one workbook can hold both the table and the prices."""
-    book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-    pages = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-    heads = {name: page.to_python(skip_empty_area=False, nrows=sheet.HEADER_ROWS) for name, page in pages.items()}
-    headers = {name: sheet.find_header(rows, expected) for name, rows in heads.items()}
-    name, *others = sorted(headers, key=headers.__getitem__, reverse=True)
-    if not headers[name].filled:
-        raise CwcfError(f"{origin} is empty")
-    if others and headers[name].matches and headers[others[0]][:2] == headers[name][:2]:
-        raise CwcfError(f"{origin} has two sheets that fit, {name!r} and {others[0]!r}; save the right one on its own")
-    rows, position = pages[name].to_python(skip_empty_area=False), headers[name].position
-    body = rows[position + 1 :]
-    columns = [[None if row[number] == "" else row[number] for row in body] for number in range(len(rows[position]))]
-    numbers = position + 2 + np.arange(len(body))
-    found = sheet.assemble(origin, rows[position], [sheet.column_of(column) for column in columns], numbers)
-    sheet.note_title(found, rows[:position])
-    notes = [f"{origin}: read the sheet {name!r}"] if any(headers[other].filled for other in others) else []
-    return dataclasses.replace(found, notes=notes + found.notes)
+    return _columns(origin, columns)

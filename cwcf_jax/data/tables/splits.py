@@ -1,4 +1,4 @@
-"""Seeded splits that keep the classes' shares, and each group's rows together."""
+"""Splits that keep each group's rows together: seeded ones that keep the classes' shares, or by time."""
 
 import numpy as np
 
@@ -18,12 +18,34 @@ def draw(labels: np.ndarray, groups: np.ndarray | None, held_out: list[str], see
     strata = np.full(len(sizes), len(rarity))  # a group belongs to its rarest class
     np.minimum.at(strata, groups, rarity[labels])
 
-    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(labels))
-    edges = 1 - share * np.arange(len(held_out), 0, -1)
+    edges = _edges(len(labels), len(held_out))
     split_of, order = np.zeros(len(sizes), int), random.permutation(len(sizes))
     order = order[np.argsort(strata[order], kind="stable")]
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         middles = (np.cumsum(sizes[members]) - sizes[members] / 2) / sizes[members].sum()
         split_of[members[1:]] = np.searchsorted(edges, middles[1:])
-    train, *rest = (np.flatnonzero(split_of[groups] == number) for number in range(1 + len(held_out)))
+    return _rows(split_of[groups], held_out, random)
+
+
+def by_time(times: np.ndarray, groups: np.ndarray | None, held_out: list[str], seed: int) -> dict[str, np.ndarray]:
+    """Like `draw`, but `held_out` takes the latest rows. Equal times stay together, and a group goes by its latest."""
+    if groups is not None:
+        latest = np.full(groups.max() + 1, -np.inf)
+        np.maximum.at(latest, groups, times)
+        times = latest[groups]
+    _, moments, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    starts = np.searchsorted((np.cumsum(sizes) - sizes / 2) / len(times), _edges(len(times), len(held_out)), "right")
+    # Each split gets a time of its own, even where a few times have most of the rows.
+    steps = np.arange(len(held_out))
+    starts = np.maximum.accumulate(np.maximum(np.minimum(starts - steps, len(sizes) - len(held_out)), 1)) + steps
+    return _rows(np.searchsorted(starts, moments, "right"), held_out, np.random.RandomState(seed))
+
+
+def _edges(count: int, splits: int) -> np.ndarray:
+    """Returns the shares of the rows at which each held-out split begins."""
+    return 1 - min(HELD_OUT_SHARE, MOST_HELD_OUT / count) * np.arange(splits, 0, -1)
+
+
+def _rows(split_of: np.ndarray, held_out: list[str], random: np.random.RandomState) -> dict[str, np.ndarray]:
+    train, *rest = (np.flatnonzero(split_of == number) for number in range(1 + len(held_out)))
     return {"train": random.permutation(train)} | dict(zip(held_out, rest, strict=True))

@@ -57,7 +57,7 @@ def test_an_ignored_column_may_keep_its_price_even_its_panels(tmp_path):
         ("blood,18", ",18", "discounted price but no group"),
         ("blood,18", "blood,21", "between 0 and its price"),
         ("discounted_cost", "discount_cost", "did you mean 'discounted_cost'"),
-        ("feature,cost", "feature,costs", "did you mean 'costs'"),
+        ("feature,cost", "feature,cots", "did you mean 'cots'"),
     ],
 )
 def test_a_bad_price_list(old, new, message, tmp_path):

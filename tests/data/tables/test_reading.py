@@ -95,7 +95,10 @@ def test_each_kind_of_column_is_read_and_described(tmp_path):
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_a_file_as_people_save_it_reads_like_the_clean_one(way, tmp_path):
     (clean, _), (table, _) = read(tmp_path / "clean.csv", CLEAN), read(tmp_path / "other", SAVED_AS[way], " Diagnosis")
-    assert (table.problem, table.encoding) == (clean.problem, clean.encoding)
+    assert (table.problem, table.encoding.categories) == (clean.problem, clean.encoding.categories)
+    assert [one.range for one in table.encoding.quantities.values()] == [
+        one.range for one in clean.encoding.quantities.values()
+    ]
     np.testing.assert_array_equal(table.values, clean.values)
     np.testing.assert_array_equal(table.labels, clean.labels)
     np.testing.assert_equal(table.split_rows, clean.split_rows)
@@ -130,7 +133,7 @@ def column_of(*cells, separator=","):
         (CLEAN + "Total,3\n", "row 62 has 2 cell"),
         (CLEAN + CLEAN, "row 62: 'age' is 'age', which is no number"),
         (with_cell(9, 7, "@").replace("@", '"ill'), "row 9.*quotation mark"),
-        (with_cell(5, 3, "<0.1"), "row 5: 'sodium' is '<0.1', which is no number; .*--missing_values"),
+        (with_cell(5, 3, "low"), "row 5: 'sodium' is 'low', which is no number; .*--missing_values"),
         (with_cell(5, 3, "inf"), "row 5: 'sodium' is inf"),
         (with_cell(5, 3, "1e39"), "too large"),
         (with_cell(7, 7, ""), "row 7: the label 'diagnosis' is missing"),
@@ -140,7 +143,7 @@ def column_of(*cells, separator=","):
         (column_of("1,234", "950"), "row 2: 'x' is '1,234', which could be 1234 or 1.234; give --decimal"),
         (column_of("1.234", "950", separator=";"), "could be 1.234 or 1234"),
         (column_of("$5", "€5"), "mixes the currencies"),
-        (column_of("2024-01-02", "2024-03-04"), "holds dates"),
+        (column_of("01/02/2024", "03/04/2024"), "could be 2024-02-01 or 2024-01-02; give --date_order"),
         (CLEAN.encode() + CLEAN.encode("cp1252"), "mixes encodings: line 62"),
         (CLEAN.encode("utf-16-le"), "save it as UTF-8"),
         (SAVED_AS["gzip"][:-30], "is damaged"),
@@ -194,13 +197,13 @@ def test_a_matrix_in_an_npz_file_gives_numbered_or_named_columns(tmp_path):
 def test_warns_of_ids_and_copies_of_the_label_and_of_nothing_else(tmp_path):
     header, *rows = patients(200)
     extra = [
-        [f"P{n}", 1000 + n, n // 2, row[-1][0], 7.5 + n / 999 + (row[-1] == "ill"), f"{n} mg"]
+        [f"P{n}", 1000 + n, n // 2, row[-1][0], 7.5 + n / 999 + (row[-1] == "ill"), f"{n}-{n % 7}"]
         for n, row in enumerate(rows)
     ]
     names = ["name", "record", "patient_id", "code", "refund", "dose"]
     content = [names + header, *(new + row for new, row in zip(extra, rows, strict=True))]
     warnings = [line for line in read(tmp_path / "t.csv", content)[1].splitlines() if line.startswith("warning")]
-    kinds = ["like an id"] * 3 + ["gives the label away"] * 2 + ["a number with a unit"]
+    kinds = ["like an id"] * 3 + ["gives the label away"] * 2 + ["look like numbers or dates"]
     assert len(warnings) == 6
     assert all(repr(name) in line and kind in line for name, kind, line in zip(names, kinds, warnings, strict=True))
     table, said = read(tmp_path / "t.csv", None, ignore=tuple(name.upper() for name in names))

@@ -1,0 +1,106 @@
+"""Telling whether a column holds numbers, dates, durations or categories."""
+
+import collections
+import re
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from cwcf_jax.data.tables.cells import SAMPLE_ROWS, Cells
+from cwcf_jax.problem import numerals, text, times
+from cwcf_jax.problem.numerals import Numeral
+from cwcf_jax.problem.quantity import DATE, DURATION, NUMBER
+
+TEXT = "text"
+NEARLY_ALL = 0.9
+MANY = 20  # different values, more than a set of codes or levels is likely to have
+
+
+def of_type(kind: pa.DataType) -> str | None:
+    """Returns the kind of a typed column, or None if its cells must tell."""
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return NUMBER
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return DATE
+    if pa.types.is_duration(kind) or pa.types.is_time(kind):
+        return DURATION
+    return TEXT if pa.types.is_dictionary(kind) else None
+
+
+def of_column(cells: Cells, name: str) -> str:
+    """Returns `number`, `date`, `duration` or `text`: what most of the column is."""
+    if kind := of_type(cells.sheet.columns[name].type):
+        return kind
+    sample = cells.sample(name)
+    counts = {cell: count for cell, count in sample.items() if not cells.is_gap(cell)}
+    if not counts:
+        return TEXT if sample else NUMBER
+
+    def share(part: Iterable[str]) -> float:
+        return sum(counts[cell] for cell in part) / sum(counts.values())
+
+    parsed = {cell: numeral for cell in counts if (numeral := numerals.parse(cell)).values}
+    plain = [cell for cell, numeral in parsed.items() if not numeral.bound and not numerals.is_measure(numeral.unit)]
+    if share(plain) > 0.5 or 2 * len({*map(text.key, plain)}) > max(len({*map(text.key, counts)}), MANY):
+        return NUMBER
+    dates = [cell for cell in counts if times.days(cell)]
+    if len(dates) == len(counts) or share(cell for cell in dates if not times.is_month(cell)) > 0.5:
+        return DATE
+    measured = _measurements(parsed)
+    units = {parsed[cell].unit for cell in measured} - {None}
+    if share(cell for cell in counts if times.seconds(cell) is not None) > NEARLY_ALL:
+        if len(units) == 1 and len(measured) == len(counts):
+            return NUMBER
+        return DURATION if len(parsed) < len(counts) or measured else TEXT
+    is_levels = len(units) > 1 and bool(units & {"month", "year"}) and len(counts) <= MANY  # 6 months, 1 year
+    return NUMBER if share(measured) > NEARLY_ALL and not is_levels else TEXT
+
+
+def is_truth(cells: Cells, name: str) -> bool:
+    """Whether a column of numbers holds nothing but ways to write yes and no."""
+    column = cells.sheet.columns[name]
+    return all(
+        all(text.key(cell) in text.TRUTH or cells.is_gap(cell) for cell in part.unique().to_pylist())
+        for part in (column[:SAMPLE_ROWS], column)
+    )
+
+
+def doubt(cells: Cells, name: str, kind: str) -> str | None:
+    """Returns a warning if the column may be of another kind than it was read as."""
+    if of_type(cells.sheet.columns[name].type) or kind not in (NUMBER, TEXT):
+        return None
+    if kind == NUMBER:
+        first = cells.text(name)[:SAMPLE_ROWS].unique().to_pylist()
+        padded = [cell for cell in first if re.fullmatch(r"0\d{2,}", cell)]
+        return f"was read as numbers, but {padded[0]!r} looks like a code; see --categorical" if padded else None
+    counts = cells.sample(name)
+    parsed = {cell: numeral for cell in counts if (numeral := numerals.parse(cell)).values}
+    measured = _measurements(parsed)
+    numeric = measured if 2 * sum(counts[cell] for cell in measured) > counts.total() else []
+    with_digits = [cell for cell in counts if re.match(r"[^\w\[(]{0,3}\d", cell.strip())]
+    if like := numeric or (with_digits if len(with_digits) > max(0.8 * len(counts), MANY / 2) else []):
+        odd = [cell for cell in counts if cell not in measured] or like
+        return (
+            f"was read as categories, though most cells look like numbers or dates, because of {text.listing(odd, 3)}; "
+            "mend them, or confirm it with --categorical"
+        )
+    decimals = [cell for cell in counts if re.fullmatch(r"-?\d*\.\d+", text.key(cell))]
+    if len(decimals) >= 3:
+        return f"was read as categories, since most cells are text, but has the numbers {text.listing(decimals, 3)}"
+    return None
+
+
+def _measurements(parsed: dict[str, Numeral]) -> list[str]:
+    """Returns the cells that are amounts and not codes such as `2nd`, `4G` or `12b`. Limits alone are only bands."""
+    units = collections.Counter(numeral.unit for numeral in parsed.values() if numerals.is_measure(numeral.unit))
+
+    def is_amount(cell: str, unit: str | None) -> bool:
+        if unit not in units:
+            return True
+        is_spaced = bool(re.search(r"\d\s+\D", cell.strip()))
+        if numerals.is_common_unit(str(unit)):
+            return is_spaced or len(str(unit)) > 1 or len(parsed) > MANY / 2
+        return is_spaced and (len(units) == 1 or units[unit] > MANY / 2)
+
+    amounts = [cell for cell, numeral in parsed.items() if is_amount(cell, numeral.unit)]
+    return amounts if any(not parsed[cell].bound for cell in amounts) else []

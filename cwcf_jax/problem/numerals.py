@@ -7,7 +7,7 @@ from cwcf_jax.problem import text
 
 POINT_CURRENCIES = ("$", "£")  # written with a decimal point
 _CURRENCY = r"(?:us|ca|c|au|a|nz|r)?[$€£¥₹₩₽₺₪]|usd|eur|gbp|cad|aud|chf|jpy|cny|inr|sek|nok|dkk|pln|czk|kr\.?|kč|zł"
-_UNIT = r"(?:[^\W\d_]|[°/×*‰])\S{0,15}(?: [^\W\d_]{1,8})?"
+_UNIT = r"(?:[^\W\d_]|[°/×*‰]|(?<= )10[*^])\S{0,15}(?: [^\W\d_]{1,8})?"
 _COMMON_UNIT = re.compile(
     r"(?:[kmμnp]?g|lb|oz|[dcmμf]?l|cc|[kcmμn]?m|in|inch|ft|mi|mile|[mμunp]?mol|m?i?u|meq|mmhg|[hk]?pa|bar|psi|[br]pm"
     r"|ppm|mph|[kmg]?hz|°[cf]?|[kmgt]b|k?wh?|m?v|k?cal|[mun]?s|min|h|day|week|month|year)(?:[²³23]|/.+)?"

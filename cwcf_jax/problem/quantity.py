@@ -48,6 +48,10 @@ class Quantity:
     range: tuple[float, float] | None = None
     fences: tuple[float, float] | None = None
 
+    def __post_init__(self) -> None:
+        if self.kind not in (NUMBER, DATE, DURATION) or not math.isfinite(self.offset):
+            raise ValueError(f"a column cannot be of the kind {self.kind!r} with the offset {self.offset!r}")
+
     def parse(self, raw: Any) -> Numeral:
         """Returns what a raw value says, under each convention that fits it."""
         if self.kind == DATE:

@@ -28,6 +28,7 @@ _LOOKALIKES |= dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], ord(" "))  # co
 _LOOKALIKES |= {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # full-width forms
 _WHOLE = re.compile(r"(?:\+|-(?=0(?!\d)))?(-?\d{1,40})(?:[.,]0{1,2}|[.,]0{4,})?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
+_INTERVAL = re.compile(r"[(\[]\S+, \S+[)\]]")  # pandas makes its ends floats once the column has a gap
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ Tt](?:00:00:00|(\d\d:\d\d:\d\d))(?:\.0+)?")
 
 
@@ -45,6 +46,8 @@ def spelling(value: Any) -> str:
         return whole[1]
     if EXPONENT_FORM.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 2**53:
         return str(int(float(text)))
+    if _INTERVAL.fullmatch(text):
+        return re.sub(r"(?<=\d)\.0(?=[,)\]])", "", text)
     if moment := _TIMESTAMP.fullmatch(text):
         return " ".join(filter(None, moment.groups()))
     return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text

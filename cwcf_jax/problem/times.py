@@ -35,8 +35,8 @@ _DURATIONS = [
         rf"(?P<minus>-)?p(?=.*\d)(?:(?P<week>{_AMOUNT})w)?(?:(?P<day>-?{_AMOUNT})d)?"
         rf"(?:t(?:(?P<h>{_AMOUNT})h)?(?:(?P<min>{_AMOUNT})m)?(?:(?P<s>{_AMOUNT})s)?)?"
     ),
-    re.compile(  # 1h 30m. Alone, 5 m and 5 W are metres and watts, and 3D is a code.
-        r"(?P<minus>-)?(?=\d)(?![\d.]+(?: ?[mw]|d)\Z)"
+    re.compile(  # 1h 30m
+        r"(?P<minus>-)?(?=\d)"
         + "".join(rf"(?:(?P<{unit}>{_AMOUNT}) ?(?:{words}),? ?)?" for unit, words in _UNIT_WORDS.items())
     ),
 ]
@@ -48,7 +48,7 @@ def days(cell: str) -> dict[str, float]:
     cell = text.tidy(cell).casefold()
     if len(cell) > _LONGEST:
         return {}
-    if re.match(r"\d{4}-\d\d-\d\d(?:[ t]|\Z)|\d{8}t", cell):
+    if re.match(r"\d{4}-\d\d-\d\d(?:[ t]|\Z)|\d{8}t|\d{4}-w", cell):
         with contextlib.suppress(ValueError):
             return dict.fromkeys(DATE_ORDERS, _since_epoch(datetime.datetime.fromisoformat(cell.upper())))
     if not (moment := _MOMENT.fullmatch(cell)):

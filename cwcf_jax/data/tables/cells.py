@@ -1,6 +1,7 @@
 """A sheet's cells as text, and as categories."""
 
 import collections
+import copy
 import functools
 from typing import NamedTuple
 
@@ -35,6 +36,12 @@ class Cells:
         self.sheet, self.encoding = sheet, encoding
         self.decimal, self.date_order = DECIMAL_MARKS.get(decimal or ""), date_order
 
+    def under(self, encoding: Encoding) -> "Cells":
+        """Returns the same cells, to be read by a fitted encoding."""
+        cells = copy.copy(self)
+        cells.encoding = encoding
+        return cells
+
     def words(self, name: str, exact: bool = False) -> Words:
         """Returns the column as categories. With `exact`, letter case counts, and letters are not yes and no."""
         spellings, index = self.distinct(name)
@@ -50,7 +57,8 @@ class Cells:
         ]
         for key, identity, spelling, count in zip(keys, identities, spellings, np.bincount(index), strict=True):
             if key in filled:
-                groups[identity][text.tidy(spelling)] += count
+                is_float = text.EXPONENT_FORM.fullmatch(spelling)
+                groups[identity][text.spelling(spelling) if is_float else text.tidy(spelling)] += count
         ranked = {identity: [name for name, _ in group.most_common()] for identity, group in groups.items()}
         key_of = {identity: text.key(names[0]) for identity, names in ranked.items()}
         order = sorted(ranked, key=lambda identity: (key_of[identity], str(identity)))
@@ -86,9 +94,12 @@ class Cells:
         filled = self.text(name)
         filled = filled.filter(pc.invert(pc.is_in(filled, PLAIN_GAPS)))
         counts = collections.Counter(filled.take(np.arange(0, len(filled), len(filled) // SAMPLE_ROWS + 1)).to_pylist())
-        return collections.Counter(
-            {cell: n for cell, n in counts.items() if text.key(cell) not in self.encoding.gap_keys}
-        )
+        # Only the user's own marks can make a gap of a cell that begins with a digit.
+        suspects = [cell for cell in counts if self.encoding.missing_values or not cell.lstrip("-")[:1].isdigit()]
+        for cell in suspects:
+            if text.key(cell) in self.encoding.gap_keys:
+                del counts[cell]
+        return counts
 
     def is_gap(self, cell: object) -> bool:
         """Whether a cell among numbers, dates or durations has no value."""

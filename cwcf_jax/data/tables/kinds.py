@@ -14,6 +14,8 @@ from cwcf_jax.problem.quantity import DATE, DURATION, NUMBER
 TEXT = "text"
 NEARLY_ALL = 0.9
 MANY = 20  # different values, more than a set of codes or levels is likely to have
+_BARE = re.compile(r"-?[0-9]+([.,][0-9]+)?")
+_DECORATED = re.compile(r"[^\w<>≤≥]{0,3}\d[\d.,]*[kKM]?\W{0,3}")  # ~5, 3+ or $5k
 
 
 def of_type(kind: pa.DataType) -> str | None:
@@ -32,9 +34,11 @@ def of_column(cells: Cells, name: str) -> str:
     if kind := of_type(cells.sheet.columns[name].type):
         return kind
     sample = cells.sample(name)
+    if all(map(_BARE.fullmatch, sample)):
+        return NUMBER
     counts = {cell: count for cell, count in sample.items() if not cells.is_gap(cell)}
     if not counts:
-        return TEXT if sample else NUMBER
+        return TEXT
 
     def share(part: Iterable[str]) -> float:
         return sum(counts[cell] for cell in part) / sum(counts.values())
@@ -48,10 +52,10 @@ def of_column(cells: Cells, name: str) -> str:
         return DATE
     measured = _measurements(parsed)
     units = {parsed[cell].unit for cell in measured} - {None}
-    if share(cell for cell in counts if times.seconds(cell) is not None) > NEARLY_ALL:
-        if len(units) == 1 and len(measured) == len(counts):
-            return NUMBER
-        return DURATION if len(parsed) < len(counts) or measured else TEXT
+    if len(units) != 1 or share(measured) <= NEARLY_ALL:
+        is_timed = len(parsed) < len(counts) or (units and units <= times.SECONDS.keys())  # 5 m and 3D alone are not
+        if is_timed and share(cell for cell in counts if times.seconds(cell) is not None) > NEARLY_ALL:
+            return DURATION
     is_levels = len(units) > 1 and bool(units & {"month", "year"}) and len(counts) <= MANY  # 6 months, 1 year
     return NUMBER if share(measured) > NEARLY_ALL and not is_levels else TEXT
 
@@ -76,10 +80,11 @@ def doubt(cells: Cells, name: str, kind: str) -> str | None:
     counts = cells.sample(name)
     parsed = {cell: numeral for cell in counts if (numeral := numerals.parse(cell)).values}
     measured = _measurements(parsed)
-    numeric = measured if 2 * sum(counts[cell] for cell in measured) > counts.total() else []
+    numeric = {*measured, *(cell for cell in counts if _DECORATED.fullmatch(cell.strip()))}
+    is_numeric = 2 * sum(counts[cell] for cell in numeric) > counts.total()
     with_digits = [cell for cell in counts if re.match(r"[^\w\[(]{0,3}\d", cell.strip())]
-    if like := numeric or (with_digits if len(with_digits) > max(0.8 * len(counts), MANY / 2) else []):
-        odd = [cell for cell in counts if cell not in measured] or like
+    if is_numeric or len(with_digits) > max(0.8 * len(counts), MANY / 2):
+        odd = [cell for cell in counts if cell not in measured] or counts
         return (
             f"was read as categories, though most cells look like numbers or dates, because of {text.listing(odd, 3)}; "
             "mend them, or confirm it with --categorical"
@@ -97,7 +102,7 @@ def _measurements(parsed: dict[str, Numeral]) -> list[str]:
     def is_amount(cell: str, unit: str | None) -> bool:
         if unit not in units:
             return True
-        is_spaced = bool(re.search(r"\d\s+\D", cell.strip()))
+        is_spaced = bool(re.search(r"\d\s+(\D|10[*^])", cell.strip()))
         if numerals.is_common_unit(str(unit)):
             return is_spaced or len(str(unit)) > 1 or len(parsed) > MANY / 2
         return is_spaced and (len(units) == 1 or units[unit] > MANY / 2)

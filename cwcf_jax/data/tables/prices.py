@@ -51,11 +51,10 @@ def read(path: Path, decimal: str | None, say: Say) -> list[Entry]:
 
 def from_sheet(sheet: Sheet, decimal: str | None, say: Say) -> list[Entry]:
     found = {field: _heading(sheet, names) for field, names in HEADINGS.items()}
-    if not found["feature"]:  # each test is then one column
-        found["feature"], found["test"] = (
-            found["test"] or sheet.names.get(ROW_NAMES) or sheet.names.get(unnamed(1)),
-            None,
-        )
+    if not found["feature"]:  # a list of tests that are each one column, or a saved Series
+        found["feature"] = found["test"] or sheet.names.get(ROW_NAMES) or sheet.names.get(unnamed(1))
+        panel = _heading(sheet, ["panel"])
+        found["test"] = None if panel == found["feature"] else panel
     for field in ("feature", "cost"):
         found[field] = found[field] or sheet.find(field, "a price list needs `feature` and `cost`")
     for name in (name for name in sheet.columns if name not in found.values()):

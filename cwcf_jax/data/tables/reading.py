@@ -117,7 +117,7 @@ def encode(cells: Cells, columns: Sequence[str], encoding: Encoding, unavailable
     The `unavailable` columns are gaps, and need not be there.
     """
     values = np.full((len(cells.sheet), len(columns)), np.nan, np.float32, order="F")
-    cells.encoding = encoding
+    cells = cells.under(encoding)
     for number, column in enumerate(columns):
         if column not in unavailable:
             name = cells.sheet.find(column, "a feature in training")

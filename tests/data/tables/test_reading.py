@@ -69,6 +69,11 @@ SAVED_AS = {
     "1 and 0": changed(lambda cell: {"yes": 1, "no": 0}.get(cell, cell)),
     "a stray capital": CLEAN.replace("well", "Well ", 2).replace("north", "NORTH", 2),
     "pandas' index": FRAME.to_csv(),
+    "spreadsheet errors": changed(lambda cell: "#DIV/0!" if cell is None else cell),
+    "R's row names": as_csv([ROWS[0], *([f"p{n}", *row] for n, row in enumerate(ROWS[1:]))], delimiter=" ", quoting=2),
+    "a remark": as_csv([[*row, "", "seen by AB" if n == 4 else ""] for n, row in enumerate(ROWS)]),
+    "xlsx with a remark in the header's row": workbook([[*ROWS[0], None, "Draft"], *ROWS[1:]]),
+    "xlsx with a summary": workbook([["diagnosis", *"abcdefghij"], ["ill", *range(10)]], ROWS),
     "gzip": gzip.compress(CLEAN.encode()),
     "Parquet": FRAME.astype({"région": "category"}).set_index(FRAME.index[::-1] ** 2).to_parquet(),
     "xlsx": workbook([["Notes"]], [["Patients"], [], *ROWS[:9], [], *ROWS[9:]]),
@@ -145,11 +150,14 @@ def column_of(*cells, separator=","):
         (column_of("$5", "€5"), "mixes the currencies"),
         (column_of("01/02/2024", "03/04/2024"), "could be 2024-02-01 or 2024-01-02; give --date_order"),
         (CLEAN.encode() + CLEAN.encode("cp1252"), "mixes encodings: line 62"),
+        (CLEAN.replace("süd", "南").replace("é", "e").replace("ill", "病気、").encode("shift_jis"), "save it as UTF-8"),
+        ("id,x,diagnosis\n" + "".join(f"{n},4,5,{n % 2}\n" for n in range(30)), "row 2 has 4 cell"),
+        (workbook([["Notes"]], [*ROWS, ["old", *ROWS[1][1:]]]), "sheet 'Sheet1', row 62: 'age' is 'old'"),
         (CLEAN.encode("utf-16-le"), "save it as UTF-8"),
         (SAVED_AS["gzip"][:-30], "is damaged"),
         (SAVED_AS["Parquet"][:-30], "is damaged"),
         (SAVED_AS["xlsx"][:-30], "is damaged"),
-        (workbook(ROWS, ROWS), "two sheets that fit"),
+        (workbook(ROWS, ROWS), "two sheets that fit.*--sheet"),
         (npz(diagnosis=np.array([{}, {}])), "is damaged.*pickle"),
         (npz(diagnosis=np.ones(3), X=np.ones((4, 2))), "'diagnosis' has 3 rows but 'x0' has 4"),
         (pd.DataFrame({"x": [[1], [2]] * 9, "diagnosis": [0, 1] * 9}).to_parquet(), "'x' holds list"),
@@ -180,6 +188,27 @@ def test_a_doubtful_file_is_refused_with_the_cause(content, message, tmp_path):
 def test_numbers(content, flags, expected, tmp_path):
     table, _ = read(tmp_path / "t.csv", content, **flags)
     np.testing.assert_array_equal(table.values[: len(expected), 0], np.array(expected, "f"))
+
+
+def test_a_sheet_can_be_chosen(tmp_path):
+    content = workbook(ROWS, ROWS[:41])
+    assert len(read(tmp_path / "t.xlsx", content, sheet="sheet1")[0].labels) == 40
+    with pytest.raises(CwcfError, match=r"no sheet 'Shet1'.*did you mean 'Sheet1'"):
+        read(tmp_path / "t.xlsx", content, sheet="Shet1")
+
+
+def test_a_workbook_holds_table_and_prices_beside_a_sheet_that_cannot_be_read(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ROWS:
+        book.active.append(["name" if cell == "age" else "group" if cell == "scan" else cell for cell in row])
+    page = book.create_sheet("Prices")
+    for row in [["feature", "cost"], *([cell.value, 3] for cell in book.active[1][:-1])]:
+        page.append(row)
+    scratch = book.create_sheet("Scratch")
+    scratch["A1"] = scratch["XFD1048576"] = 1
+    book.save(path := tmp_path / "t.xlsx")
+    table, _ = read(path, None, costs=str(path))
+    assert len(table.labels) == 60 and [test.price for test in table.problem.tests] == [3] * 7
 
 
 def test_codes_that_only_look_like_yes_and_no_stay_apart(tmp_path):

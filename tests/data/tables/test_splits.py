@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from cwcf_jax import CwcfError
 from cwcf_jax.data.tables import categories, splits
 from cwcf_jax.data.tables.cells import Words
 from cwcf_jax.problem.scores import auroc
+from tests.clinic import read, write
 
 HELD_OUT = ["validation", "test"]
 
@@ -53,3 +55,47 @@ def test_many_thin_categories_do_not_leak_their_labels_but_still_tell_what_they_
     assert auroc(fit(index, noise, train)[1][train], noise[train] == 1) == pytest.approx(0.5, abs=0.04)
     assert abs(auroc(fit(index, index % 2, train)[1], index % 2 == 1) - 0.5) > 0.49
     assert not fit(np.arange(4000), noise, train)[0].codes
+
+
+def test_the_latest_rows_are_held_out_and_a_time_or_a_group_is_never_divided():
+    random = np.random.RandomState(0)
+    times, groups = random.randint(100, size=1000).astype(float), None
+    train, validation, test = splits.by_time(times, groups, HELD_OUT, 0).values()
+    assert times[train].max() < times[validation].min() and times[validation].max() < times[test].min()
+    assert [len(train), len(validation), len(test)] == pytest.approx([600, 200, 200], abs=15)
+    groups = (times + random.randint(5, size=1000)).astype(int)
+    parts = splits.by_time(times, groups, HELD_OUT, 0).values()
+    assert sum(len(set(groups[part])) for part in parts) == len(set(groups)) and all(map(len, parts))
+
+
+@pytest.mark.parametrize("sizes", [(90, 5, 5), (5, 90, 5), (5, 5, 90)])
+def test_three_uneven_years_give_three_splits(sizes):
+    rows = splits.by_time(np.repeat([2021.0, 2022, 2023], sizes), None, HELD_OUT, 0)
+    assert tuple(map(len, rows.values())) == sizes
+
+
+def test_time_by_reads_dates_and_names_what_prevents_the_split(tmp_path):
+    days = np.random.RandomState(0).permutation(30) + 1
+    rows = [["seen", "x", "diagnosis"], *([f"{day}/1/2024", f"x{day % 4}", day % 2] for day in days)]
+    table, _ = read(tmp_path / "t.csv", rows, time_by="Seen")
+    assert table.problem.columns == ("x",) and sorted(days[table.split_rows["test"]]) == list(range(25, 31))
+    for last, flags, message in [
+        (["", "x1", 0], {"time_by": "seen"}, "row 32: the time 'seen' is missing"),
+        (["31/1/2024", "x1", 2], {"time_by": "seen"}, "class 2 is only in the latest rows"),
+        (["31/1/2024", "x1", 0], {"time_by": "x"}, "needs dates or numbers"),
+    ]:
+        with pytest.raises(CwcfError, match=message):
+            read(tmp_path / "t.csv", [*rows, last], **flags)
+
+
+def test_copies_across_the_split_are_warned_of_unless_chance_or_a_group_explains_them(tmp_path):
+    def copies(rows, **flags):
+        table, _ = read(tmp_path / "t.csv", [["a", "b", "diagnosis"], *rows], **flags)
+        return [warning for warning in table.warnings if "are copies" in warning]
+
+    random = np.random.RandomState(0)
+    rows = [[random.rand(), f"town {random.randint(150)}", random.randint(2)] for _ in range(300)]
+    assert copies(rows + rows[:60]) and not copies(rows) and not copies(rows * 2, group_by="a")
+    assert not copies(random.randint(3, size=(300, 3)).tolist())
+    held_out = write(tmp_path / "test.csv", [["a", "b", "diagnosis"], *rows[:20]])
+    assert "40 of the 40 held-out rows" in copies(rows, test_data=held_out, validation_data=held_out)[0]

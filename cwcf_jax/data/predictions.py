@@ -1,23 +1,40 @@
 """Reading a user's own external classifier from a file of its predictions."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.data.tables import delimited
+from cwcf_jax.data.tables import delimited, labels
+from cwcf_jax.data.tables.cells import Cells
+from cwcf_jax.data.tables.sheet import HEADER_ROWS
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
+from cwcf_jax.problem.encoding import Encoding
+from cwcf_jax.problem.problem import Label
 from cwcf_jax.problem.vocabulary import Vocabulary
 
 HEADER = "prediction"
 
 
 def read(path: Path, dataset: Dataset) -> np.ndarray:
-    """One class name a line, for each row of the source in its order, under an optional header."""
-    content = delimited.as_utf8(str(path), path.read_bytes())[0].decode()
-    lines = [(number, line) for number, line in enumerate(content.splitlines(), 1) if _cell(line)]
-    classes = dataset.problem.classes
+    """Returns the predicted class of each row of the source, from one class a line or a column `prediction`."""
+    content, classes = delimited.as_utf8(str(path), path.read_bytes())[0], dataset.problem.classes
+    lines = [(number, line) for number, line in enumerate(content.decode().splitlines(), 1) if _cell(line)]
+    is_table = any(re.search(rf"\b{HEADER}\b", line, re.IGNORECASE) for _, line in lines[:HEADER_ROWS])
+    if is_table and text.key(_cell(lines[0][1])) != HEADER and Vocabulary(classes).find(_cell(lines[0][1])) is None:
+        sheet = delimited.read(str(path), content, [HEADER])
+        predictions = labels.positions(Cells(sheet, Encoding()), sheet.find(HEADER, "--hpc"), classes)
+    else:
+        predictions = _from_lines(path, lines, classes)
+    if len(predictions) != dataset.source_size:
+        raise CwcfError(f"{path} has {len(predictions)} predictions for the data set's {dataset.source_size} rows")
+    return predictions
+
+
+def _from_lines(path: Path, lines: list[tuple[int, str]], classes: Sequence[Label]) -> np.ndarray:
     known = Vocabulary(classes)
     if lines and text.key(_cell(lines[0][1])) == HEADER:
         del lines[0]
@@ -27,11 +44,9 @@ def read(path: Path, dataset: Dataset) -> np.ndarray:
         if position[line] is None:
             raise CwcfError(
                 f"{path}, line {number}: {line[:40]!r} is not one of the classes {', '.join(map(str, classes))}; "
-                f"the file must hold one class a line, with no header but {HEADER!r}"
+                f"the file must hold one class a line, or a column {HEADER!r}"
             )
         predictions.append(position[line])
-    if len(predictions) != dataset.source_size:
-        raise CwcfError(f"{path} has {len(predictions)} predictions for the data set's {dataset.source_size} rows")
     return np.array(predictions, np.int32)
 
 

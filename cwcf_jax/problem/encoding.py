@@ -114,8 +114,10 @@ class Encoding:
             return math.nan
         quantity = self.quantities.get(column, _PLAIN)
         numeral = quantity.parse(raw)
-        if numeral.is_ambiguous and quantity.convention is None and quantity.assumes_point(str(raw), numeral):
-            quantity = dataclasses.replace(quantity, convention=".")
+        if numeral.is_ambiguous and quantity.convention is None:
+            # Format 1 stored no reading, and took every point for a decimal one.
+            is_point = "," not in str(raw) if quantity is _PLAIN else quantity.assumes_point(str(raw), numeral)
+            quantity = dataclasses.replace(quantity, convention="." if is_point else None)
         try:
             value = quantity.value(numeral)
         except Unreadable as fault:

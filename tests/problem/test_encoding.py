@@ -102,4 +102,4 @@ def test_format_1_is_read_and_written_as_it_was():
     assert json.loads(json.dumps(encoding.to_json())) == stored
     assert encoding.is_format_1 and not ENCODING.is_format_1
     assert [encoding.encode("c", raw) for raw in ("007", "#DIV/0!", "Y")] == [0, 1, 0.5]
-    assert [encoding.encode("n", raw) for raw in ("8.200", "40%", "$5")] == [8.2, 0.4, 5]
+    assert [encoding.encode("n", raw) for raw in ("8.200 €", "40%", "$5")] == [8.2, 0.4, 5]

@@ -7,6 +7,7 @@ import numpy as np
 
 from cwcf_jax.data.tables import quantities, sources
 from cwcf_jax.data.tables.cells import Cells
+from cwcf_jax.data.tables.prices import Say
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Encoding
@@ -16,13 +17,15 @@ from cwcf_jax.problem.vocabulary import Vocabulary, is_yes_or_no
 Matrix = tuple[tuple[float, ...], ...]
 
 
-def read(path: Path, classes: Sequence[Label], decimal: str | None) -> Matrix:
-    """Classes are matched by name, so their order is free. An empty cell on the diagonal is 0."""
+def read(path: Path, classes: Sequence[Label], decimal: str | None, say: Say | None = None) -> Matrix:
+    """Reads a matrix whose classes are matched by name, so their order is free. An empty cell on the diagonal is 0."""
     is_truth = is_yes_or_no({text.key(label) for label in classes})
     synonyms = ("yes", "no", "true", "false") if is_truth else ()
     sheet = sources.read(path, [*map(str, classes), *synonyms], is_list=True)
-    cells, (corner, *predicted) = Cells(sheet, Encoding(), decimal), sheet.columns
-    known = Vocabulary(classes)
+    cells, known = Cells(sheet, Encoding(), decimal), Vocabulary(classes)
+    corner, *predicted = sheet.columns
+    if predicted and {known.find(cell) for cell in cells.text(corner).to_pylist()} == {None}:
+        *predicted, corner = sheet.columns  # the true classes may stand last
     layout = f"a header of the predicted classes {text.listing(classes)}, and rows that each begin with a true class"
     lacks_corner = known.find(corner) is not None and len(predicted) < len(classes)
     if lacks_corner or all(known.find(name) is None for name in predicted):
@@ -32,11 +35,15 @@ def read(path: Path, classes: Sequence[Label], decimal: str | None) -> Matrix:
 
     def positions(names: Sequence[str], kind: str) -> list[int]:
         found = [known.find(name) for name in names]
-        for name in (name for name, number in zip(names, found, strict=True) if number is None):
-            raise CwcfError(f"{sheet.origin}: {name!r} is not a class; {text.Names(map(str, classes)).hint(name)}")
+        others = [name for name, number in zip(names, found, strict=True) if number is None]
         for number, label in enumerate(classes):
+            if others and number not in found:
+                hint = text.Names(map(str, classes)).hint(others[0])
+                raise CwcfError(f"{sheet.origin}: {others[0]!r} is not a class; {hint}")
             if (count := found.count(number)) != 1:
                 raise CwcfError(f"{sheet.origin} must have one {kind} for the class {label!r}, but has {count}")
+        if others:
+            sheet.notes.append(f"{sheet.origin}: passed over the {kind} {text.listing(others)}, which is no class")
         return [found.index(number) for number in range(len(classes))]
 
     rows = positions(cells.text(corner).to_pylist(), "row")
@@ -47,6 +54,9 @@ def read(path: Path, classes: Sequence[Label], decimal: str | None) -> Matrix:
         raise CwcfError(
             f"{sheet.where(rows[row])}: the cost of predicting {classes[column]!r} must be a number of at least 0"
         )
+    if say:
+        for note in sheet.notes:
+            say(f"note: {note}")
     return as_tuples(matrix)
 
 

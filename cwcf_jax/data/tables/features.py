@@ -79,6 +79,9 @@ def _categorical(cells: Cells, name: str, exact: bool, targets: np.ndarray, trai
     for number in [number for number in range(1, len(words.keys)) if words.keys[number] == words.keys[number - 1]][:1]:
         pair = f"{words.names[number - 1]!r} and {words.names[number]!r}"
         cells.sheet.notes.append(f"{cells.sheet.origin}: in {name!r}, {pair} are different categories")
+    keys = set(words.keys)
+    for key in [key for key in words.keys if key[-1] in ".,;" and key[:-1] in keys][:1]:
+        warnings.append(f"has both {key[:-1]!r} and {key!r}, which were read as two categories")
     if leakage.words_are_ids(name, words):
         warnings.append(_LIKE_AN_ID)
     deployed = np.array([*(fitted.codes.get(word, fitted.unseen) for word in words.names), np.nan])[words.of_row]

@@ -134,6 +134,7 @@ def test_codes_keep_their_identity_under_categorical(cells, column):
 
 def test_merged_letter_case_names_its_remedy_but_spellings_of_yes_need_none(column):
     assert "--categorical=x keeps them apart" in column("AA|Aa|bb")[0].warnings[0]
+    assert "'north' and 'north.'" in column("north|north.|south")[0].warnings[0]
     table, _ = column("yes|yes|Y|no|no|FALSE|unknown")
     assert set(table.encoding.categories["x"].codes) == {"yes", "no", "unknown"}
     assert table.encoding.encode("x", True) == table.values[0, 0] == table.values[2, 0]

@@ -117,6 +117,8 @@ def test_turneys_files(tmp_path):
         ("Costs of errors,,\n,No,Yes\nY,500,$ -\nN,,20\n", (1, 0)),
         ("true,7,07\n07,500,0\n7,0,20\n", ("07", "7")),
         ('"ill" "well"\n"ill" 0 500\n"well" 20 0\n', ("ill", "well")),
+        ("true,ill,well,Notes\nill,0,500,missed\nwell,20,0,\nTotal,20,500,\n", ("ill", "well")),
+        ("well,ill,true\n500,0,ill\n0,20,well\n", ("ill", "well")),
         (",0,1\n0,0,500\n1,20,0\n", (0, 1)),
     ],
 )

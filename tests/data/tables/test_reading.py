@@ -69,6 +69,11 @@ SAVED_AS = {
     "1 and 0": changed(lambda cell: {"yes": 1, "no": 0}.get(cell, cell)),
     "a stray capital": CLEAN.replace("well", "Well ", 2).replace("north", "NORTH", 2),
     "pandas' index": FRAME.to_csv(),
+    "spreadsheet errors": changed(lambda cell: "#DIV/0!" if cell is None else cell),
+    "R's row names": as_csv([ROWS[0], *([f"p{n}", *row] for n, row in enumerate(ROWS[1:]))], delimiter=" ", quoting=2),
+    "a remark": as_csv([[*row, "", "seen by AB" if n == 4 else ""] for n, row in enumerate(ROWS)]),
+    "xlsx with a remark in the header's row": workbook([[*ROWS[0], None, "Draft"], *ROWS[1:]]),
+    "xlsx with a summary": workbook([["diagnosis", *"abcdefghij"], ["ill", *range(10)]], ROWS),
     "gzip": gzip.compress(CLEAN.encode()),
     "Parquet": FRAME.astype({"région": "category"}).set_index(FRAME.index[::-1] ** 2).to_parquet(),
     "xlsx": workbook([["Notes"]], [["Patients"], [], *ROWS[:9], [], *ROWS[9:]]),
@@ -95,7 +100,10 @@ def test_each_kind_of_column_is_read_and_described(tmp_path):
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_a_file_as_people_save_it_reads_like_the_clean_one(way, tmp_path):
     (clean, _), (table, _) = read(tmp_path / "clean.csv", CLEAN), read(tmp_path / "other", SAVED_AS[way], " Diagnosis")
-    assert (table.problem, table.encoding) == (clean.problem, clean.encoding)
+    assert (table.problem, table.encoding.categories) == (clean.problem, clean.encoding.categories)
+    assert [one.range for one in table.encoding.quantities.values()] == [
+        one.range for one in clean.encoding.quantities.values()
+    ]
     np.testing.assert_array_equal(table.values, clean.values)
     np.testing.assert_array_equal(table.labels, clean.labels)
     np.testing.assert_equal(table.split_rows, clean.split_rows)
@@ -130,7 +138,7 @@ def column_of(*cells, separator=","):
         (CLEAN + "Total,3\n", "row 62 has 2 cell"),
         (CLEAN + CLEAN, "row 62: 'age' is 'age', which is no number"),
         (with_cell(9, 7, "@").replace("@", '"ill'), "row 9.*quotation mark"),
-        (with_cell(5, 3, "<0.1"), "row 5: 'sodium' is '<0.1', which is no number; .*--missing_values"),
+        (with_cell(5, 3, "low"), "row 5: 'sodium' is 'low', which is no number; .*--missing_values"),
         (with_cell(5, 3, "inf"), "row 5: 'sodium' is inf"),
         (with_cell(5, 3, "1e39"), "too large"),
         (with_cell(7, 7, ""), "row 7: the label 'diagnosis' is missing"),
@@ -140,13 +148,16 @@ def column_of(*cells, separator=","):
         (column_of("1,234", "950"), "row 2: 'x' is '1,234', which could be 1234 or 1.234; give --decimal"),
         (column_of("1.234", "950", separator=";"), "could be 1.234 or 1234"),
         (column_of("$5", "€5"), "mixes the currencies"),
-        (column_of("2024-01-02", "2024-03-04"), "holds dates"),
+        (column_of("01/02/2024", "03/04/2024"), "could be 2024-02-01 or 2024-01-02; give --date_order"),
         (CLEAN.encode() + CLEAN.encode("cp1252"), "mixes encodings: line 62"),
+        (CLEAN.replace("süd", "南").replace("é", "e").replace("ill", "病気、").encode("shift_jis"), "save it as UTF-8"),
+        ("id,x,diagnosis\n" + "".join(f"{n},4,5,{n % 2}\n" for n in range(30)), "row 2 has 4 cell"),
+        (workbook([["Notes"]], [*ROWS, ["old", *ROWS[1][1:]]]), "sheet 'Sheet1', row 62: 'age' is 'old'"),
         (CLEAN.encode("utf-16-le"), "save it as UTF-8"),
         (SAVED_AS["gzip"][:-30], "is damaged"),
         (SAVED_AS["Parquet"][:-30], "is damaged"),
         (SAVED_AS["xlsx"][:-30], "is damaged"),
-        (workbook(ROWS, ROWS), "two sheets that fit"),
+        (workbook(ROWS, ROWS), "two sheets that fit.*--sheet"),
         (npz(diagnosis=np.array([{}, {}])), "is damaged.*pickle"),
         (npz(diagnosis=np.ones(3), X=np.ones((4, 2))), "'diagnosis' has 3 rows but 'x0' has 4"),
         (pd.DataFrame({"x": [[1], [2]] * 9, "diagnosis": [0, 1] * 9}).to_parquet(), "'x' holds list"),
@@ -179,6 +190,27 @@ def test_numbers(content, flags, expected, tmp_path):
     np.testing.assert_array_equal(table.values[: len(expected), 0], np.array(expected, "f"))
 
 
+def test_a_sheet_can_be_chosen(tmp_path):
+    content = workbook(ROWS, ROWS[:41])
+    assert len(read(tmp_path / "t.xlsx", content, sheet="sheet1")[0].labels) == 40
+    with pytest.raises(CwcfError, match=r"no sheet 'Shet1'.*did you mean 'Sheet1'"):
+        read(tmp_path / "t.xlsx", content, sheet="Shet1")
+
+
+def test_a_workbook_holds_table_and_prices_beside_a_sheet_that_cannot_be_read(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ROWS:
+        book.active.append(["name" if cell == "age" else "group" if cell == "scan" else cell for cell in row])
+    page = book.create_sheet("Prices")
+    for row in [["feature", "cost"], *([cell.value, 3] for cell in book.active[1][:-1])]:
+        page.append(row)
+    scratch = book.create_sheet("Scratch")
+    scratch["A1"] = scratch["XFD1048576"] = 1
+    book.save(path := tmp_path / "t.xlsx")
+    table, _ = read(path, None, costs=str(path))
+    assert len(table.labels) == 60 and [test.price for test in table.problem.tests] == [3] * 7
+
+
 def test_codes_that_only_look_like_yes_and_no_stay_apart(tmp_path):
     table, _ = read(tmp_path / "t.csv", column_of("n", "f", "t"))
     assert len(set(table.values[:, 0])) == 3
@@ -194,13 +226,13 @@ def test_a_matrix_in_an_npz_file_gives_numbered_or_named_columns(tmp_path):
 def test_warns_of_ids_and_copies_of_the_label_and_of_nothing_else(tmp_path):
     header, *rows = patients(200)
     extra = [
-        [f"P{n}", 1000 + n, n // 2, row[-1][0], 7.5 + n / 999 + (row[-1] == "ill"), f"{n} mg"]
+        [f"P{n}", 1000 + n, n // 2, row[-1][0], 7.5 + n / 999 + (row[-1] == "ill"), f"{n}-{n % 7}"]
         for n, row in enumerate(rows)
     ]
     names = ["name", "record", "patient_id", "code", "refund", "dose"]
     content = [names + header, *(new + row for new, row in zip(extra, rows, strict=True))]
     warnings = [line for line in read(tmp_path / "t.csv", content)[1].splitlines() if line.startswith("warning")]
-    kinds = ["like an id"] * 3 + ["gives the label away"] * 2 + ["a number with a unit"]
+    kinds = ["like an id"] * 3 + ["gives the label away"] * 2 + ["look like numbers or dates"]
     assert len(warnings) == 6
     assert all(repr(name) in line and kind in line for name, kind, line in zip(names, kinds, warnings, strict=True))
     table, said = read(tmp_path / "t.csv", None, ignore=tuple(name.upper() for name in names))

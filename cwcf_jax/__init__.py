@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.model import Choice, GreedyModel, Model
+from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.rules import Case
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.predictions import Predictions
@@ -38,6 +39,7 @@ __all__ = [
     "Predictions",
     "Question",
     "Session",
+    "Strange",
 ]
 _LAZY = {
     "methods": "methods",

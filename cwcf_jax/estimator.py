@@ -1,7 +1,7 @@
 """A scikit-learn estimator."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +11,27 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from cwcf_jax.data.tables import in_memory, sources
-from cwcf_jax.errors import CwcfError
+from cwcf_jax.data.tables.cells import Cells
+from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.method import Method
 from cwcf_jax.problem import text
+from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.vocabulary import Vocabulary
 from cwcf_jax.runtime import rollout
 from cwcf_jax.training.api import train
 
-_OPTIONS = ("preset", "devices", "ignore", "missing_values", "decimal", "split_seed")  # and the method's own flags
+_OPTIONS = (
+    "preset",
+    "devices",
+    "ignore",
+    "missing_values",
+    "decimal",
+    "date_order",
+    "time_by",
+    "scaling",
+    "split_seed",
+)
 
 
 class CostlyClassifier(ClassifierMixin, BaseEstimator):
@@ -73,10 +86,15 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learns the policy. `groups` keeps each group's rows on one side of the validation split."""
-        names, y = list(sources.from_memory("X", X).columns), column_or_1d(y, warn=True)
-        check_classification_targets(y)
+        names = list(sources.from_memory("X", X).columns)
+        try:
+            y = column_or_1d(y, warn=True)
+            if y.dtype != object:  # Objects, such as the intervals of `pd.cut`, are checked as a table's labels are.
+                check_classification_targets(y)
+        except (ValueError, TypeError) as error:
+            raise CwcfError(f"y cannot be read as classes: {one_line(error)}") from error
         run = train(X, y, group_by=groups, test_split=False, **self._keywords())
-        self.classes_, self.n_features_in_, self._names = np.unique(y), len(names), names
+        self.classes_, self.n_features_in_, self._names = _as_given(run.policy.classes, y), len(names), names
         self.__dict__.pop("feature_names_in_", None)
         if in_memory.has_names(X):
             self.feature_names_in_ = np.array(names, object)
@@ -102,6 +120,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
         return tags
 
     def _classify(self, X: Any) -> rollout.Results:
@@ -109,12 +128,13 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
         sheet, saved = sources.from_memory("X", X), self.policy_._saved
         if not (in_memory.has_names(X) and hasattr(self, "feature_names_in_")):
             if len(sheet.columns) != len(self._names):
-                raise CwcfError(f"X has {len(sheet.columns)} columns, but had {len(self._names)} in `fit`")
+                raise CwcfError(
+                    f"X has {len(sheet.columns)} features, but {type(self).__name__} is expecting "
+                    f"{len(self._names)} features as input"
+                )
             sheet = dataclasses.replace(sheet, columns=dict(zip(self._names, sheet.columns.values(), strict=True)))
-        decimal = (self.options or {}).get("decimal")
-        return rollout.classify(
-            saved, in_memory.encode_sheet(sheet, saved.problem.columns, saved.encoding, (), decimal)
-        )
+        cells = Cells(sheet, saved.encoding, *map((self.options or {}).get, ("decimal", "date_order")))
+        return rollout.classify(saved, in_memory.encode_cells(cells, saved.problem.columns))
 
     def _keywords(self) -> dict[str, Any]:
         options, seed = dict(self.options or {}), self.random_state
@@ -125,3 +145,9 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         given = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
         return options | {name: given[name] for name in given.keys() - {"options", "random_state"}} | {"seed": seed}
+
+
+def _as_given(classes: Sequence[Label], y: np.ndarray) -> np.ndarray:
+    """Returns the policy's classes as members of `y`, whose type a policy file may not be able to hold."""
+    known = Vocabulary(given := np.unique(y))
+    return np.asarray(given[[known.find(label) for label in classes]])

@@ -36,7 +36,7 @@ def test_a_frame_with_text_and_gaps(tmp_path):
         assert model.spend(rows).tolist() == [decision.cost for decision in decisions]
     expected = [list(decision.probabilities.values()) for decision in decisions]
     np.testing.assert_allclose(model.predict_proba(X[:30]), expected, atol=1e-5)
-    with pytest.raises(CwcfError, match="X has 2 columns, but had 7"):
+    with pytest.raises(CwcfError, match="X has 2 features, but CostlyClassifier is expecting 7"):
         model.predict(np.ones((3, 2)))
 
 

@@ -91,9 +91,10 @@ def _offer(question: Question, saved: SavedPolicy) -> str:
 
 
 def _read(column: str, saved: SavedPolicy) -> str:
-    """Asks until the answer is one that the session will take."""
+    """Asks until the answer is one that the session will take. A strange one must be given twice."""
     categories = saved.encoding.categories.get(column)
     hint = f" ({text.listing(sorted(categories.codes), 8)})" if categories else ""
+    doubted = None
     while True:
         answer = input(f"  {column}{hint}: ").strip()
         if not sys.stdin.isatty():
@@ -104,13 +105,14 @@ def _read(column: str, saved: SavedPolicy) -> str:
         if _command(answer, column, saved):
             return answer
         try:
-            saved.encoding.encode(column, answer)
+            strange = saved.encoding.strange(column, answer)
         except CwcfError as error:
             print(f"  {error}")
             continue
-        if categories and text.key(answer) not in categories.by_key.keys() | saved.encoding.gap_keys:
-            print(f"  note: training never saw {answer!r}")
-        return answer
+        if not strange or answer == doubted:
+            return answer
+        print(f"  {strange.message}\n  Type it again to keep it, or give another value.")
+        doubted = answer
 
 
 def _command(answer: str, column: str, saved: SavedPolicy) -> str | None:
@@ -122,6 +124,8 @@ def _conclude(decision: Decision) -> None:
     print(f"\nPrediction: {decision.label}")
     for label, probability in sorted(decision.probabilities.items(), key=lambda item: -item[1])[:10]:
         print(f"  {probability:6.1%}  {label}")
+    for strange in decision.warnings:
+        print(f"warning: {strange.message}")
     print("Bill:")
     for test, price in [*decision.bill.items(), ("in all", decision.cost)]:
         print(f"  {amount(price):>9}  {test}")

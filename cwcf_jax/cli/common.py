@@ -9,7 +9,7 @@ from typing import TypeVar
 from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.runtime import storage
-from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.runtime.saved import UNFINISHED, SavedPolicy
 from cwcf_jax.settings import Settings, setting
 
 
@@ -30,6 +30,8 @@ class ModelConfig(Settings):
 
             method = registry.resolve(self.method)
         saved = storage.read(Path(self.model).expanduser(), method)
+        if not saved.finished:
+            say(f"warning: {self.model}: {UNFINISHED}")
         budgets = [budget for budget in (self.budget, saved.problem.budget) if budget is not None]
         problem = dataclasses.replace(saved.problem, budget=min(budgets, default=None))
         return dataclasses.replace(saved, problem=problem, chosen_lambda=saved.serving(self.lambda_)[1])

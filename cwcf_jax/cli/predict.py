@@ -11,9 +11,10 @@ from cwcf_jax import files
 from cwcf_jax.cli import common
 from cwcf_jax.data.tables import labels, reading, sources
 from cwcf_jax.data.tables.cells import DECIMAL_MARKS, Cells
-from cwcf_jax.data.tables.config import DECIMAL_HELP
+from cwcf_jax.data.tables.config import DATE_ORDER_HELP, DECIMAL_HELP, SHEET_HELP
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import scores
+from cwcf_jax.problem.times import DATE_ORDERS
 from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.predictions import Predictions
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -27,6 +28,8 @@ class RowsConfig(common.ModelConfig):
     data: str = setting("The rows. Columns are matched by name, and others are passed over.")
     unavailable: tuple[str, ...] | None = setting("Columns that cannot be had, and need not be in the file.", None)
     decimal: str | None = setting(DECIMAL_HELP, None, choices=tuple(DECIMAL_MARKS))
+    date_order: str | None = setting(DATE_ORDER_HELP, None, choices=DATE_ORDERS)
+    sheet: str | None = setting(SHEET_HELP, None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,7 +83,8 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 
 def _open(config: RowsConfig, saved: SavedPolicy) -> Cells:
-    return Cells(sources.read(Path(config.data).expanduser(), saved.problem.columns), saved.encoding, config.decimal)
+    sheet = sources.read(Path(config.data).expanduser(), saved.problem.columns, config.sheet)
+    return Cells(sheet, saved.encoding, config.decimal, config.date_order)
 
 
 def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> rollout.Results:
@@ -88,6 +92,8 @@ def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> rollout.Result
     values = reading.encode(cells, saved.problem.columns, saved.encoding, unavailable)
     for note in cells.sheet.notes:
         common.say(f"note: {note}")
+    for warning in cells.sheet.warnings:
+        common.say(f"warning: {warning}")
     if saved.problem.has_external:
         common.say("warning: the policy's external classifier is not in its file, so it decides every case itself")
     return rollout.classify(saved, values, unavailable=unavailable)

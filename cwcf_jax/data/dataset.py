@@ -61,9 +61,9 @@ class Dataset:
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def from_table(cls, table: Table) -> Self:
+    def from_table(cls, table: Table, *, robust: bool = True) -> Self:
         """Splits first and scales after, so that only training rows shape the scaling."""
-        scaling = Scaling.fit(table.values[table.split_rows["train"]], pooled=table.pooled_scaling)
+        scaling = Scaling.fit(table.values[table.split_rows["train"]], pooled=table.pooled_scaling, robust=robust)
         digest = hashlib.sha256(json.dumps([table.problem.columns, table.problem.classes]).encode())
         splits, has_gaps = {}, False
         for name, rows in table.split_rows.items():

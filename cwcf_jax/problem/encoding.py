@@ -94,8 +94,8 @@ class Encoding:
 
     @property
     def is_format_1(self) -> bool:
-        """Whether a release that knows only format 1 of the policy file reads every value as this one does."""
-        return not self.quantities and not any(
+        """Whether format 1 says all that a caller of the ONNX graph needs: numbers go in as they are."""
+        return not any(one.offset or one.kind != NUMBER for one in self.quantities.values()) and not any(
             one.synonyms or len(one.by_key) < len(one.codes) for one in self.categories.values()
         )
 

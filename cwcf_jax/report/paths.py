@@ -146,11 +146,12 @@ class Paths:
         if math.isnan(scaled):
             return "blank"
         scaling, position = self._saved.scaling, self._saved.position[column]
-        mean, deviation = float(scaling.mean[position]), float(scaling.deviation[position])
-        raw, slack = mean + float(scaled) * deviation, 1e-6 * (abs(mean) + deviation * (1 + abs(float(scaled))))
+        close = scaled + np.array([[0], [1e-6 * (1 + abs(scaled))]])
+        raw, beside = scaling.invert(close, [position])[:, 0].tolist()
+        slack = beside - raw + 1e-6 * abs(float(scaling.mean[position]))
         if categories := self._saved.encoding.categories.get(column):
             return _category(categories, raw, slack)
-        return f"{round(raw, -math.ceil(math.log10(slack))) + 0.0:.6g}"
+        return self._saved.encoding.shown(column, raw) or f"{round(raw, -math.ceil(math.log10(slack))) + 0.0:.6g}"
 
 
 def _category(categories: Categories, code: float, slack: float) -> str:

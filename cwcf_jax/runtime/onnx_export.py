@@ -11,12 +11,12 @@ from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.q import QModel, belief_map
 from cwcf_jax.problem.rules import Rules
-from cwcf_jax.problem.scaling import LARGEST
+from cwcf_jax.problem.scaling import BEND, LARGEST
 from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.onnx_graph import BOOL, DOUBLE, FLOAT, INT64, Graph, Tensor
 from cwcf_jax.runtime.saved import SavedPolicy
 
-FORMAT = 1
+FORMAT = 2
 CHECKED_CASES = 256
 _NEVER = float("-inf")
 
@@ -49,7 +49,8 @@ def export(saved: SavedPolicy) -> bytes:
     graph.output("action", graph("Squeeze", action, [1]), INT64)
     graph.output("price", graph("Squeeze", price, [1]), DOUBLE)
     graph.output("probabilities", probabilities, FLOAT, len(problem.classes))
-    header = {"format": FORMAT, "lambda": lambda_, "problem": problem.to_json(), "encoding": saved.encoding.to_json()}
+    version = 1 if saved.encoding.is_format_1 else FORMAT  # so that callers written for format 1 go on working
+    header = {"format": version, "lambda": lambda_, "problem": problem.to_json(), "encoding": saved.encoding.to_json()}
     content = graph.serialised({"cwcf": json.dumps(header)})
     _check(content, saved)
     return content
@@ -65,6 +66,10 @@ def _inputs(graph: Graph, saved: SavedPolicy) -> tuple[_Case, Tensor]:
 
     gaps, seen = graph("IsNaN", raw), graph("Gather", bought, rules.test_of_column, axis=1)
     scaled = graph("Clip", (raw - saved.scaling.mean) / saved.scaling.deviation, -LARGEST, LARGEST)
+    if saved.scaling.compressed is not None:
+        excess = graph("Log", graph("Log", graph("Relu", graph("Abs", scaled) - BEND) + 1.0) + 1.0)
+        bent = graph("Clip", scaled, -BEND, BEND) + graph("Sign", scaled) * excess
+        scaled = graph("Where", saved.scaling.compressed, bent, scaled)
     values = graph("Where", seen & ~gaps, scaled, 0.0)
     mask, discounted = bought.cast(FLOAT), bought.cast(FLOAT) * 0.0
     if len(members := rules.members.astype(np.float32)):
@@ -143,6 +148,7 @@ def _check(content: bytes, saved: SavedPolicy) -> None:
 
     (model, lambda_), rules, random = saved.serving(None), saved.rules, np.random.default_rng(0)
     noise = random.normal(size=(CHECKED_CASES, len(saved.problem.columns)))
+    noise[random.random(noise.shape) < 0.02] *= 5
     raw = (saved.scaling.mean + saved.scaling.deviation * noise).astype(np.float32)
     raw[random.random(raw.shape) < 0.1] = np.nan
     values = saved.scaling.apply(raw)

@@ -1,7 +1,6 @@
 """Loading a trained policy, and classifying cases with it."""
 
 import io
-import json
 import math
 import os
 import warnings
@@ -12,9 +11,9 @@ from typing import Any, Self
 from cwcf_jax import models
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.problem.problem import Label, Test
-from cwcf_jax.runtime import rollout, session, storage
+from cwcf_jax.runtime import limits, rollout, session, storage
 from cwcf_jax.runtime.predictions import Predictions
-from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.runtime.saved import UNFINISHED, SavedPolicy
 from cwcf_jax.runtime.session import Decision, External, Session
 
 
@@ -31,7 +30,10 @@ class Policy:
         Args:
           method: the method that trained it, if that brought a model or a network from outside the package.
         """
-        return cls(storage.read(Path(path).expanduser(), method))
+        saved = storage.read(Path(path).expanduser(), method)
+        if not saved.finished:
+            warnings.warn(f"{path}: {UNFINISHED}", stacklevel=2)
+        return cls(saved)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `load` needs."""
@@ -55,6 +57,11 @@ class Policy:
     def chosen_lambda(self) -> float | None:
         """The λ that is used unless another is given. None if a run with several has not ended."""
         return self.lambdas[0] if len(self.lambdas) == 1 else self._saved.chosen_lambda
+
+    @property
+    def finished(self) -> bool:
+        """False for the best policy so far of a run that has not ended."""
+        return self._saved.finished
 
     @property
     def tests(self) -> tuple[Test, ...]:
@@ -109,7 +116,7 @@ class Policy:
         """Goes on from the text of `Session.to_json`, which must come from this very policy."""
         self._warn_without(external)
         try:
-            stored = json.loads(state)
+            stored = limits.parse_json(state, limits.SESSION_BYTES, "the session's state")
             refuse_newer("the session", stored["format"], session.FORMAT)
             if stored["policy"] != self._saved.fingerprint:
                 raise CwcfError("the session was started with another policy")

@@ -17,6 +17,8 @@ from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules, Terms
 from cwcf_jax.problem.scaling import Scaling
 
+UNFINISHED = "this policy is the best so far of a run that has not finished; the run's own command resumes it"
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SavedPolicy:
@@ -25,6 +27,7 @@ class SavedPolicy:
     models: dict[tuple[float, ...], Model]  # each serves these values of λ, and all between them
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
     chosen_lambda: float | None = None  # the default; a run chooses it when it ends
+    finished: bool = True  # False for the best so far of a run that has not ended
 
     @property
     def lambdas(self) -> tuple[float, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.model import Choice
 from cwcf_jax.problem import text
+from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.problem import Label
 from cwcf_jax.problem.rules import Case, step
 from cwcf_jax.runtime import rollout
@@ -52,6 +53,7 @@ class Decision:
       probabilities: by class, in the order of `Policy.classes`.
       tests: the names of the tests that were bought, in order.
       bill: what each of them cost.
+      warnings: the values behind it that are unlike anything in the training rows.
     """
 
     label: Label
@@ -59,6 +61,7 @@ class Decision:
     probabilities: dict[Label, float]
     tests: tuple[str, ...]
     bill: dict[str, float]
+    warnings: tuple[Strange, ...] = ()
 
 
 @dataclasses.dataclass(eq=False)
@@ -138,6 +141,12 @@ class Session:
         return float(self._rules.money(self._state.case.spent[0]))
 
     @property
+    def warnings(self) -> tuple[Strange, ...]:
+        """The values so far that are an unseen category, or far outside the training range."""
+        flags = (self._saved.encoding.strange(*answer) for answer in self._state.answers.items())
+        return tuple(flag for flag in flags if flag)
+
+    @property
     def attention(self) -> dict[str, list[float]] | None:
         """For a `joint` policy: the weight of each known column in each of the encoder's five reads."""
         return self._model.attention(self._state.case)
@@ -187,7 +196,7 @@ class Session:
             "handing_over": self._state.handing_over,
             "stopped": self._state.stopped,
         }
-        return json.dumps(state, default=_plain)
+        return json.dumps(state, default=text.storable)
 
     def _current(self) -> Question:
         if self._question is None:
@@ -263,8 +272,8 @@ class Session:
         self._probabilities = dict(zip(problem.classes, probabilities.tolist(), strict=True))
         self._decision = None
         if question is None:
-            bill = dict(state.bill)
-            self._decision = Decision(problem.classes[action], self.cost, self.probabilities, tuple(bill), bill)
+            label, bill = problem.classes[action], dict(state.bill)
+            self._decision = Decision(label, self.cost, self.probabilities, tuple(bill), bill, self.warnings)
 
     def _ask(self, state: _State, number: int, gains: np.ndarray | None = None) -> Question:
         price, gain = float(state.case.prices[0, number]), None if gains is None else float(gains[0, number])
@@ -286,10 +295,3 @@ class Session:
         if answer not in self._problem.classes:
             raise CwcfError(f"the external classifier gave {answer!r}, not one of {self._problem.classes}")
         return self._problem.classes.index(answer)
-
-
-def _plain(value: Any) -> Any:
-    """What JSON can hold, and reads as the same value or category."""
-    if isinstance(value, np.floating):
-        return float(str(value))
-    return value.item() if isinstance(value, np.integer | np.bool_) else text.key(value)

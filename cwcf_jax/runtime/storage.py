@@ -1,5 +1,6 @@
 """The policy file: an .npz archive of a JSON header and arrays of numbers, with no pickle in it."""
 
+import io
 import json
 import zipfile
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
-from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime import limits, rollout
 from cwcf_jax.runtime.saved import SavedPolicy
 
 FILE_NAME = "policy.npz"
@@ -31,11 +32,14 @@ def write(path: Path, saved: SavedPolicy) -> None:
 
 def dump(file: BinaryIO, saved: SavedPolicy) -> None:
     stored = {lambdas: serialisation.store(model) for lambdas, model in saved.models.items()}
+    compressed = saved.scaling.compressed
     header = {
         "format": FORMAT,
         "problem": saved.problem.to_json(),
         "encoding": saved.encoding.to_json(),
         "chosen_lambda": saved.chosen_lambda,
+        "finished": saved.finished,
+        "compressed": None if compressed is None else compressed.tolist(),
         "models": [entry | {"lambdas": lambdas} for lambdas, (entry, _) in stored.items()],
         "array_count": 3 + sum(len(own) for _, own in stored.values()),
     }
@@ -66,9 +70,10 @@ def load(file: BinaryIO, origin: str, method: Any = None) -> SavedPolicy:
     try:
         if not zipfile.is_zipfile(file):
             raise ValueError("it is not a whole .npz archive")
+        limits.check_archive(zipfile.ZipFile(file), file.seek(0, io.SEEK_END), origin)
         file.seek(0)
         arrays = dict(np.load(file, allow_pickle=False))
-        header = json.loads(arrays["header"].tobytes())
+        header = limits.parse_json(arrays["header"].tobytes(), limits.HEADER_BYTES, f"the header of {origin}")
         refuse_newer(origin, header["format"], FORMAT)
         # Each entry has a checksum, but the archive's list of them has none.
         if len(arrays) != header.get("array_count", len(arrays)):
@@ -81,7 +86,8 @@ def load(file: BinaryIO, origin: str, method: Any = None) -> SavedPolicy:
 
 
 def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Restore) -> SavedPolicy:
-    rules, scaling = Rules(Problem.from_json(header["problem"])), Scaling(arrays["mean"], arrays["deviation"])
+    rules, compressed = Rules(Problem.from_json(header["problem"])), header.get("compressed")
+    scaling = Scaling(arrays["mean"], arrays["deviation"], None if compressed is None else np.array(compressed, bool))
     case, models = rules.case(scaling.apply(scaling.mean[None])), {}
     for number, entry in enumerate(header["models"]):
         if header["format"] == 1:
@@ -93,4 +99,5 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
     if not models:
         raise ValueError("it holds no model")
     encoding = Encoding.from_json(header["encoding"]) if "encoding" in header else Encoding()
-    return SavedPolicy(rules.problem, scaling, models, encoding, header.get("chosen_lambda"))
+    finished = header.get("finished", header.get("chosen_lambda", 0) is not None)
+    return SavedPolicy(rules.problem, scaling, models, encoding, header.get("chosen_lambda"), finished)

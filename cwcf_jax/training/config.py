@@ -15,6 +15,7 @@ from cwcf_jax.methods.method import PRESETS, Method
 from cwcf_jax.methods.registry import METHODS, methods_with
 from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import MISSING_MODES
+from cwcf_jax.problem.scaling import SCALINGS
 from cwcf_jax.settings import setting
 from cwcf_jax.training.distributed.cluster import ClusterConfig
 
@@ -39,6 +40,11 @@ class RunConfig(TableConfig, DatasetConfig):
     budget: float | None = setting("The most that one case may spend.", None, at_least=0)
     mean_budget: float | None = setting("The most to spend on average. λ is chosen to meet it.", None, at_least=0)
     missing: str = setting("Whether a gap shows only once paid for, or beforehand.", "blank", choices=MISSING_MODES)
+    scaling: str = setting(
+        "Whether outliers are kept out of a column's mean and deviation. With --preset=paper the default is standard.",
+        "robust",
+        choices=SCALINGS,
+    )
     hpc: str = setting("The external classifier: none, svm, boosting, fake, or a file of predictions.", "none")
     hpc_in_sample: bool = setting("Let the external classifier predict rows that it was fitted on.", False)
     hpc_rows: int | None = setting(
@@ -89,7 +95,8 @@ class RunConfig(TableConfig, DatasetConfig):
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> Self:
-        return cls(**cls.pick(flags | {"method": cls.method_name(flags)}))
+        of_preset = {"scaling": "standard"} if flags.get("preset") == "paper" else {}
+        return cls(**cls.pick(of_preset | flags | {"method": cls.method_name(flags)}))
 
     @staticmethod
     def method_name(flags: dict[str, Any]) -> str:

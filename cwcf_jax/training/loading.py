@@ -54,7 +54,7 @@ def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
     classes, labels = table.problem.classes, table.labels[table.split_rows["train"]].astype(int)
     costs = error_costs.balanced(labels, len(classes)) if run.balanced else table.problem.error_costs
     problem = dataclasses.replace(table.problem, error_costs=costs, budget=run.budget, missing=run.missing)
-    dataset = Dataset.from_table(dataclasses.replace(table, problem=problem))
+    dataset = Dataset.from_table(dataclasses.replace(table, problem=problem), robust=run.scaling == "robust")
     if run.hpc_file:
         dataset = dataset.with_external(predictions.read(run.hpc_file, dataset))
 

@@ -196,7 +196,8 @@ class Member:
             weights = self._learner.calibrate(weights, logits, dataset.splits["validation"].labels)
             self._best[self._jobs.index(self._job) :] = [weights]
             models = dict(zip(self._jobs, map(self._learner.model, self._best), strict=False))
-            self._callbacks.on_policy(Policy(SavedPolicy(dataset.problem, dataset.scaling, models, dataset.encoding)))
+            saved = SavedPolicy(dataset.problem, dataset.scaling, models, dataset.encoding, finished=False)
+            self._callbacks.on_policy(Policy(saved))
         self._callbacks.on_evaluation(records)
 
     def _finish_job(self) -> None:

@@ -20,6 +20,7 @@ from cwcf_jax.settings import flag_text, flagfile_text, from_json
 
 FORMAT = 1
 RESULT_FORMAT = 1
+_BEFORE_THE_FLAG = {"scaling": "standard"}  # what a run did whose record lacks the flag, where that is not the default
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 
 
@@ -50,6 +51,7 @@ class RunFolder:
             refuse_newer(self.record, record["format"], FORMAT)
             if lacking := {"config", "given", "data"} - set(record):
                 raise ValueError(f"it has no {min(lacking)!r}")
+            record["config"] = _BEFORE_THE_FLAG | record["config"]
         except CwcfError:
             raise
         except (ValueError, KeyError, TypeError) as error:

@@ -47,7 +47,7 @@ def column_names(table: Any, items: Any) -> list[str]:
 
 def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_out: Sequence[str]) -> Table:
     """Reads a table of which any part may be in `objects`, by flag name. The other parts are files."""
-    sheets, classes = {}, None
+    sheets = {}
     for split, flag in _SPLITS.items():
         if (source := objects.get(flag, getattr(config, flag))) is None:
             continue
@@ -56,22 +56,18 @@ def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_
             if "group_by" in extra or not (isinstance(source, tuple) and len(source) == 2):
                 raise CwcfError(f"with labels apart from the table, {flag} is a pair (X, y), and has no groups")
             source, extra["label"] = source
-        sheet = _sheet("X" if extra and split == "train" else flag, source, [str(config.label)])
+        sheet = _sheet("X" if extra and split == "train" else flag, source, [str(config.label)], config.sheet)
         if "label" in extra:
-            classes, extra["label"] = _positions(extra["label"], classes)
+            extra["label"] = _labels(extra["label"])
         sheets[split] = _with_columns(sheet, {PLACEHOLDERS[name]: column for name, column in extra.items()})
     main, entries = sheets["train"], None
     if config.costs:
-        features = [name for name in main.columns if name not in (config.label, config.group_by)]
+        features = [name for name in main.columns if name not in (config.label, config.group_by, config.time_by)]
         entries = price_list(objects.get("costs", config.costs), features, config.decimal, say)
     table = reading.assemble(sheets, config, entries, say, held_out)
-
-    encoding = table.encoding if classes is None else dataclasses.replace(table.encoding, label=None)
-    if classes is None and "data" in objects:
-        first_rows = np.unique(table.labels[: len(main)], return_index=True)[1]
-        classes = main.columns[str(encoding.label)].take(first_rows).to_pylist()
-    names = table.problem.classes if classes is None else tuple(map(_label, classes))
-    return dataclasses.replace(table, problem=dataclasses.replace(table.problem, classes=names), encoding=encoding)
+    if "label" not in objects:
+        return table
+    return dataclasses.replace(table, encoding=dataclasses.replace(table.encoding, label=None))
 
 
 def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: prices.Say) -> list[prices.Entry]:
@@ -100,50 +96,43 @@ def error_matrix(costs: Any, classes: Sequence[Label], decimal: str | None) -> e
     return error_costs.as_tuples(matrix)
 
 
-def encode(
-    table: Any, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = (), decimal: str | None = None
-) -> np.ndarray:
+def encode(table: Any, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = ()) -> np.ndarray:
     """Returns new rows [rows, columns] as numbers. Columns are matched by name if they have names, else by position."""
     sheet = _sheet("X", table, columns)
     if not has_names(table):
         if len(sheet.columns) != len(columns):
             raise CwcfError(f"X has {len(sheet.columns)} columns, but the policy has {len(columns)}")
         sheet = dataclasses.replace(sheet, columns=dict(zip(columns, sheet.columns.values(), strict=True)))
-    return encode_sheet(sheet, columns, encoding, unavailable, decimal)
+    return encode_cells(Cells(sheet, encoding), columns, unavailable)
 
 
-def encode_sheet(
-    sheet: Sheet, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str], decimal: str | None
-) -> np.ndarray:
+def encode_cells(cells: Cells, columns: Sequence[str], unavailable: Sequence[str] = ()) -> np.ndarray:
     """Encodes the rows, and raises a Python warning for each column with strange values."""
-    told = len(sheet.notes)
-    values = reading.encode(Cells(sheet, encoding, decimal), columns, encoding, unavailable)
-    for warning in sheet.notes[told:]:
+    values = reading.encode(cells, columns, cells.encoding, unavailable)
+    for warning in cells.sheet.warnings:
         warnings.warn(warning, stacklevel=4)
     return values
 
 
-def _sheet(origin: str, table: Any, expected: Sequence[str]) -> Sheet:
-    return sources.read(Path(table).expanduser(), expected) if is_path(table) else sources.from_memory(origin, table)
+def _sheet(origin: str, table: Any, expected: Sequence[str], name: str | None = None) -> Sheet:
+    if is_path(table):
+        return sources.read(Path(table).expanduser(), expected, name)
+    return sources.from_memory(origin, table)
 
 
-def _positions(labels: Any, classes: list[Any] | None) -> tuple[list[Any], np.ndarray]:
-    """Returns the classes, sorted unless they are given, and each label's position among them."""
+def _labels(labels: Any) -> np.ndarray:
+    """Returns one column of labels that are all text or all numbers."""
     labels = np.asarray(labels)
     if labels.shape not in ((labels.size,), (labels.size, 1)):
         raise CwcfError(f"the labels must be one column, but have the shape {labels.shape}")
-    if gaps := [
-        row for row, label in enumerate(labels.ravel().tolist()) if label is None or str(label) in ("nan", "<NA>")
-    ]:
+    if labels.dtype != object:
+        return labels.ravel()
+    given = labels.ravel().tolist()
+    if gaps := [row for row, label in enumerate(given) if label is None or str(label) in ("nan", "<NA>")]:
         raise CwcfError(f"the label at position {gaps[0]} is missing, as in {len(gaps):,} row(s) in all")
-    try:
-        found, positions = np.unique(labels.ravel(), return_inverse=True)
-    except TypeError as error:
-        raise CwcfError(f"the labels must be all text or all numbers: {error}") from error
-    classes = classes or found.tolist()
-    if unknown := [label for label in found.tolist() if label not in classes]:
-        raise CwcfError(f"the label {unknown[0]!r} is not a class of the training data")
-    return classes, np.array([classes.index(label) for label in found.tolist()], int)[positions]
+    if len({isinstance(label, str) for label in given}) > 1:
+        raise CwcfError("the labels must be all text or all numbers")
+    return labels.ravel()
 
 
 def _with_columns(sheet: Sheet, extra: dict[str, Any]) -> Sheet:
@@ -151,8 +140,4 @@ def _with_columns(sheet: Sheet, extra: dict[str, Any]) -> Sheet:
         if np.size(column) != len(sheet):
             raise CwcfError(f"{sheet.origin} has {len(sheet)} rows, but {name.strip('()')} has {np.size(column)}")
     columns = {name: pa.chunked_array([column_of(np.ravel(column))]) for name, column in extra.items()}
-    return dataclasses.replace(sheet, columns=sheet.columns | columns)
-
-
-def _label(value: Any) -> Label:
-    return value if isinstance(value, int | float | str) else str(value)
+    return dataclasses.replace(sheet, columns=sheet.columns | columns, in_memory=sheet.in_memory or "(y)" in extra)

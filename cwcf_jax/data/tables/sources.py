@@ -63,11 +63,14 @@ def _columns(origin: str, table: Any) -> Sheet:
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns"):
         table = pa.table(table)
         return sheet.assemble(origin, table.column_names, table.columns)
+    table = table.toarray() if hasattr(table, "toarray") else table
     if not isinstance(table, Mapping):
-        table = table.toarray() if hasattr(table, "toarray") else table
         matrix = table if isinstance(table, np.ndarray) else np.array(table, object)
+        # scikit-learn's estimator checks look for the wording of these two.
         if matrix.ndim != 2:
-            raise CwcfError(f"{origin} must be a table of rows and columns, but has the shape {matrix.shape}")
+            raise CwcfError(f"{origin} has the shape {matrix.shape}. Reshape your data into rows and columns")
+        if not matrix.shape[1]:
+            raise CwcfError(f"{origin} has 0 feature(s) (shape={matrix.shape}) while a minimum of 1 is required.")
         limits.check("columns", matrix.shape[1], origin)
         table = {f"x{number}": column for number, column in enumerate(np.asarray(matrix).T)}
     lengths = {name: len(column) for name, column in table.items()}

@@ -90,7 +90,7 @@ def figure_4(series: Sequence[Series], replay: Replayer) -> Exhibit:
 
 def _episode(played: Replay, case: int) -> Iterator[tuple[Any, ...]]:
     saved, values, feature, value = played.saved, played.rows.values[case], None, None
-    raw, rules = saved.scaling.mean + values * saved.scaling.deviation, saved.rules
+    raw, rules = saved.scaling.invert(values), saved.rules
     for step in rollout.steps(saved.serving(None)[0], rules.case(values[None]), values[None], played.lambda_):
         yield feature, value, float(step.choice.probabilities[0, played.rows.labels[case]])
         column = int(step.choice.action[0]) - saved.problem.terminal_count

@@ -21,7 +21,7 @@ class FolderWriter(Callback):
         files.write_text(self._folder.metrics, _lines(history))
 
     def on_evaluation(self, records: Sequence[Record]) -> None:
-        with self._folder.metrics.open("a") as file:
+        with files.naming(self._folder.metrics), self._folder.metrics.open("a") as file:
             file.write(_lines(records))
 
     def on_policy(self, policy: Policy) -> None:

@@ -7,13 +7,14 @@ submodule is internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from cwcf_jax.errors import CwcfError
+from cwcf_jax.errors import CwcfError, Unavailable
 from cwcf_jax.models.model import Choice, GreedyModel, Model
 from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.rules import Case
+from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.predictions import Predictions
-from cwcf_jax.runtime.session import Decision, Question, Session
+from cwcf_jax.runtime.session import Session
 
 if TYPE_CHECKING:
     from cwcf_jax import methods as methods
@@ -40,6 +41,7 @@ __all__ = [
     "Question",
     "Session",
     "Strange",
+    "Unavailable",
 ]
 _LAZY = {
     "methods": "methods",

@@ -1,8 +1,12 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and the one that they raise."""
 
 
 class CwcfError(ValueError):
     """Bad input or a failed run. The message is one line that names the cause."""
+
+
+class Unavailable(Exception):
+    """Raised by a `fetch` whose test cannot be had. Nothing is charged, and the policy chooses again."""
 
 
 def one_line(error: BaseException) -> str:

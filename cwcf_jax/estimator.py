@@ -31,11 +31,16 @@ _OPTIONS = (
     "time_by",
     "scaling",
     "split_seed",
+    "rounds",
+    "refer_cost",
+    "sensitivity",
+    "positive",
+    "confidence",
 )
 
 
 class CostlyClassifier(ClassifierMixin, BaseEstimator):
-    """A classifier that pays for the features that it looks at. `fit` keeps a fifth of its rows for validation.
+    """A classifier that pays for the features that it looks at.
 
     Arguments without an entry here are the flags of `cwcf train` of the same names.
 
@@ -84,8 +89,8 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Learns the policy. `groups` keeps each group's rows on one side of the validation split."""
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Learns the policy. `groups` keeps each group's rows in one fold, and `sample_weight` weighs rows."""
         names = list(sources.from_memory("X", X).columns)
         try:
             y = column_or_1d(y, warn=True)
@@ -93,7 +98,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
                 check_classification_targets(y)
         except (ValueError, TypeError) as error:
             raise CwcfError(f"y cannot be read as classes: {one_line(error)}") from error
-        run = train(X, y, group_by=groups, test_split=False, **self._keywords())
+        run = train(X, y, group_by=groups, weight=sample_weight, test_split=False, **self._keywords())
         self.classes_, self.n_features_in_, self._names = _as_given(run.policy.classes, y), len(names), names
         self.__dict__.pop("feature_names_in_", None)
         if in_memory.has_names(X):
@@ -104,7 +109,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Returns the class with the least expected error cost, which under 0/1 errors is the likeliest."""
-        prediction = self._classify(X).prediction
+        prediction = self._classify(X).classes(self.policy_._saved.problem)
         return np.asarray(self.classes_[prediction])
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -150,4 +155,4 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
 def _as_given(classes: Sequence[Label], y: np.ndarray) -> np.ndarray:
     """Returns the policy's classes as members of `y`, whose type a policy file may not be able to hold."""
     known = Vocabulary(given := np.unique(y))
-    return np.asarray(given[[known.find(label) for label in classes]])
+    return np.asarray(given[np.array([known.find(label) for label in classes])])

@@ -12,7 +12,7 @@ from cwcf_jax.models import joint, trees, utility
 from cwcf_jax.models.frontier import network, planner
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.rules import Rules
-from cwcf_jax.runtime import policy, session
+from cwcf_jax.runtime import outcomes, policy, session
 from cwcf_jax.runtime.saved import SavedPolicy
 
 
@@ -53,7 +53,7 @@ class _Saved:
 _MODULES: dict[str, dict[str, Any]] = {
     "policy": {"Policy": policy.Policy},
     "saved": {"SavedPolicy": _Saved},
-    "session": {"Decision": session.Decision, "Question": session.Question, "Session": session.Session},
+    "session": {"Decision": outcomes.Decision, "Question": outcomes.Question, "Session": session.Session},
     "frontier_model": {"FrontierModel": _Fields},
     "frontier_network": {"Network": network.FrontierNetwork, "Sums": network.Sums},
     "frontier_planner": {"Planner": _Fields, "Design": planner.Design},

@@ -54,7 +54,7 @@ def check_method(method: Method | type[Method] | str, **flags: Any) -> None:
         storage.dump(file := io.BytesIO(), saved)
         loaded = storage.load(file, "its saved policy", instance)
         for lambda_ in saved.lambdas:
-            model, twin, restored = (policy.serving(lambda_)[0] for policy in (saved, again, loaded))
+            model, twin, restored = (policy.learned(lambda_)[0] for policy in (saved, again, loaded))
             for case, poisoned in _cases(saved, dataset.splits["test"].values):
                 first = rollout.decide(model, case, lambda_)
                 _same(first, model, case, lambda_, "is not deterministic: it decides differently when asked again")

@@ -17,6 +17,7 @@
 #SBATCH --open-mode=append
 
 # USR1 is the warning before the time limit. The run saves, and resumes when the job starts again.
+# A pre-emption with a grace time signals the tasks alone, which then exit with 143.
 warned= ended=
 trap 'warned=1' USR1
 trap 'ended=1' TERM
@@ -29,7 +30,8 @@ while kill -0 $step 2>/dev/null; do
 done
 wait $step
 status=$?
-if [[ $status != 0 && $warned && ! $ended ]] && (( ${SLURM_RESTART_COUNT:-0} < 20 )); then
+if [[ $status != 0 && ($warned || $status == 143) && ! $ended ]] && (( ${SLURM_RESTART_COUNT:-0} < 20 )) &&
+    [[ $(squeue -h -j "$SLURM_JOB_ID" -o %T) == RUNNING ]]; then
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit $status

@@ -9,9 +9,10 @@ from cwcf_jax.cli import common
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.scores import amount
+from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.saved import SavedPolicy
-from cwcf_jax.runtime.session import Decision, Question, Session
+from cwcf_jax.runtime.session import Session
 from cwcf_jax.settings import setting
 
 _GUIDE = "Type a value, `blank` (done, but no result), `unavailable` (not charged) or `stop` (decide now)."
@@ -23,22 +24,33 @@ class AskConfig(common.ModelConfig):
 
     known: tuple[str, ...] | None = setting("Values that are there already, as age=54,sex=f.", None)
     unavailable: tuple[str, ...] | None = setting("Columns that cannot be had.", None)
+    stakes: float | None = setting("A factor on this case's error costs.", None, at_least=0)
     state: str | None = setting("A file that keeps the session after each answer. If it exists, it is resumed.", None)
 
 
 def main(arguments: Sequence[str]) -> None:
     config = common.configured(AskConfig, arguments, "ask --model=RUN [--known=NAME=VALUE,...] [--state=FILE]")
     state = common.output_path("state", config.state, config.model) if config.state else None
-    saved = dataclasses.replace(config, budget=None).load()  # the session keeps the budget, and so does its state
+    saved = dataclasses.replace(config, budget=None, costs=None).load()  # The session and its state keep both.
     policy = Policy(saved)
     if state and state.exists():
         session = policy.resume(state.read_text("utf-8-sig", errors="replace"))
-        unused = [name for name in ("lambda_", "budget", "known", "unavailable") if getattr(config, name) is not None]
+        unused = [
+            name
+            for name in ("lambda_", "budget", "costs", "stakes", "known", "unavailable")
+            if getattr(config, name) is not None
+        ]
         print(
             f"Resuming {state}" + (f", with its own --{unused[0].rstrip('_')} and other settings." if unused else ".")
         )
     else:
-        session = policy.start(budget=config.budget, known=_pairs(config.known), unavailable=config.unavailable or ())
+        session = policy.start(
+            budget=config.budget,
+            known=_pairs(config.known),
+            unavailable=config.unavailable or (),
+            prices=config.prices(saved) if config.costs else None,
+            stakes=config.stakes,
+        )
     if session.question:
         print(_GUIDE)
     while True:
@@ -68,7 +80,11 @@ def _pairs(entries: tuple[str, ...] | None) -> dict[str, str]:
 def _ask(session: Session, question: Question, saved: SavedPolicy) -> None:
     label, probability = max(session.probabilities.items(), key=lambda item: item[1])
     print(f"\nSo far: {label} ({probability:.1%}), {amount(session.cost)} spent.")
+    if question.price and len(session.questions) > 1:
+        print("This round: " + ", ".join(other.test for other in session.questions))
     print(f"Next: {_offer(question, saved)}")
+    for column, results, answer in question.would_change[:4] if question.price else ():
+        print(f"  {column} {results} would " + ("refer the case" if answer is None else f"make it {answer}"))
     if question.runners_up:
         print("  runners-up: " + "; ".join(_offer(other, saved) for other in question.runners_up))
     answers: dict[str, str] = {}
@@ -121,11 +137,17 @@ def _command(answer: str, column: str, saved: SavedPolicy) -> str | None:
 
 
 def _conclude(decision: Decision) -> None:
-    print(f"\nPrediction: {decision.label}")
+    print(
+        f"\nReferred to a person. The best guess: {decision.label}"
+        if decision.referred
+        else f"\nPrediction: {decision.label}"
+    )
     for label, probability in sorted(decision.probabilities.items(), key=lambda item: -item[1])[:10]:
         print(f"  {probability:6.1%}  {label}")
     for strange in decision.warnings:
         print(f"warning: {strange.message}")
     print("Bill:")
-    for test, price in [*decision.bill.items(), ("in all", decision.cost)]:
-        print(f"  {amount(price):>9}  {test}")
+    effects = decision.effects
+    for test, price in decision.bill.items():
+        print(f"  {amount(price):>9}  {test} ({100 * effects[test]:+.1f} points for {decision.label})")
+    print(f"  {amount(decision.cost):>9}  in all")

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
@@ -18,12 +18,13 @@ class ModelConfig(Settings):
     model: str = setting("A run folder, or a policy file.")
     lambda_: float | None = setting("Any λ that the policy serves. Default: the one its run chose.", None, at_least=0)
     budget: float | None = setting("The most that one case may spend.", None, at_least=0)
+    costs: str | None = setting("Today's price list. A test that it leaves out keeps its price.", None)
     method: str | None = setting(
         "module:Name of the method that trained it, if that is from outside the package.", None
     )
 
     def load(self) -> SavedPolicy:
-        """Returns the policy with the flags' λ as its default, and their budget as its own."""
+        """Returns the policy with the flags' λ as its default, and their budget and prices as its own."""
         method = None
         if self.method:
             from cwcf_jax.methods import registry  # It imports JAX, which a built-in model does without.
@@ -32,9 +33,18 @@ class ModelConfig(Settings):
         saved = storage.read(Path(self.model).expanduser(), method)
         if not saved.finished:
             say(f"warning: {self.model}: {UNFINISHED}")
-        budgets = [budget for budget in (self.budget, saved.problem.budget) if budget is not None]
-        problem = dataclasses.replace(saved.problem, budget=min(budgets, default=None))
-        return dataclasses.replace(saved, problem=problem, chosen_lambda=saved.serving(self.lambda_)[1])
+        saved = dataclasses.replace(saved, chosen_lambda=saved.serving(self.lambda_)[1])
+        if self.budget is not None and (saved.problem.budget is None or self.budget < saved.problem.budget):
+            saved = dataclasses.replace(
+                saved, problem=dataclasses.replace(saved.problem, budget=self.budget), expected=None
+            )
+        return saved.repriced(self.prices(saved)) if self.costs else saved
+
+    def prices(self, saved: SavedPolicy) -> dict[str, Any]:
+        from cwcf_jax.data.tables import prices  # It imports Arrow, which a session does without.
+
+        entries = prices.read(Path(str(self.costs)).expanduser(), getattr(self, "decimal", None), say)
+        return prices.repriced(entries, saved.problem.tests, say)
 
 
 Config = TypeVar("Config", bound=Settings)

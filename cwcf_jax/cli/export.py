@@ -12,21 +12,30 @@ from cwcf_jax.settings import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportConfig(common.ModelConfig):
-    """Writes a policy as one file, with --lambda as its default and --budget as its cap."""
+    """Writes a policy as one file, with --lambda as its default, --budget as its cap and --costs as its prices."""
 
     output: str | None = setting("The policy file to write. If it ends in .onnx, this is --onnx.", None)
     onnx: str | None = setting("An ONNX file to write, for that one λ.", None)
+    protocol: str | None = setting("An .svg or .html file to draw a policy of --method=protocol in.", None)
 
 
 def main(arguments: Sequence[str]) -> None:
-    config = common.configured(ExportConfig, arguments, "export --model=RUN --output=FILE [--onnx=FILE]")
+    config = common.configured(
+        ExportConfig, arguments, "export --model=RUN --output=FILE [--onnx=FILE] [--protocol=FILE]"
+    )
     if config.output and config.output.lower().endswith(".onnx") and not config.onnx:
         config = dataclasses.replace(config, output=None, onnx=config.output)
-    if config.output == config.onnx:
-        raise CwcfError("give --output=FILE, --onnx=FILE, or both with different names")
+    if config.output == config.onnx and (config.output or not config.protocol):
+        raise CwcfError("give --output=FILE, --onnx=FILE or --protocol=FILE, each with a name of its own")
     output = common.output_path("output", config.output, config.model) if config.output else None
     graph = common.output_path("onnx", config.onnx, config.model) if config.onnx else None
+    chart = common.output_path("protocol", config.protocol, config.model) if config.protocol else None
     saved = config.load()
+    if chart:
+        from cwcf_jax.report import flowchart
+
+        flowchart.write(chart, saved)
+        print(f"wrote {chart} for λ={saved.chosen_lambda:g}")
     if graph:
         try:
             from cwcf_jax.runtime import onnx_export

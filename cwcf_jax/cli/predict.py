@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ EVALUATION_FORMAT = 1
 class RowsConfig(common.ModelConfig):
     data: str = setting("The rows. Columns are matched by name, and others are passed over.")
     unavailable: tuple[str, ...] | None = setting("Columns that cannot be had, and need not be in the file.", None)
+    stakes: str | None = setting("A column of factors on the error costs. Default: the one it was trained with.", None)
     decimal: str | None = setting(DECIMAL_HELP, None, choices=tuple(DECIMAL_MARKS))
     date_order: str | None = setting(DATE_ORDER_HELP, None, choices=DATE_ORDERS)
     sheet: str | None = setting(SHEET_HELP, None)
@@ -45,6 +47,8 @@ class EvaluateConfig(RowsConfig):
     """Scores a policy on labelled rows, and prints JSON."""
 
     label: str | None = setting("The column of classes. Default: the one that the policy was trained on.", None)
+    weight: str | None = setting("A column that says how much each row counts.", None)
+    positive: str | None = setting("The class that sensitivity is about. Default: that of the policy's run.", None)
     output: str | None = setting("A file to write the JSON to as well.", None)
 
 
@@ -56,7 +60,7 @@ def predict(arguments: Sequence[str]) -> None:
     saved = config.load()
     cells, problem = _open(config, saved), saved.problem
     kept = [cells.sheet.find(name, "--keep") for name in config.keep or ()]
-    columns = Predictions.of(problem, _run(config, saved, cells)).to_dict()
+    columns = Predictions.of(problem, _run(config, saved, cells, _stakes(config, saved, cells))).to_dict()
     if clash := set(kept) & set(columns):
         raise CwcfError(f"--keep names {min(clash)!r}, and the output has a column of that name already")
     rounded = {name: np.round(column, 8) for name, column in columns.items() if name.startswith("probability_")}
@@ -74,9 +78,16 @@ def evaluate(arguments: Sequence[str]) -> None:
         raise CwcfError("--label is required, since this policy was not trained on a table that named its label")
     cells, problem = _open(config, saved), saved.problem
     truth = labels.positions(cells, cells.sheet.find(label, "--label"), problem.classes)
-    results, (_, lambda_) = _run(config, saved, cells), saved.serving(None)
-    found = {"format": EVALUATION_FORMAT, "lambda": lambda_, "rows": len(truth)}
-    found |= scores.full_score(problem, results.record(truth), lambda_)
+    stakes, weights = (
+        _stakes(config, saved, cells),
+        reading.factor(cells, config.weight, "weight") if config.weight else None,
+    )
+    results, (_, lambda_) = _run(config, saved, cells, stakes), saved.serving(None)
+    if config.positive is not None or problem.positive is None:
+        problem = dataclasses.replace(problem, positive=labels.positive_class(problem, config.positive, truth))
+    found: dict[str, Any] = {"format": EVALUATION_FORMAT, "lambda": lambda_, "rows": len(truth)}
+    found |= scores.full_score(problem, results.record(truth, weights, stakes), lambda_)
+    found |= {} if problem.positive is None else {"positive": problem.classes[problem.positive]}
     if output:
         files.write_json(output, found)
     print(json.dumps(found, indent=2))
@@ -87,7 +98,16 @@ def _open(config: RowsConfig, saved: SavedPolicy) -> Cells:
     return Cells(sheet, saved.encoding, config.decimal, config.date_order)
 
 
-def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> rollout.Results:
+def _stakes(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> np.ndarray | None:
+    if (name := config.stakes or saved.encoding.stakes) is None:
+        return None
+    stakes = reading.factor(cells, name, "stakes")
+    if untrained := saved.at_stakes(saved.serving(None)[1], stakes)[2]:
+        common.say(f"warning: {untrained}")
+    return stakes
+
+
+def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells, stakes: np.ndarray | None) -> rollout.Results:
     unavailable = [saved.column(name, "--unavailable") for name in config.unavailable or ()]
     values = reading.encode(cells, saved.problem.columns, saved.encoding, unavailable)
     for note in cells.sheet.notes:
@@ -96,4 +116,4 @@ def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> rollout.Result
         common.say(f"warning: {warning}")
     if saved.problem.has_external:
         common.say("warning: the policy's external classifier is not in its file, so it decides every case itself")
-    return rollout.classify(saved, values, unavailable=unavailable)
+    return rollout.classify(saved, values, unavailable=unavailable, stakes=stakes)

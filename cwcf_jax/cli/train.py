@@ -4,7 +4,7 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import logging as absl_logging
 
@@ -13,14 +13,12 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.problem import scores
 from cwcf_jax.training import signals
-from cwcf_jax.training.cache import Cache
-from cwcf_jax.training.callbacks.progress import ProgressDisplay
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.distributed import hosts
 from cwcf_jax.training.distributed.cluster import ClusterConfig
-from cwcf_jax.training.run import Run
-from cwcf_jax.training.run_folder import RunFolder
-from cwcf_jax.training.trainer import Launch, Trainer
+
+if TYPE_CHECKING:  # These import JAX, which waits until the flags have been read.
+    from cwcf_jax.training.cache import Cache
+    from cwcf_jax.training.run import Run
 
 
 def main(arguments: Sequence[str], dataset: str | None = None) -> None:
@@ -31,7 +29,10 @@ def main(arguments: Sequence[str], dataset: str | None = None) -> None:
     if dataset and given.setdefault("dataset", dataset) != dataset:
         raise CwcfError(f"this experiment is on {dataset}, but --dataset={given['dataset']}")
 
-    def train(cache: Cache) -> None:
+    def train(cache: "Cache") -> None:
+        from cwcf_jax.training.callbacks.progress import ProgressDisplay
+        from cwcf_jax.training.trainer import Launch, Trainer
+
         trainer = Trainer(Launch(given), [ProgressDisplay()], cache)
         with trainer.opened():
             run = trainer.finish()
@@ -46,7 +47,13 @@ def parse(arguments: Sequence[str], *more: Any) -> dict[str, Any]:
     return flags.parse(arguments, [*kinds, RunConfig, ClusterConfig, *more])
 
 
-def start(given: dict[str, Any], train: Callable[[Cache], None]) -> None:
+def start(given: dict[str, Any], train: Callable[["Cache"], None]) -> None:
+    from cwcf_jax.training import compile_cache
+    from cwcf_jax.training.distributed import hosts
+    from cwcf_jax.training.trainer import Launch
+
+    if given.get("compile_cache", True):
+        compile_cache.enable()
     # Orbax logs dozens of lines a save, and its failures reach us as exceptions anyway.
     absl_logging.set_verbosity(absl_logging.FATAL)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
@@ -56,13 +63,22 @@ def start(given: dict[str, Any], train: Callable[[Cache], None]) -> None:
         sys.exit(interrupted.exit_status)
 
 
-def _summarise(run: Run) -> None:
+def _summarise(run: "Run") -> None:
+    from cwcf_jax.training.run_folder import RunFolder
+
     choice, points, chosen = run.result["chosen"], run.result["points"], run.chosen
     for point in points:
         print(f"λ={point['lambda']:g}: test {scores.describe(point['test'])}")
     if choice.get("met", len(points) > 1):
         print(f"chosen: λ={choice['lambda']:g}, {choice['reason']}")
         print(f"  validation {scores.describe(chosen['validation'])}\n  test       {scores.describe(chosen['test'])}")
+    if rates := scores.describe_screening(chosen["test"]):
+        problem = run.policy._saved.problem
+        print(
+            "test"
+            + ("" if problem.positive is None else f", with {problem.classes[problem.positive]!r} as positive")
+            + f": {rates}"
+        )
     for warning in run.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     assert run.workdir

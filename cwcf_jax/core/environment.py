@@ -45,7 +45,7 @@ class State(NamedTuple):
 class Environment:
     """Pure `reset`, `observe` and `step` for one case, to be jitted and vmapped.
 
-    Actions are numbered classes first, then the external classifier if there is one, then the tests.
+    Actions are numbered classes first, then the external classifier or referral if there is one, then the tests.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -90,7 +90,7 @@ class Environment:
         return jnp.where(ending == len(self.problem.classes), rows.external[state.row], ending)
 
     def _error_costs(self, rows: Rows, state: State) -> jax.Array:
-        return jnp.asarray(self.problem.error_matrix, jnp.float32)[rows.labels[state.row]]
+        return jnp.asarray(self.problem.decision_costs, jnp.float32)[rows.labels[state.row]]
 
 
 def select(condition: jax.Array, when_true: Any, when_false: Any) -> Any:

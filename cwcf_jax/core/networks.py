@@ -31,8 +31,9 @@ class MLP(nn.Module):
 
 
 def multiply(left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """Multiplies in `dtype` and accumulates in float32."""
-    return jnp.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
+    """Multiplies in `dtype` and accumulates in float32. TensorFloat-32 is a way to multiply float32 arrays."""
+    dtype = jnp.float32 if dtype == "tensorfloat32" else dtype
+    return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
 def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
@@ -43,9 +44,9 @@ def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
         # XLA sends a product with a transposed left side to a kernel several times slower. The barriers keep it
         # from folding the transposes back in; the narrower side is the cheaper one to transpose.
         (inputs, kernel), barrier = saved, jax.lax.optimization_barrier
-        if inputs.shape[1] <= gradient.shape[1]:
-            return times(gradient, kernel.T), times(barrier(inputs.T), gradient)
-        return times(gradient, kernel.T), barrier(times(barrier(gradient.T), inputs)).T
+        if inputs.shape[-1] <= gradient.shape[-1]:
+            return times(gradient, kernel.mT), times(barrier(inputs.mT), gradient)
+        return times(gradient, kernel.mT), barrier(times(barrier(gradient.mT), inputs)).mT
 
     if jax.default_backend() != "cpu":
         return times

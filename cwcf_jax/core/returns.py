@@ -6,6 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
+_Line = tuple[jax.Array, jax.Array]  # a slope and an offset
+
 
 class Trace(NamedTuple):
     """Consecutive steps, each field [steps]. Episodes may follow one another."""
@@ -37,11 +39,25 @@ def retrace(trace: Trace, trace_decay: float, following: jax.Array) -> tuple[jax
     chex.assert_equal_shape(trace)
     weight = trace_decay * jnp.minimum(trace.target_prob / trace.behaviour_prob, 1)
 
-    def step_back(bracket: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        reward, discount, expected_value, taken_value, weight = step
-        target = reward + discount * bracket
-        return expected_value + weight * (target - taken_value), target
+    # Each bracket is linear in the next one, so they can be composed in any grouping, and in parallel.
+    slope = weight * trace.discount
+    offset = trace.expected_value + weight * (trace.reward - trace.taken_value)
 
-    steps = (trace.reward, trace.discount, trace.expected_value, trace.taken_value, weight)
-    first_bracket, targets = jax.lax.scan(step_back, following, steps, reverse=True)
-    return targets, first_bracket
+    def in_turn() -> jax.Array:
+        return jax.lax.scan(_step_back, following, (slope, offset), reverse=True)[1]
+
+    def in_parallel() -> jax.Array:
+        slopes, offsets = jax.lax.associative_scan(_compose, (slope, offset), reverse=True)
+        return jnp.asarray(offsets + slopes * following)
+
+    # A CPU runs a scalar loop faster, and compiles it sooner. An accelerator launches kernels for each iteration.
+    brackets = jax.lax.platform_dependent(cpu=in_turn, default=in_parallel)
+    return trace.reward + trace.discount * jnp.append(brackets[1:], following), brackets[0]
+
+
+def _compose(later: _Line, earlier: _Line) -> _Line:
+    return earlier[0] * later[0], earlier[1] + earlier[0] * later[1]
+
+
+def _step_back(bracket: jax.Array, line: _Line) -> tuple[jax.Array, jax.Array]:
+    return (line[1] + line[0] * bracket,) * 2

@@ -62,7 +62,8 @@ class CompiledRollout:
             raise CwcfError(
                 f"{type(self._model_of(weights)).__name__} chose an action that is not legal; see `case.legal`"
             )
-        return Record(self._splits[split].labels, prediction, self._env.rules.money(spent), columns, logits)
+        rows = self._splits[split]
+        return Record(rows.labels, prediction, self._env.rules.money(spent), columns, logits, None, rows.weights)
 
     def _start_evaluation(self, weights: Tree, rows: Rows, first: jax.Array) -> _Queue:
         slots = jax.vmap(self._env.reset)(first + jnp.arange(self._slot_count))

@@ -13,7 +13,6 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "devices"
-SPMD_MODES = ("shard_map", "pmap")
 Tree = Any
 
 
@@ -40,6 +39,16 @@ def mean_over_devices(tree: Tree) -> Tree:
     return jax.lax.pmean(tree, AXIS)
 
 
+def shared_out(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:
+    """Inside a step: maps `items`, which every device has, with each device doing a part and all getting the whole."""
+    devices = jax.lax.axis_size(AXIS)
+    if devices == 1 or len(items) == 1:
+        return function(items)
+    each = -(-len(items) // devices)
+    own = items[jnp.minimum(jax.lax.axis_index(AXIS) * each + jnp.arange(each), len(items) - 1)]
+    return jax.lax.all_gather(function(own), AXIS, tiled=True)[: len(items)]
+
+
 def join_shards(tree: Tree) -> Tree:
     """[shards, n, ...] to [shards × n, ...]."""
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
@@ -58,7 +67,8 @@ def own_copy(shared: Tree) -> Tree:
 class Devices:
     """The devices of a run, and how functions are spread over them."""
 
-    def __init__(self, devices: Sequence[Any], spmd: str = "shard_map") -> None:
+    def __init__(self, devices: Sequence[Any], spmd: str = "shard_map", deterministic: bool = False) -> None:
+        self._options = {"xla_gpu_deterministic_ops": True} if deterministic else None
         self.devices, self.spmd = list(devices), spmd
         self._mesh = Mesh(np.array(self.devices), (AXIS,))
         self._gather = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(self._mesh, PartitionSpec()))
@@ -95,7 +105,7 @@ class Devices:
         # Unchecked, `grad` stays local to a device as it does under pmap. Checked, it would sum over devices
         # by itself, and the same step would give gradients too large by the device count.
         mapped = jax.shard_map(function, mesh=self._mesh, in_specs=specs, out_specs=specs, check_vma=False)
-        return jax.jit(mapped, donate_argnums=0)
+        return jax.jit(mapped, donate_argnums=0, compiler_options=self._options)
 
     def _pmap(self, function: DeviceFunction) -> DeviceFunction:
         axes: Any = (Sharded(None, 0), None)

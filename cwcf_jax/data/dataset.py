@@ -12,6 +12,7 @@ from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.scaling import Scaling
 
 SPLITS = ("train", "validation", "test")
+PREFIXES = "prefixes"  # a further key of `Table.split_rows`
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +28,9 @@ class Table:
     default_lambda: float | None = 0.01  # None where prices are real money, and a range is trained
     row_numbers: np.ndarray | None = None  # [rows]: as a spreadsheet shows them; by default from 1
     warnings: tuple[str, ...] = ()  # about its columns and labels, for whoever trains on it
+    # Any of `weights`, `stakes` and `groups`, each [rows], and `script` [rows, steps]. See `Split`.
+    extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    may_pool: bool = False  # whether the validation rows were drawn at random, so that folds can take their place
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,16 +39,25 @@ class Split:
     labels: np.ndarray  # [rows], int32
     external: np.ndarray  # [rows], int32: the external classifier's predictions; zeros without one
     source_rows: np.ndarray  # [rows]: each row's number in the source
+    weights: np.ndarray | None = None  # [rows]: how much each counts
+    stakes: np.ndarray | None = None  # [rows]: a factor on its error costs
+    groups: np.ndarray | None = None  # [rows]: those with one number stay together
+    folds: np.ndarray | None = None  # [rows], under cross-validation
+    script: np.ndarray | None = None  # [rows, steps], of logged cases: the only tests known, in order, and then −1
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def shares(self, class_count: int) -> np.ndarray:
         """[classes]: their shares of these rows."""
-        return np.bincount(self.labels, minlength=class_count) / len(self)
+        return (counts := np.bincount(self.labels, self.weights, class_count)) / counts.sum()
 
     def take(self, rows: np.ndarray | slice) -> "Split":
-        return Split(*(getattr(self, field.name)[rows] for field in dataclasses.fields(self)))
+        return Split(**{name: field[rows] for name, field in vars(self).items() if field is not None})
+
+    def joined(self, other: "Split") -> "Split":
+        fields = {name: field for name, field in vars(self).items() if field is not None}
+        return Split(**{name: np.concatenate([field, getattr(other, name)]) for name, field in fields.items()})
 
     def head(self, count: int) -> "Split":
         return self.take(slice(count))
@@ -59,6 +72,13 @@ class Dataset:
     digest: str  # SHA-256 of the raw rows of each split
     encoding: Encoding
     warnings: tuple[str, ...] = ()
+    may_pool: bool = False
+    prefixes: Split | None = None  # logged cases of which only some tests are known
+    source: "Dataset | None" = None  # the one that this was rearranged from, as for cross-validation
+
+    @property
+    def as_drawn(self) -> "Dataset":
+        return self.source or self
 
     @classmethod
     def from_table(cls, table: Table, *, robust: bool = True) -> Self:
@@ -74,10 +94,29 @@ class Dataset:
             digest.update(raw.data)
             digest.update(labels.data)
             has_gaps |= bool(np.isnan(raw).any())
-            splits[name] = Split(scaling.apply(raw), labels, np.zeros_like(labels), rows)
-        problem = dataclasses.replace(table.problem, has_gaps=has_gaps)
+            extras = {kind: np.ascontiguousarray(column[rows]) for kind, column in table.extras.items()}
+            for kind in sorted(extras.keys() - {"groups"}):
+                digest.update(extras[kind].tobytes())
+            if name != PREFIXES:
+                extras.pop("script", None)
+            splits[name] = Split(scaling.apply(raw), labels, np.zeros_like(labels), rows, **extras)
+        has_value = dict(zip(table.problem.columns, ~np.isnan(splits["train"].values).all(axis=0), strict=True))
+        empty = [test.name for test in table.problem.tests if test.price and not any(map(has_value.get, test.columns))]
+        unlearned = tuple(dict.fromkeys([*table.problem.unlearned, *empty]))
+        problem = dataclasses.replace(table.problem, has_gaps=has_gaps, unlearned=unlearned)
         numbers = np.arange(1, len(table.labels) + 1) if table.row_numbers is None else table.row_numbers
-        return cls(problem, scaling, splits, numbers, digest.hexdigest(), table.encoding, table.warnings)
+        prefixes, found = splits.pop(PREFIXES, None), (digest.hexdigest(), table.encoding, table.warnings)
+        return cls(problem, scaling, splits, numbers, *found, table.may_pool, prefixes)
+
+    @property
+    def category_counts(self) -> np.ndarray:
+        """[columns]: how many categories each has, where they are numbered from 0. Otherwise 0."""
+        counts = np.zeros(len(self.problem.columns), np.int32)
+        for number, column in enumerate(self.problem.columns):
+            if (categories := self.encoding.categories.get(column)) and not categories.boolean:
+                codes = sorted(categories.codes.values())
+                counts[number] = len(codes) * (codes == list(range(len(codes))))
+        return counts
 
     @property
     def source_size(self) -> int:

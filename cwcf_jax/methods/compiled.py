@@ -1,21 +1,30 @@
 """Methods that learn by repeating one pure step, which the run compiles, shards, checkpoints and evaluates."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import jax
 import numpy as np
-from jax.typing import ArrayLike
 
-from cwcf_jax.core.environment import Rows
-from cwcf_jax.core.sharding import Sharded, Tree
+from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.method import Candidate, Context, Method, Task
 from cwcf_jax.models.model import Model
 from cwcf_jax.settings import AUTO, setting
+
+if TYPE_CHECKING:
+    import jax
+    from jax.typing import ArrayLike
+
+    from cwcf_jax.core.environment import Rows
+    from cwcf_jax.core.sharding import Sharded, Tree
+
+# The number types of a matrix product, and what JAX calls the arithmetic on float32 arrays under each.
+PRECISIONS = {"float32": "highest", "tensorfloat32": "tensorfloat32", "bfloat16": "default"}
 
 
 class Inputs(NamedTuple):
@@ -26,6 +35,7 @@ class Inputs(NamedTuple):
     rate_scale: jax.Array  # the product of all rate decays so far
     key: jax.Array  # new for every step, and the same on every device
     step: jax.Array  # counted from 0 in each stage
+    constants: Tree = None  # the learner's own
 
 
 class Report(NamedTuple):
@@ -46,10 +56,19 @@ class Learner(abc.ABC):
     Attributes:
       name: what the progress display calls its steps.
       warm_up: stages that run before them, each until it reports that it has finished.
+      constants: arrays that a step gets as `inputs.constants`. Unlike those that it closes over, they stay out of
+        the compiled program, so that a cached one serves other tables.
+      rows: what a step gets as `inputs.rows`, if that is more than the training rows.
+      initialises_on_host: whether `init` and `weights` work under NumPy, and so need no compilation.
+      precision: of its steps' matrix products, a key of `PRECISIONS`.
     """
 
     name = "learning"
     warm_up: Sequence[Stage] = ()
+    constants: Tree = None
+    rows: Split | None = None
+    initialises_on_host = False
+    precision = "float32"
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Sharded:
@@ -66,6 +85,10 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def model(self, weights: Tree) -> Model:
         """Returns the model of those weights, which are NumPy arrays or, for a traceable model, also tracers."""
+
+    def held_out(self, weights: Tree) -> Sequence[Model]:
+        """Under cross-validation, returns for each held-out fold a model that has not learned from it."""
+        return ()
 
     def calibrate(self, weights: Tree, logits: np.ndarray, labels: np.ndarray) -> Tree:
         """Fits the reported probabilities to the last logits [λ, rows, classes] on validation. No action may change."""

@@ -4,21 +4,27 @@ import abc
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.model import Model
+from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
+from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.settings import AUTO, Settings
 
-PRESETS = ("default", "paper")
+if TYPE_CHECKING:  # A method's settings must import no JAX, so that help and a mistyped flag answer at once.
+    from cwcf_jax.core.environment import Environment
+
+PRESETS = ("default", "fast", "best", "paper")
+WITH_PAPER = ("default", "paper")
+RULES = ("rounds", "prerequisites", "referral", "sensitivity", "stakes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +35,24 @@ class Task:
       train: the training rows. `values` [rows, columns] are scaled, with NaN for a gap, and `labels` [rows] are
         positions in `problem.classes`.
       lambdas: the values of λ that need a model.
+      category_counts: [columns], how many categories each has if they are numbered from 0, and otherwise 0.
+      stakes: the least and greatest factor on a case's error costs that the policy should serve.
+      tilts: under a sensitivity floor, the factors on the cost of missing the positive class that each need a model.
+      prefixes: logged cases of which only the tests in `script` are known.
+      may_pool: whether cross-validation would add the validation rows to the training rows.
+      scaling: with `encoding`, how raw values became `train.values`.
     """
 
-    env: Environment
+    env: "Environment"
     train: Split
     lambdas: tuple[float, ...]
+    category_counts: np.ndarray | None = None
+    stakes: tuple[float, float] = (1.0, 1.0)
+    tilts: tuple[float, ...] = ()
+    prefixes: Split | None = None
+    may_pool: bool = False
+    scaling: Scaling = NotImplemented
+    encoding: Encoding = dataclasses.field(default_factory=Encoding)
 
     @property
     def problem(self) -> Problem:
@@ -61,6 +80,9 @@ class Candidate(NamedTuple):
     model: Model
     settings: Mapping[str, Any] = {}  # what sets it apart, for the record
     lambdas: tuple[float, ...] | None = None  # those of the task that it is meant for; by default, all
+    held_out: Sequence[Model] = ()  # under cross-validation, for each fold, the like of it that has not seen that fold
+    tilt: float | None = None  # the one of `Task.tilts` that it is for
+    is_yardstick: bool = False  # It is never chosen. The report only compares the policy with it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +95,7 @@ class Context:
       accelerators: 0 on a CPU.
       train: trains a `CompiledMethod` on the task, with sharding, checkpoints and evaluations, and returns its
         best models.
+      say: shows a line to the user.
     """
 
     seed: int = 0
@@ -80,6 +103,7 @@ class Context:
     dataset: str = ""
     accelerators: int = 0
     train: Callable[[Any], list[Candidate]] = NotImplemented
+    say: Callable[[str], None] = lambda _: None
 
     @property
     def shards(self) -> int:
@@ -94,10 +118,16 @@ class Method(Settings, abc.ABC):
     Attributes:
       presets: the values of --preset that `defaults` knows.
       hands_over: whether its models can hand a case to an external classifier.
+      obeys: which of `RULES` it can be trained under. A run refuses the others.
+      weighs_rows: whether it reads `train.weights`. If not, it is given rows that repeat by their weights.
+      yields_to_a_guess: whether the policy buys nothing at a λ where that is better on the validation rows.
     """
 
     presets: ClassVar[tuple[str, ...]] = ("default",)
     hands_over: ClassVar[bool] = False
+    obeys: ClassVar[tuple[str, ...]] = ("prerequisites", "referral")
+    weighs_rows: ClassVar[bool] = False
+    yields_to_a_guess: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for base in type(self).__mro__:
@@ -114,6 +144,11 @@ class Method(Settings, abc.ABC):
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         """Returns values for the settings that are `AUTO`. It may refuse the task with a `CwcfError`."""
         return {}
+
+    @property
+    def cross_validation(self) -> tuple[int, int] | None:
+        """How many folds it wants in `train.folds`, and for how many of them its candidates have a `held_out` model."""
+        return None
 
     def resolved(self, task: Task, context: Context) -> Self:
         """Returns the method with a value for every setting. This is the object on which `fit` is called."""

@@ -13,6 +13,8 @@ from cwcf_jax.methods.method import Method
 
 METHODS: dict[str, type[Method]] = {
     "frontier": methods.Frontier,
+    "cascade": methods.Cascade,
+    "protocol": methods.Protocol,
     "retrace": methods.Retrace,
     "dqn": methods.DQN,
     "linear": methods.Linear,

@@ -20,6 +20,7 @@ class Choice(NamedTuple):
     ranking: Array | None = None  # [cases, tests]: higher is preferred, and −inf is never wanted
     gains: Array | None = None  # [cases, tests]: the error cost that buying a test, and going on from there, saves
     cache: tuple[Array, ...] | None = None  # each [cases, ...]; it comes back as the next step's `case.cache`
+    tests: Array | None = None  # [cases, tests]: a whole round's order, with the test in `action` among them
 
 
 class Model(serialisation.Storable, abc.ABC):
@@ -42,6 +43,10 @@ class Model(serialisation.Storable, abc.ABC):
 
     def start(self, case: Case) -> tuple[Array, ...] | None:
         """Returns the cache of new cases, for a model that keeps one."""
+        return None
+
+    def lambda_range(self) -> tuple[float, float] | None:
+        """Returns the least and greatest λ that it was trained on, if that is more than the run's own."""
         return None
 
     def attention(self, case: Case) -> dict[str, list[float]] | None:
@@ -85,7 +90,16 @@ class GreedyModel(Model):
 
 
 def cheapest_class(problem: Problem, probabilities: Array) -> Array:
-    """Returns the answer [cases] with the least expected error cost."""
-    if problem.error_costs is None:
+    """Returns the answer [cases] with the least expected error cost. One past the last class is a referral."""
+    if problem.error_costs is None and not problem.has_referral:
         return probabilities.argmax(axis=1)
-    return (probabilities @ problem.error_matrix.astype(probabilities.dtype)).argmin(axis=1)
+    return (probabilities @ problem.decision_costs.astype(probabilities.dtype)).argmin(axis=1)
+
+
+def whole_round(case: Case, ranking: np.ndarray) -> np.ndarray:
+    """Returns as many of the tests with a `ranking` [cases, tests] above 0 as one round allows, the highest first."""
+    order, each = np.zeros_like(case.seen), np.arange(len(ranking))
+    while (wanted := case.may_join(order) & (ranking > 0)).any():
+        best = np.where(wanted, ranking, -np.inf).argmax(axis=1)
+        order[each, best] |= wanted[each, best]
+    return order

@@ -10,6 +10,8 @@ from cwcf_jax.models.model import Choice, Model, cheapest_class
 from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.problem.rules import Case, Rules
 
+GAP = -1e13  # beyond any scaled value
+
 
 class Trees(NamedTuple):
     """An ensemble. Each field but the first has one entry per node."""
@@ -35,6 +37,37 @@ class Trees(NamedTuple):
             going = known[case, self.column[node]]
             case, tree = case[going], tree[going]
         return nodes
+
+    def outputs(self, values: np.ndarray) -> np.ndarray:
+        """Returns the sum [cases, outputs] of the leaves that rows of `values` reach."""
+        nodes = np.tile(self.roots, len(values))
+        starts, flat = np.repeat(np.arange(len(values)) * values.shape[1], len(self.roots)), values.ravel()
+        going = np.flatnonzero(self.column[nodes] >= 0)
+        while len(going):
+            node = nodes[going]
+            nodes[going] = node = self.child(node, flat[starts[going] + self.column[node]])
+            going = going[self.column[node] >= 0]
+        return np.asarray(self.value[nodes].reshape(len(values), len(self.roots), -1).sum(axis=1))
+
+    def layers(self) -> list[np.ndarray]:
+        """Returns the inner nodes at each depth."""
+        layers, nodes = [], self.roots
+        while len(nodes := nodes[self.column[nodes] >= 0]):
+            layers.append(nodes)
+            nodes = self.children[nodes].ravel()
+        return layers
+
+    def checked(self) -> "Trees":
+        inner = np.flatnonzero(self.column >= 0)
+        if (self.children[inner] <= inner[:, None]).any():
+            raise ValueError("one of its trees has a loop")
+        return self
+
+
+def tree_inputs(case: Case) -> np.ndarray:
+    """Returns the values for trees that see a case in any state: NaN is not known, and a gap is below every value."""
+    gaps = np.float32(GAP if case.rules.problem.has_gaps else np.nan)
+    return np.where(case.known, np.where(np.isnan(case.values), gaps, case.values), np.float32(np.nan))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,8 +121,4 @@ class TreeModel(Model):
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         ensembles = [Trees(*(arrays[f"{name}{n}"] for name in Trees._fields)) for n in range(entry["ensembles"])]
-        for trees in ensembles:
-            inner = np.flatnonzero(trees.column >= 0)
-            if (trees.children[inner] <= inner[:, None]).any():
-                raise ValueError("one of its trees has a loop")
-        return cls(tuple(ensembles), entry["logits"])
+        return cls(tuple(trees.checked() for trees in ensembles), entry["logits"])

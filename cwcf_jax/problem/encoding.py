@@ -77,6 +77,7 @@ class Encoding:
     missing_values: tuple[str, ...] = ()  # the user's own marks for a gap
     label: str | None = None  # the name of the column of classes
     quantities: dict[str, Quantity] = dataclasses.field(default_factory=dict)  # a column in neither is a plain number
+    stakes: str | None = None  # the name of the column of stakes
 
     @functools.cached_property
     def gap_keys(self) -> frozenset[str]:
@@ -167,6 +168,8 @@ class Encoding:
             column: {name: value for name, value in entry.items() if value is not None}
             for column, entry in stored.pop("quantities").items()
         }
+        if stored["stakes"] is None:
+            del stored["stakes"]
         return stored | ({"quantities": quantities} if quantities else {})
 
     @classmethod
@@ -176,4 +179,4 @@ class Encoding:
             column: Quantity(**entry | {name: tuple(entry[name]) for name in ("range", "fences") if name in entry})
             for column, entry in stored.get("quantities", {}).items()
         }
-        return cls(categories, tuple(stored["missing_values"]), stored["label"], quantities)
+        return cls(categories, tuple(stored["missing_values"]), stored["label"], quantities, stored.get("stakes"))

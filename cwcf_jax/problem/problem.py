@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import graphlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -9,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem import text
 
 Label = int | float | str
 MISSING_MODES = ("blank", "unavailable")
 MOST_ACTIONS = 2**15 - 1  # replay stores actions as int16
+_OPTIONAL = ("requires", "rounds", "refer_cost", "positive", "unlearned")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Test:
     """What is bought. It reveals its columns together; at a price of 0 they are known from the start.
 
     Tests of one `group` share a set-up cost: the first one bought pays `price`, each later one its
-    `discounted_price`.
+    `discounted_price`. It can be ordered only once the results of the tests that it `requires` are in.
     """
 
     __test__ = False  # not a pytest class
@@ -30,6 +33,7 @@ class Test:
     price: float
     group: str | None = None
     discounted_price: float | None = None
+    requires: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.columns:
@@ -53,7 +57,7 @@ class Test:
 class Problem:
     """A task, without its rows.
 
-    Actions are numbered classes first, then the external classifier if there is one, then the tests.
+    Actions are numbered classes first, then the external classifier or referral if there is one, then the tests.
 
     Attributes:
       error_costs: indexed [true class][predicted class]; None is 1 for every error.
@@ -62,6 +66,10 @@ class Problem:
       missing: `blank`: a test is paid for and may return no value. `unavailable`: gaps are known
         beforehand, and a test with nothing but gaps cannot be ordered.
       has_external: whether a case can be handed to an external classifier that sees every column.
+      rounds: the most times that a case may order tests and wait for their results.
+      refer_cost: the error cost of handing a case to a person, if that is a way to end.
+      positive: the position of the class that sensitivity is about.
+      unlearned: the tests of which training saw no value. They are never bought.
     """
 
     columns: tuple[str, ...]
@@ -72,6 +80,10 @@ class Problem:
     has_gaps: bool = False
     missing: str = "blank"
     has_external: bool = False
+    rounds: int | None = None
+    refer_cost: float | None = None
+    positive: int | None = None
+    unlearned: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         revealed = [column for test in self.tests for column in test.columns]
@@ -98,6 +110,9 @@ class Problem:
             # Learners rely on no reward being positive.
             if not all(0 <= cost < math.inf for row in self.error_costs for cost in row):
                 raise CwcfError("error costs must be finite and at least 0")
+        _check_prerequisites(self.tests)
+        if self.has_external and (self.rounds or self.has_referral or self.has_prerequisites):
+            raise CwcfError("--hpc buys all tests at once, so it does not go with rounds, prerequisites or referral")
 
     @classmethod
     def one_test_per_column(
@@ -110,9 +125,17 @@ class Problem:
         return cls(tuple(columns), tests, tuple(classes))
 
     @property
+    def has_referral(self) -> bool:
+        return self.refer_cost is not None
+
+    @property
+    def has_prerequisites(self) -> bool:
+        return any(test.requires for test in self.tests)
+
+    @property
     def terminal_count(self) -> int:
         """How many actions end a case. This is also the number of the first test's action."""
-        return len(self.classes) + self.has_external
+        return len(self.classes) + self.has_external + self.has_referral
 
     @property
     def action_count(self) -> int:
@@ -133,9 +156,22 @@ class Problem:
             return 1.0 - np.eye(len(self.classes))
         return np.array(self.error_costs, dtype=float)
 
+    @property
+    def decision_costs(self) -> np.ndarray:
+        """[classes, decisions]: the error matrix and, if a case can be referred, a last column for that."""
+        if self.refer_cost is None:
+            return self.error_matrix
+        return np.pad(self.error_matrix, ((0, 0), (0, 1)), constant_values=self.refer_cost)
+
+    def tilted_costs(self, tilt: float) -> np.ndarray:
+        """Returns the decision costs with a factor on missing the positive class."""
+        costs = self.decision_costs
+        costs[self.positive or 0, : len(self.classes)] *= tilt
+        return costs
+
     def guess_risk(self, prior: np.ndarray) -> float:
         """The mean error cost of the best constant answer."""
-        return float((prior @ self.error_matrix).min())
+        return float((prior @ self.decision_costs).min())
 
     def error_weights(self, prior: np.ndarray) -> tuple[float, np.ndarray]:
         """The cost of a typical error, and the cost of missing each class in that unit. All are 1 under 0/1 errors."""
@@ -147,14 +183,23 @@ class Problem:
         return dataclasses.replace(self, error_costs=costs)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        """Leaves out what format 1 lacks, unless it is set."""
+
+        def written(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: value for name, value in fields if name not in _OPTIONAL or value not in (None, ())}
+
+        return dataclasses.asdict(self, dict_factory=written)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         costs = stored["error_costs"]
         tuples: dict[str, Any] = {
             "columns": tuple(stored["columns"]),
-            "tests": tuple(Test(**test | {"columns": tuple(test["columns"])}) for test in stored["tests"]),
+            "tests": tuple(
+                Test(**test | {name: tuple(test.get(name, ())) for name in ("columns", "requires")})
+                for test in stored["tests"]
+            ),
+            "unlearned": tuple(stored.get("unlearned", ())),
             "classes": tuple(stored["classes"]),
             "error_costs": None if costs is None else tuple(map(tuple, costs)),
         }
@@ -165,3 +210,14 @@ def _refuse_repeats(kind: str, names: Iterable[Label]) -> None:
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise CwcfError(f"{kind} {name!r} appears {count} times")
+
+
+def _check_prerequisites(tests: Sequence[Test]) -> None:
+    needs = {test.name: test.requires for test in tests}
+    for name, unknown in ((name, other) for name, others in needs.items() for other in others if other not in needs):
+        raise CwcfError(f"{name!r} requires {unknown!r}, which is not a test; {text.Names(needs).hint(unknown)}")
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        cycle = " requires ".join(map(repr, reversed(error.args[1])))
+        raise CwcfError(f"the prerequisites form a cycle: {cycle}") from None

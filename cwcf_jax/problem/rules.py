@@ -29,23 +29,34 @@ class Terms(NamedTuple):
     relative_later_price: Array
     budget: Array | None  # [], in ticks
     may_hand_over: Array  # []
+    ticks_per_price: Array  # []: in one mean price
+    rounds: Array | None = None  # []: the most that a case may take
 
 
 class Rules:
     """A problem as arrays. Throughout, `values` is [..., columns] with NaN for a gap and `bought` is [..., tests]."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, trained: "Rules | None" = None) -> None:
+        """Under new prices, the `trained` rules keep the unit of relative prices, and say which tests are free."""
         self.problem = problem
         tests = problem.tests
         self._digits = 9 - math.ceil(math.log10(problem.total_price or 1.0))
         self.ticks_per_unit = 10.0**self._digits
         money = np.array([(test.price, test.later_price) for test in tests], np.float64).T
         self.mean_price = float(money[0].sum() / max(np.count_nonzero(money[0]), 1)) or 1.0
+        self.mean_price = trained.mean_price if trained else self.mean_price
         price, later_price = (np.array([math.ceil(self._ticks(one)) for one in row], np.int32) for row in money)
         relative = (money / self.mean_price).astype(np.float32)
-        self.terms = Terms(price, later_price, relative[0], relative[1], None, np.True_)
+        unit, rounds = np.float32(self.mean_price * self.ticks_per_unit), problem.rounds and np.int32(problem.rounds)
+        self.terms = Terms(price, later_price, relative[0], relative[1], None, np.True_, unit, rounds)
         self.terms = self.terms_within(problem.budget)
-        self.free = price == 0
+        self.free: np.ndarray = trained.free if trained else price == 0
+        self.unlearned = np.isin([test.name for test in tests], problem.unlearned)
+        # [needed, tests]: which of the tests that anything requires each one waits for.
+        required = {name for test in tests for name in test.requires}
+        self.needed = np.flatnonzero([test.name in required for test in tests])
+        needs = [[tests[number].name in test.requires for test in tests] for number in self.needed]
+        self.needs = np.array(needs, bool).reshape(len(self.needed), len(tests))
 
         # A free test is never ordered, so it pays no group's set-up.
         groups = sorted({test.group for test in tests if test.group is not None})
@@ -76,15 +87,16 @@ class Rules:
         return ticks / self.ticks_per_unit
 
     def case(self, values: Array, bought: Array | None = None, spent: Array | None = None) -> "Case":
-        """Returns what whole rows show once `bought` have been paid for. By default, that is the free tests."""
+        """Returns what whole rows show once `bought`, by default the free tests, have been paid for one at a time."""
         xp, batch = values.__array_namespace__(), values.shape[:-1]
         bought = xp.broadcast_to(self.free, (*batch, len(self.free))) if bought is None else bought
         spent = xp.zeros(batch, dtype=xp.int32) if spent is None else spent
-        shown, closed = self.columns_of(bought), xp.zeros_like(bought)
+        shown, closed = self.columns_of(bought), xp.broadcast_to(self.unlearned, bought.shape)
         if self.problem.missing == "unavailable":
             gaps = xp.isnan(values)
-            shown, closed = shown | gaps, gaps[..., self.columns_of_test].all(axis=-1)
-        return Case(self, xp.where(shown, values, 0), bought, bought, closed, spent, self.terms)
+            shown, closed = shown | gaps, closed | gaps[..., self.columns_of_test].all(axis=-1)
+        rounds = xp.asarray(bought.sum(axis=-1) - int(self.free.sum()), dtype=xp.int32)
+        return Case(self, xp.where(shown, values, 0), bought, bought, closed, spent, rounds, self.terms)
 
     def columns_of(self, tests: Array) -> Array:
         """Turns a mask [..., tests] into the mask [..., columns] of what they reveal."""
@@ -103,6 +115,20 @@ class Rules:
         parts = [xp.where(seen & ~gaps, values, 0), bought]
         parts += [gaps if self.gaps_are_known else gaps & seen] if self.problem.has_gaps else []
         return xp.concat([part.astype(values.dtype) for part in parts], axis=-1)
+
+    def rounds_of(self, tests: np.ndarray) -> float:
+        """Returns the fewest rounds in which a new case gets the tests in a mask. Infinite if it cannot."""
+        seen, count = self.free, 0
+        while (wanted := tests & ~seen).any():
+            if not (ready := wanted & self.unlocked(seen) & ~self.unlearned).any():
+                return math.inf
+            seen, count = seen | ready, count + 1
+        return count
+
+    def unlocked(self, seen: Array) -> Array:
+        """Returns the mask of the tests whose prerequisites are among the `seen`."""
+        needs = self.needs.reshape(*[1] * (seen.ndim - 1), *self.needs.shape)
+        return ~(~seen[..., self.needed, None] & needs).any(axis=-2)
 
     def price_of(self, tests: np.ndarray) -> int:
         """Returns the ticks that a new case pays for the tests in a mask."""
@@ -123,6 +149,7 @@ class Case:
     paid: Array  # [tests]: free or bought. Only these have paid a group's set-up.
     closed: Array  # [tests]: cannot be had
     spent: Array  # [], in ticks
+    rounds: Array  # []: how many have been used
     terms: Terms
     cache: Any = None  # from the model's last choice; it only saves work
 
@@ -160,15 +187,37 @@ class Case:
     @property
     def legal_tests(self) -> Array:
         """[tests]: those that may be bought next."""
+        allowed, xp = self.remaining, self._xp
+        if len(self.rules.needed):
+            allowed = allowed & self.rules.unlocked(self.seen)
+        if self.terms.rounds is not None:
+            allowed = allowed & xp.asarray(self.rounds < self.terms.rounds)[..., None]
+        if self.terms.budget is not None:
+            allowed = allowed & (self.ticks <= xp.asarray(self.terms.budget - self.spent)[..., None])
+        return allowed
+
+    def may_join(self, order: Array) -> Array:
+        """Returns the mask of the tests that may be added to those in `order`, for one round.
+
+        The budget has to cover each group's dearest set-up, since any test of the order may turn out unavailable.
+        """
+        allowed, xp = self.legal_tests & ~order, self._xp
         if self.terms.budget is None:
-            return self.remaining
-        return self.remaining & (self.ticks <= self._xp.asarray(self.terms.budget - self.spent)[..., None])
+            return allowed
+        extra = xp.broadcast_to(self.terms.later_price, order.shape)
+        left = self.terms.budget - self.spent - xp.where(order, extra, 0).sum(axis=-1)
+        if len(self.rules.members):
+            set_ups = self.ticks - extra
+            dearest = xp.where(order[..., None, :] & self._members, set_ups[..., None, :], 0).max(axis=-1)
+            extra = extra + xp.maximum(set_ups - (dearest[..., None] * self._members).sum(axis=-2), 0)
+            left = left - dearest.sum(axis=-1)
+        return allowed & (extra <= xp.asarray(left)[..., None])
 
     @property
     def legal(self) -> Array:
-        """[actions]: the classes, the external classifier if there is one, and the tests."""
+        """[actions]: the classes, the external classifier or referral if there is one, and the tests."""
         xp, problem, batch = self._xp, self.rules.problem, self.seen.shape[:-1]
-        endings = [xp.ones((*batch, len(problem.classes)), dtype=bool)]
+        endings = [xp.ones((*batch, len(problem.classes) + problem.has_referral), dtype=bool)]
         if problem.has_external:
             allowed = xp.broadcast_to(self.terms.may_hand_over, batch)
             if self.terms.budget is not None:
@@ -199,7 +248,7 @@ class Case:
 
     def take(self, rows: np.ndarray) -> "Case":
         """Returns some cases of a NumPy batch."""
-        arrays = (field[rows] for field in (self.values, self.seen, self.paid, self.closed, self.spent))
+        arrays = (field[rows] for field in (self.values, self.seen, self.paid, self.closed, self.spent, self.rounds))
         cache = None if self.cache is None else tuple(part[rows] for part in self.cache)
         return Case(self.rules, *arrays, self.terms, cache)  # type: ignore[call-arg, arg-type]
 
@@ -222,10 +271,11 @@ class Case:
 
 
 def step(case: Case, tests: Array, results: Array) -> Case:
-    """Buys the `tests` in a mask, and reads their columns from `results` [columns]. No test is charged twice."""
+    """Buys the `tests` in a mask as one round, and reads their columns from `results`. No test is charged twice."""
     return case.replace(
         values=results.__array_namespace__().where(case.rules.columns_of(tests), results, case.values),
         seen=case.seen | tests,
         paid=case.paid | tests,
         spent=case.spent + case.bill(tests),
+        rounds=case.rounds + (tests & ~case.paid).any(axis=-1),
     )

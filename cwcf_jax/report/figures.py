@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.problem.scores import Score
+from cwcf_jax.problem.scores import SCREENING, Score, Z
 from cwcf_jax.report.references import Reference
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#6b7280"
-Z = 1.96
+CROWDED = 10  # the greatest spend over the least, from which an axis is logarithmic
 
 
 def curve(
@@ -35,7 +35,11 @@ def curve(
     if mean_budget is not None and mean_budget <= references[-1].score["mean_cost"]:
         axes.axvline(mean_budget, color=ORANGE, linewidth=1, linestyle="--", label="the mean budget")
     most, everything = max(score["mean_cost"] for score in points), references[-1].score["mean_cost"]
-    if 0 < 5 * most < everything:  # or the curve would be squeezed against the axis
+    if (
+        not _spread_out(axes, [score["mean_cost"] for score in points], max(most, everything))
+        and 0 < 5 * most < everything
+    ):
+        # The axis is broken, or the curve would be squeezed against its start.
         ticks = [tick for tick in axes.xaxis.get_major_locator().tick_values(0, 1.1 * most) if tick >= 0]
         end = ticks[-1]
         places = [-end, end, 1.25 * end, 2 * end], [-end, end, everything, 4 * everything - 3 * end]
@@ -47,6 +51,35 @@ def curve(
     return figure
 
 
+def rates(points: Sequence[Score], chosen: Score) -> str:
+    """Returns sensitivity, specificity and the predictive values against spend, with their intervals."""
+    figure, axes = _canvas(8.6, 3.6)
+    for (name, title), colour in zip(SCREENING.items(), (ORANGE, BLUE, "#3d9a5f", GREY), strict=True):
+        own = sorted((score for score in points if name in score), key=lambda score: score["mean_cost"])
+        x, y, low, high = ([score[key] for score in own] for key in ("mean_cost", name, f"{name}_low", f"{name}_high"))
+        is_main = title.islower()
+        axes.plot(x, y, color=colour, marker="o", markersize=4, linestyle="-" if is_main else ":", label=title)
+        axes.fill_between(x, low, high, color=colour, alpha=0.12 if is_main else 0, linewidth=0)
+    axes.axvline(chosen["mean_cost"], color=GREY, linewidth=1, linestyle="--", label="the chosen point")
+    _spread_out(axes, spends := [score["mean_cost"] for score in points], max(spends))
+    axes.set(xlabel="mean spend per case", ylim=(None, 1.02))
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return address(figure)
+
+
+def _spread_out(axes: Any, spends: Sequence[float], end: float) -> bool:
+    """Makes the axis logarithmic if the spends would crowd at its start, and says whether it did. 0 keeps a place."""
+    paid = [spend for spend in spends if spend > 0]
+    if len(paid) < 3 or max(paid) < CROWDED * min(paid) or np.median(paid) > end / 5:
+        return False
+    least = 10 ** np.floor(np.log10(max(min(paid), end / 1e4)))
+    axes.set_xscale("symlog", linthresh=least, linscale=0.4)
+    ticks = [tick for tick in np.outer(least * 10.0 ** np.arange(6), [1, 3]).ravel() if tick <= 1.5 * end]
+    axes.set_xticks([0, *ticks], ["0", *(f"{tick:g}" for tick in ticks)])
+    axes.set_xlim(-0.15 * least, 1.5 * end)
+    return True
+
+
 def spend(costs: np.ndarray) -> str:
     figure, axes = _canvas(4.3, 3.0)
     axes.hist(costs, 30, range=(0, costs.max() or 1), weights=np.full(len(costs), 100 / len(costs)), color=BLUE)
@@ -56,12 +89,13 @@ def spend(costs: np.ndarray) -> str:
     return address(figure)
 
 
-def calibration(stated: np.ndarray, observed: np.ndarray) -> str:
+def calibration(stated: np.ndarray, observed: np.ndarray, of_disease: bool) -> str:
     figure, axes = _canvas(4.3, 3.3)
     low = min(stated.min(), observed.min(), 0.9)
     axes.plot([low, 1], [low, 1], color=GREY, linewidth=0.8, linestyle=":")
     axes.plot(stated, observed, color=BLUE, marker="o", markersize=4)
-    axes.set(xlabel="stated probability of the prediction", ylabel="share that was right")
+    subject, share = ("positive class", "observed rate") if of_disease else ("prediction", "share that was right")
+    axes.set(xlabel=f"stated probability of the {subject}", ylabel=share)
     return address(figure)
 
 

@@ -1,5 +1,6 @@
 """Puts a run's report together."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,11 @@ import numpy as np
 
 from cwcf_jax import files
 from cwcf_jax.data.dataset import Dataset
+from cwcf_jax.methods.method import Task
+from cwcf_jax.models import ProtocolModel
 from cwcf_jax.problem import scores
-from cwcf_jax.report import figures, references, templates
+from cwcf_jax.problem.problem import Problem
+from cwcf_jax.report import evidence, figures, flowchart, references, templates
 from cwcf_jax.report.paths import Paths
 from cwcf_jax.runtime.rollout import Results
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -19,7 +23,14 @@ MOST_CLASSES = 12
 CALIBRATION_GROUPS = 10
 
 
-def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Dataset) -> None:
+def write(
+    path: Path,
+    result: dict[str, Any],
+    saved: SavedPolicy,
+    dataset: Dataset,
+    task: Task,
+    record_of: Callable[[str], scores.Record],
+) -> None:
     problem, test = saved.problem, dataset.splits["test"]
     sample = test.take(np.linspace(0, len(test) - 1, min(len(test), MOST_ROWS)).astype(int))
     paths, ends = Paths(saved, sample), references.both(dataset)
@@ -28,6 +39,10 @@ def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Datas
     bought = [
         (problem.tests[number], shares[number]) for number in np.argsort(-shares, kind="stable") if shares[number]
     ]
+    model, lambda_ = saved.serving(None)
+    simple, simple_score = model, None
+    if not isinstance(simple, ProtocolModel):
+        simple, simple_score = evidence.sketch(task, lambda_, point.get("candidate", {}).get("tilt"), test)
 
     page = templates.render(
         "run.html",
@@ -36,7 +51,7 @@ def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Datas
         problem=problem,
         point=point,
         references=ends,
-        z=figures.Z,
+        z=scores.Z,
         curve=figures.address(curve(result, dataset, ends)),
         sample=sample,
         row_numbers=dataset.row_numbers[sample.source_rows],
@@ -48,9 +63,15 @@ def write(path: Path, result: dict[str, Any], saved: SavedPolicy, dataset: Datas
         handed_over=np.mean((paths.results.actions == len(problem.classes)).any(axis=1)) * problem.has_external,
         spend=figures.spend(paths.results.cost),
         quantiles=np.quantile(paths.results.cost, [0.5, 0.9, 1], method="higher"),
-        tree=paths.tree(),
+        comparison=evidence.against_a_panel(dataset, task, lambda_, record_of, result["seed"]),
+        flowchart=flowchart.svg(saved, simple),
+        simple_score=simple_score,
+        by_rounds=paths.by_rounds(),
+        rate_curves=None
+        if problem.positive is None
+        else figures.rates([one["test"] for one in result["points"]], point["test"]),
         stories=paths.stories(),
-        **_quality(paths.results, sample.labels),
+        **_quality(problem, paths.results, sample.labels),
     )
     files.write_text(path, page)
 
@@ -62,22 +83,25 @@ def curve(result: dict[str, Any], dataset: Dataset, ends: list[references.Refere
     return figures.curve(list(points.values()), points[chosen["lambda"]], ends, measure, chosen.get("mean_budget"))
 
 
-def _quality(results: Results, labels: np.ndarray) -> dict[str, Any]:
+def _quality(problem: Problem, results: Results, labels: np.ndarray) -> dict[str, Any]:
     class_count = results.probabilities.shape[1]
-    confusion = np.zeros((class_count, class_count), int)
+    confusion = np.zeros((class_count, class_count + 1), int)
     np.add.at(confusion, (labels, results.prediction), 1)
     areas = [scores.auroc(results.probabilities[:, label], labels == label) for label in range(class_count)]
     defined = [area for area in areas if area is not None]
 
-    stated = results.probabilities[np.arange(len(labels)), results.prediction]
+    of_disease = class_count == 2 and problem.positive is not None
+    subject = np.full(len(labels), problem.positive) if of_disease else results.classes(problem)
+    stated = results.probabilities[np.arange(len(labels)), subject]
     groups = np.array_split(np.argsort(stated, kind="stable"), np.clip(len(labels) // 20, 1, CALIBRATION_GROUPS))
-    claims, hits = np.array([(stated[rows].mean(), np.mean((results.prediction == labels)[rows])) for rows in groups]).T
+    claims, hits = np.array([(stated[rows].mean(), np.mean((subject == labels)[rows])) for rows in groups]).T
     return {
         "confusion": confusion,
         "shown_classes": np.sort(np.argsort(-confusion.sum(axis=1), kind="stable")[:MOST_CLASSES]),
         "areas": areas,
         "mean_area": np.mean(defined) if defined else None,
-        "calibration": figures.calibration(claims, hits),
+        "calibration": figures.calibration(claims, hits, of_disease),
+        "of_disease": of_disease,
         "calibration_groups": len(groups),
         "calibration_error": np.abs(claims - hits).mean(),
     }

@@ -3,15 +3,18 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import threadpoolctl
 
-from cwcf_jax.data.dataset import Dataset
+from cwcf_jax.data.dataset import Dataset, Split
+from cwcf_jax.methods import boosted
+from cwcf_jax.methods.baselines import blends
+from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.model import cheapest_class
 from cwcf_jax.problem import scores
+from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 
 MOST_CELLS = 10_000_000  # of training rows that the trees are fitted on
-BOOSTING_LIMIT = 1000  # columns × classes, beyond which boosting would outlast the run
+BOOSTING_LIMIT = 400  # columns × classes, beyond which boosting would outlast the run
 
 
 class Reference(NamedTuple):
@@ -33,49 +36,46 @@ def ends(dataset: Dataset) -> dict[str, Any]:
     """What a comparison of runs needs of the two ends, with nothing to fit."""
     problem = dataset.problem
     guess = cheapest_class(problem, dataset.splits["train"].shares(len(problem.classes))[None])
-
-    def score(labels: np.ndarray) -> scores.Score:
-        nothing = np.zeros(len(labels))
-        return scores.full_score(problem, scores.Record(labels, guess.repeat(len(labels)), nothing, nothing), 0.0)
-
+    splits = {name: dataset.splits[name] for name in dataset.as_drawn.splits if name != "train"}
     return {
-        "guess": {split: score(dataset.splits[split].labels) for split in dataset.splits if split != "train"},
+        "guess": {name: _score(problem, rows, guess.repeat(len(rows))) for name, rows in splits.items()},
         "price_of_everything": Rules(problem).price_of_everything,
     }
 
 
 def _reference(name: str, dataset: Dataset, columns: np.ndarray, cost: float) -> Reference:
     """Trees on the `columns`, unless a constant guess does as well on the validation rows."""
-    problem, validation, test = dataset.problem, dataset.splits["validation"], dataset.splits["test"]
-    train, shown = dataset.splits["train"].head(MOST_CELLS // max(len(columns), 1)), len(columns)
+    (problem, splits), shown = (dataset.problem, dataset.as_drawn.splits), len(columns)
+    train, validation, test = splits["train"].head(MOST_CELLS // max(shown, 1)), splits["validation"], splits["test"]
     columns = columns[~np.isnan(train.values[:, columns]).all(axis=0)]
     prior = train.shares(len(problem.classes))
     beliefs = {"the best constant guess": np.tile(prior, (len(validation) + len(test), 1))}
     if len(columns):
-        model, kind = _model(len(train), len(columns), len(problem.classes))
-        belief = np.zeros((len(validation) + len(test), len(prior)))
-        with threadpoolctl.threadpool_limits(1):  # OpenMP's threads spin for minutes on a machine that is busy
-            model.fit(train.values[:, columns], train.labels)
-            parts = [model.predict_proba(split.values[:, columns]) for split in (validation, test)]
-        belief[:, model.classes_] = np.concatenate(parts)
+        with boosted.quietly():
+            belief, kind = _trees(train, np.concatenate([validation.values, test.values]), columns, len(prior))
         beliefs[f"{kind}, not tuned, on {len(train):,} training rows"] = belief
+    answers = {description: cheapest_class(problem, belief) for description, belief in beliefs.items()}
 
     def validation_error(description: str) -> float:
-        prediction = cheapest_class(problem, beliefs[description][: len(validation)])
-        return float(problem.error_matrix[validation.labels, prediction].mean())
+        return _score(problem, validation, answers[description][: len(validation)])["error_cost"]
 
     description = min(beliefs, key=validation_error)
-    prediction = cheapest_class(problem, beliefs[description][len(validation) :])
-    record = scores.Record(test.labels, prediction, np.full(len(test), cost), np.full(len(test), shown))
-    return Reference(name, description, scores.full_score(problem, record, 0.0))
+    return Reference(name, description, _score(problem, test, answers[description][len(validation) :], cost, shown))
 
 
-def _model(rows: int, columns: int, classes: int) -> tuple[Any, str]:
-    from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier  # slow to import
-
-    if columns * classes > BOOSTING_LIMIT or rows < 1000:
-        leaves = max(min(2_000_000 // classes // 60, rows), 2)  # each stores a number for every class
-        return ExtraTreesClassifier(60, max_leaf_nodes=leaves, random_state=0), "extra trees"
+def _trees(train: Split, values: np.ndarray, columns: np.ndarray, classes: int) -> tuple[np.ndarray, str]:
+    rows, belief = (train.values[:, columns], train.labels, train.weights), np.zeros((len(values), classes))
+    if len(columns) * classes > BOOSTING_LIMIT or len(train) < 1000:
+        forest = blends.forest(rows, classes, 60, 0, min_samples_leaf=1, max_features="sqrt")
+        belief[:, forest.classes_] = forest.predict_proba(values[:, columns])
+        return belief, "extra trees"
     # Without the L2 term, leaves of rare classes blow up.
-    boosting = HistGradientBoostingClassifier(l2_regularization=1.0, early_stopping=False, random_state=0)
-    return boosting, "gradient boosting"
+    booster = boosted.fit(boosted.options(classes, 0) | {"lambda_l2": 1.0}, rows, 100)
+    return softmax(boosted.logits(booster, values[:, columns])), "gradient boosting"
+
+
+def _score(problem: Problem, rows: Split, answers: np.ndarray, cost: float = 0.0, columns: int = 0) -> scores.Score:
+    spend = np.full(len(rows), cost), np.full(len(rows), columns)
+    return scores.full_score(
+        problem, scores.Record(rows.labels, answers, *spend, None, None, rows.weights, rows.stakes), 0.0
+    )

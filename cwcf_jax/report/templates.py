@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 
-def render(name: str, filters: dict[str, Callable[[Any], str]], **values: Any) -> str:
+def render(name: str, filters: dict[str, Callable[[Any], str]], /, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cwcf_jax.report", ""),
         autoescape=True,

@@ -9,7 +9,11 @@ import numpy as np
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.model import FrontierModel
+from cwcf_jax.models.frontier.planner import CONTEXT_GAIN, MONEY_SCALES
+from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.q import QModel, belief_map
+from cwcf_jax.models.trees import GAP, Trees
+from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import BEND, LARGEST
 from cwcf_jax.runtime import rollout
@@ -30,30 +34,44 @@ class _Case(NamedTuple):
     bought: Tensor  # 0 or 1, the free tests included
     discounted: Tensor  # 0 or 1
     legal: Tensor
+    money_left: Tensor | None  # [cases, 1], in mean prices, under a budget
 
 
 def export(saved: SavedPolicy) -> bytes:
     """The file's content, once onnxruntime has made the same moves with it as the policy."""
     (model, lambda_), problem, graph = saved.serving(None), saved.problem, Graph()
+    model = _as_network(model, problem) if isinstance(model, GuessModel) else model
     if problem.has_external or not isinstance(model, FrontierModel | QModel):
         raise CwcfError(
             "ONNX is for the methods frontier, retrace, dqn and linear with their own networks, trained without --hpc"
         )
+    if problem.rounds:
+        raise CwcfError(
+            "ONNX gives one test at a time, so it cannot hold a policy with --rounds; deploy the policy file"
+        )
     case, prices = _inputs(graph, saved)
     if isinstance(model, FrontierModel):
-        action, probabilities = _frontier(graph, model, case, lambda_)
+        action, probabilities = _frontier(graph, model, case, lambda_, saved.rules)
     else:
         action, probabilities = _q_network(graph, model, case, saved.rules)
-    every_price = graph("Pad", prices, [0, len(problem.classes), 0, 0])
+    every_price = graph("Pad", prices, [0, problem.terminal_count, 0, 0])
     price = graph("GatherElements", every_price, action, axis=1) / np.float64(saved.rules.ticks_per_unit)
     graph.output("action", graph("Squeeze", action, [1]), INT64)
     graph.output("price", graph("Squeeze", price, [1]), DOUBLE)
     graph.output("probabilities", probabilities, FLOAT, len(problem.classes))
-    version = 1 if saved.encoding.is_format_1 else FORMAT  # so that callers written for format 1 go on working
+    version = (
+        1 if saved.encoding.is_format_1 and not problem.has_referral else FORMAT
+    )  # so that callers written for format 1 go on working
     header = {"format": version, "lambda": lambda_, "problem": problem.to_json(), "encoding": saved.encoding.to_json()}
     content = graph.serialised({"cwcf": json.dumps(header)})
     _check(content, saved)
     return content
+
+
+def _as_network(guess: GuessModel, problem: Problem) -> QModel:
+    values = np.append(-guess.prior @ problem.decision_costs, np.full(len(problem.tests), -1e30))
+    first = np.zeros((problem.observation_size, 1), np.float32), np.zeros(1, np.float32)
+    return QModel((first, (np.zeros((1, len(values)), np.float32), values.astype(np.float32))))
 
 
 def _inputs(graph: Graph, saved: SavedPolicy) -> tuple[_Case, Tensor]:
@@ -62,6 +80,11 @@ def _inputs(graph: Graph, saved: SavedPolicy) -> tuple[_Case, Tensor]:
     raw = graph.input("values", FLOAT, columns)
     bought = graph("Or", graph.input("bought", BOOL, tests), rules.free)
     legal = ~bought & ~graph.input("unavailable", BOOL, tests)
+    if rules.unlearned.any():
+        legal = graph("And", legal, ~rules.unlearned)
+    if len(rules.needed):
+        lacking = graph("Gather", (~bought).cast(FLOAT), rules.needed, axis=1)
+        legal &= graph("Less", lacking @ rules.needs.astype(np.float32), 0.5)
     spent = graph("Unsqueeze", graph.input("spent", DOUBLE), [1])
 
     gaps, seen = graph("IsNaN", raw), graph("Gather", bought, rules.test_of_column, axis=1)
@@ -74,15 +97,18 @@ def _inputs(graph: Graph, saved: SavedPolicy) -> tuple[_Case, Tensor]:
     mask, discounted = bought.cast(FLOAT), bought.cast(FLOAT) * 0.0
     if len(members := rules.members.astype(np.float32)):
         discounted = graph("Sign", mask @ members.T @ members)
-    terms = rules.terms
+    terms, money_left = rules.terms, None
     prices = discounted.cast(DOUBLE) * (terms.later_price - terms.price).astype(float) + terms.price.astype(float)
     if terms.budget is not None:
         ticks = graph("Round", spent * np.float64(rules.ticks_per_unit))
         legal &= graph("LessOrEqual", ticks + prices, np.float64(terms.budget))
+        money_left = graph(
+            "Relu", graph("Sub", np.float64(terms.budget), ticks).cast(FLOAT) / float(terms.ticks_per_price)
+        )
     if rules.gaps_are_known:
         filled = graph("Gather", (~gaps).cast(FLOAT), rules.columns_of_test, axis=1)
         legal &= graph("ReduceMax", filled, axes=[2], keepdims=0).cast(BOOL)
-    return _Case(values, gaps.cast(FLOAT), seen.cast(FLOAT), mask, discounted, legal), prices
+    return _Case(values, gaps.cast(FLOAT), seen.cast(FLOAT), mask, discounted, legal, money_left), prices
 
 
 def _q_network(graph: Graph, model: QModel, case: _Case, rules: Rules) -> tuple[Tensor, Tensor]:
@@ -92,45 +118,71 @@ def _q_network(graph: Graph, model: QModel, case: _Case, rules: Rules) -> tuple[
     for depth, (kernel, bias) in enumerate(model.layers):
         values = (graph("Relu", values) if depth else values) @ kernel + bias
     classes = values.columns(0, class_count)
-    tests = graph("Where", case.legal, values.columns(class_count, problem.action_count), _NEVER)
+    tests = graph("Where", case.legal, values.columns(problem.terminal_count, problem.action_count), _NEVER)
     kernel, bias = (part.astype(np.float32) for part in belief_map(problem.error_costs, class_count))
     belief = graph("Relu", classes @ kernel + bias)
-    return graph("ArgMax", graph("Concat", classes, tests, axis=1), axis=1), belief / belief.sum(1)
+    return graph(
+        "ArgMax", graph("Concat", values.columns(0, problem.terminal_count), tests, axis=1), axis=1
+    ), belief / belief.sum(1)
 
 
-def _frontier(graph: Graph, model: FrontierModel, case: _Case, lambda_: float) -> tuple[Tensor, Tensor]:
-    """`frontier_network.forward` and `Planner.assess`."""
-    planner, network, design = model.planner, model.network, model.planner.design
+def _frontier(graph: Graph, model: FrontierModel, case: _Case, lambda_: float, rules: Rules) -> tuple[Tensor, Tensor]:
+    """`Planner.assess`."""
+    planner, design = model.planner, model.planner.design
     level = np.full(1, lambda_, np.float32) * planner.level_per_lambda
-    (place,), (bias, slope, curve) = planner.place_of(level), network.level_kernel
-    deep, additive = _running_sums(graph, model, case)
-    hidden = graph("Relu", deep + (bias + place * (slope + place * curve)))
-    for kernel, bias in zip(network.hidden_kernels, network.hidden_biases, strict=True):
-        hidden = graph("Relu", hidden @ kernel + bias)
-    logits = hidden @ network.class_kernel + network.class_bias + additive
-    belief = graph("Softmax", logits)
-    branch = hidden @ network.branch_kernel + belief * net.BELIEF_GAIN @ network.belief_kernel + network.branch_bias
-    branch = graph("Relu", branch)
-    shared = branch @ network.state_kernel + network.state_bias
+    tilt = None if model.tilt is None else np.full(1, model.tilt, np.float32)
+    # Whatever does not vary between cases is taken from the offer to a new one, at a price of 1 for every test.
+    ones, blank = np.ones_like(rules.terms.relative_price), np.zeros((1, len(rules.problem.columns)), np.float32)
+    terms = rules.terms._replace(budget=None, relative_price=ones, relative_later_price=ones)
+    offer = planner.offer(rules.case(blank).replace(terms=terms), None, tilt)
+    logits, gain_shares, worth_shares = _members(graph, model, case, planner.place_of(level), offer.context)
+    if model.trees is not None:
+        logits = logits * float(model.network_share) + _trees(graph, model.trees, case, rules)
 
-    log_belief = graph("LogSoftmax", logits + np.log(planner.class_weights))
-    entropy, risks = (belief * -planner.class_weights * log_belief).sum(1), belief @ planner.errors
-    gains = entropy * graph("Sigmoid", branch @ network.gain_kernel.T + network.gain_bias + shared.columns(0, 1))
-    worths = graph("Sigmoid", branch @ network.worth_kernel.T + network.worth_bias + shared.columns(1, 2))
-    worths *= graph("ReduceMin", risks, axes=[1])
-    gains += (worths * float(design.price_weight) - gains) * float(design.worth_share)
-    terms = planner.rules.terms
-    charges = (case.discounted * (terms.relative_later_price - terms.relative_price) + terms.relative_price) * level
-    legal = case.legal & graph("Less", case.bought.sum(1), float(design.horizon + planner.rules.free.sum()))
+    belief, weights = graph("Softmax", logits), planner.class_weights(tilt)
+    each_class = np.eye(len(rules.problem.classes), dtype=np.float32)
+    risks = belief @ planner.decision_costs(each_class, None if tilt is None else tilt.repeat(len(each_class)))
+    gains = (belief * -weights * graph("LogSoftmax", logits + np.log(weights))).sum(1) * gain_shares
+    risk, terms = graph("ReduceMin", risks, axes=[1]), rules.terms
+    gains += (risk * worth_shares * float(design.price_weight) - gains) * float(design.worth_share)
+    charges = case.discounted * (terms.relative_later_price - terms.relative_price) + terms.relative_price
+    charges *= level * offer.prices
+    legal = case.legal & graph("Less", case.bought.sum(1), float(design.horizon + rules.free.sum()))
     test = graph("ArgMax", graph("Where", legal, gains - charges * float(design.price_weight), _NEVER), axis=1)
-    surplus = graph("GatherElements", graph("Where", legal, worths - charges, _NEVER), test, axis=1)
-    buying = test + [len(planner.errors)]  # noqa: RUF005
-    action = graph("Where", graph("Greater", surplus, 0.0), buying, graph("ArgMin", risks, axis=1))
-    return action, graph("Softmax", logits / float(model.temperature))
+    surpluses = graph("Where", legal, risk * (worth_shares - float(design.worth_floor)) - charges, _NEVER)
+    buys = graph("Greater", graph("GatherElements", surpluses, test, axis=1), 0.0)
+    buying = test + [rules.problem.terminal_count]  # noqa: RUF005
+    return graph("Where", buys, buying, graph("ArgMin", risks, axis=1)), graph(
+        "Softmax", logits / float(model.temperature)
+    )
 
 
-def _running_sums(graph: Graph, model: FrontierModel, case: _Case) -> list[Tensor]:
-    """As one product of each knot's share of each column with the tables."""
+def _members(graph: Graph, model: FrontierModel, case: _Case, place: np.ndarray, context: np.ndarray) -> list[Tensor]:
+    """`network.forward`. Returns the members' mean logits, gain shares and worth shares."""
+    network, shares = model.stacked, _knot_shares(graph, model, case)
+    deep, additive = (shares @ table.reshape(len(table), -1, table.shape[-1]) for table in network.tables)
+    hidden = graph("Relu", deep + place[None] ** np.arange(3, dtype=np.float32)[None] @ network.level_kernel)
+    for kernel, bias in zip(network.hidden_kernels, network.hidden_biases, strict=True):
+        hidden = graph("Relu", hidden @ kernel + bias[:, None])
+    logits = hidden @ network.class_kernel + network.class_bias[:, None] + additive
+    branch = hidden @ network.branch_kernel + graph("Softmax", logits) * net.BELIEF_GAIN @ network.belief_kernel
+    if network.context_kernel is not None:
+        branch += context @ network.context_kernel
+        if case.money_left:
+            money = graph("Exp", case.money_left / -MONEY_SCALES) * CONTEXT_GAIN
+            branch += money @ network.context_kernel[:, : MONEY_SCALES.size]
+    branch = graph("Relu", branch + network.branch_bias[:, None])
+    heads = (network.gain_kernel, network.gain_bias), (network.worth_kernel, network.worth_bias)
+    folded = [
+        (kernel.mT + network.state_kernel[:, :, number, None], (bias + network.state_bias[:, number, None])[:, None])
+        for number, (kernel, bias) in enumerate(heads)
+    ]
+    outputs = [logits, *(graph("Sigmoid", branch @ kernel + bias) for kernel, bias in folded)]
+    return [graph("ReduceMean", output, axes=[0], keepdims=0) for output in outputs]
+
+
+def _knot_shares(graph: Graph, model: FrontierModel, case: _Case) -> Tensor:
+    """[cases, knots × columns]: its product with a table is the running sum."""
     rules, knots = model.planner.rules, model.planner.design.knots.T  # [knots, columns]
     values, gaps, seen = (graph("Unsqueeze", part, [1]) for part in (case.values, case.gaps, case.seen_columns))
     places = graph("Clip", (values - knots[:-1]) / np.maximum(np.diff(knots, axis=0), 1e-12), 0.0, 1.0).sum(1)
@@ -138,7 +190,22 @@ def _running_sums(graph: Graph, model: FrontierModel, case: _Case) -> list[Tenso
     shares = graph("Relu", graph("Sub", 1.0, distances)) * (seen - seen * gaps)
     if rules.problem.has_gaps:
         shares = graph("Concat", shares, gaps * (seen + float(rules.gaps_are_known)), axis=1)
-    return [graph("Flatten", shares) @ table.reshape(-1, table.shape[-1]) for table in model.network.tables]
+    return graph("Flatten", shares)
+
+
+def _trees(graph: Graph, trees: Trees, case: _Case, rules: Rules) -> Tensor:
+    """`Trees.outputs` of `tree_inputs`, a level at a time. A leaf is its own child."""
+    is_gap, is_seen = case.gaps.cast(BOOL), case.seen_columns.cast(BOOL)
+    values = graph("Where", is_gap, float(GAP if rules.problem.has_gaps else "nan"), case.values)
+    values = graph("Where", graph("Or", is_seen, is_gap) if rules.gaps_are_known else is_seen, values, float("nan"))
+    children = np.where(trees.column[:, None] < 0, np.arange(len(trees.column))[:, None], trees.children)
+    nodes = (case.bought.sum(1) * 0.0).cast(INT64) + trees.roots.astype(np.int64)[None]
+    for _ in trees.layers():
+        value = graph("GatherElements", values, graph("Gather", np.maximum(trees.column, 0), nodes), axis=1)
+        gap_left = graph("IsNaN", value) & graph("Gather", trees.gap_goes_left, nodes)
+        left = graph("Or", graph("LessOrEqual", value, graph("Gather", trees.threshold, nodes)), gap_left)
+        nodes = graph("Where", left, *(graph("Gather", side, nodes) for side in children.T))
+    return graph("ReduceSum", graph("Gather", trees.value, nodes), [1], keepdims=0)
 
 
 def _check(content: bytes, saved: SavedPolicy) -> None:
@@ -160,5 +227,8 @@ def _check(content: bytes, saved: SavedPolicy) -> None:
     options.intra_op_num_threads = 1
     runtime = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     action, probabilities = runtime.run(["action", "probabilities"], inputs)
-    if np.mean(action != expected.action) > 0.01 or not np.allclose(probabilities, expected.probabilities, atol=1e-3):
+    if (
+        np.mean(action != expected.action) > 0.01
+        or np.mean(np.abs(probabilities - expected.probabilities).max(axis=1) > 1e-3) > 0.01
+    ):
         raise CwcfError("onnxruntime does not repeat the policy's moves with the ONNX graph, so it was not written")

@@ -1,8 +1,10 @@
 """Loading a trained policy, and classifying cases with it."""
 
 import io
-import math
+import numbers
 import os
+import random
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -12,9 +14,10 @@ from cwcf_jax import models
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.problem.problem import Label, Test
 from cwcf_jax.runtime import limits, rollout, session, storage
+from cwcf_jax.runtime.outcomes import Decision
 from cwcf_jax.runtime.predictions import Predictions
 from cwcf_jax.runtime.saved import UNFINISHED, SavedPolicy
-from cwcf_jax.runtime.session import Decision, External, Session
+from cwcf_jax.runtime.session import External, Session
 
 
 class Policy:
@@ -65,7 +68,7 @@ class Policy:
 
     @property
     def tests(self) -> tuple[Test, ...]:
-        """What can be bought: each test's name, columns, price, group and discounted price."""
+        """What can be bought: each test's name, columns, price, group, discounted price and prerequisites."""
         return self._saved.problem.tests
 
     @property
@@ -74,21 +77,32 @@ class Policy:
         return {test.name: test.price for test in self.tests}
 
     def predict(
-        self, table: Any, lambda_: float | None = None, *, budget: float | None = None, unavailable: Iterable[str] = ()
+        self,
+        table: Any,
+        lambda_: float | None = None,
+        *,
+        budget: float | None = None,
+        unavailable: Iterable[str] = (),
+        prices: Mapping[str, float] | None = None,
+        stakes: Any = None,
     ) -> Predictions:
         """Classifies each row, seeing and paying for only what it buys. The other arguments are those of `start`.
 
         Args:
           table: a DataFrame, a mapping of columns or a file, whose columns are matched by name; or a matrix with
             the policy's `columns` in their order.
+          stakes: one number, one for each row, or a column's name. By default, the column that it was trained with.
         """
         from cwcf_jax.data.tables import in_memory  # Sessions need NumPy only, and tables need Arrow.
 
-        saved = self._saved
+        saved = self._saved if prices is None else self._saved.repriced(prices)
         self._warn_without(None)
         lacking = [saved.column(name, "unavailable") for name in _names(unavailable)]
         encoded = in_memory.encode(table, self.columns, saved.encoding, lacking)
-        return Predictions.of(saved.problem, rollout.classify(saved, encoded, lambda_, budget, lacking))
+        stakes = in_memory.stakes_of(stakes, table, saved.encoding, len(encoded))
+        if stakes is not None and (untrained := saved.at_stakes(saved.serving(lambda_)[1], stakes)[2]):
+            warnings.warn(untrained, stacklevel=2)
+        return Predictions.of(saved.problem, rollout.classify(saved, encoded, lambda_, budget, lacking, stakes))
 
     def start(
         self,
@@ -98,6 +112,9 @@ class Policy:
         known: Mapping[str, Any] | None = None,
         unavailable: Iterable[str] = (),
         external: External | None = None,
+        prices: Mapping[str, float] | None = None,
+        stakes: float | None = None,
+        explore: float = 0.0,
     ) -> Session:
         """Opens a session for one case.
 
@@ -108,9 +125,19 @@ class Policy:
           unavailable: columns known beforehand to have no value. They are never asked for.
           external: the external classifier of a policy trained with --hpc. It is given every column's raw
             value by name, and returns a class.
+          prices: today's, for the tests whose price has changed.
+          stakes: a factor on this case's error costs.
+          explore: the chance that the case buys all that the rules allow. It is drawn from Python's `random`.
         """
         self._warn_without(external)
-        return Session(self._saved, lambda_, budget, {} if known is None else known, _names(unavailable), external)
+        if not (isinstance(explore, numbers.Real) and 0 <= explore <= 1):
+            raise CwcfError(f"explore must be a share from 0 to 1, not {explore!r}")
+        state: dict[str, Any] = {"lambda": lambda_, "budget": budget, "prices": prices, "stakes": stakes}
+        state |= {"known": {} if known is None else known, "unavailable": _names(unavailable)}
+        session = Session(self._saved, state | {"explored": explore > 0 and random.random() < explore}, external)
+        if session._untrained:
+            warnings.warn(re.sub(r"stakes of \S+ are", "a case's stakes are", session._untrained), stacklevel=2)
+        return session
 
     def resume(self, state: str, *, external: External | None = None) -> Session:
         """Goes on from the text of `Session.to_json`, which must come from this very policy."""
@@ -120,40 +147,27 @@ class Policy:
             refuse_newer("the session", stored["format"], session.FORMAT)
             if stored["policy"] != self._saved.fingerprint:
                 raise CwcfError("the session was started with another policy")
-            opening = stored["lambda"], stored["budget"], stored["known"], stored["unavailable"]
-            return Session(
-                self._saved, *opening, external, stored["history"], stored["handing_over"], stored["stopped"]
-            )
+            if lacking := {"history", "handing_over", "stopped"} - stored.keys():
+                raise KeyError(min(lacking))
+            return Session(self._saved, stored, external)
         except CwcfError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CwcfError(f"the state is damaged or not a session's: {one_line(error)}") from error
 
-    def classify(
-        self,
-        fetch: Callable[[str], Any],
-        lambda_: float | None = None,
-        *,
-        budget: float | None = None,
-        known: Mapping[str, Any] | None = None,
-        unavailable: Iterable[str] = (),
-        external: External | None = None,
-    ) -> Decision:
+    def classify(self, fetch: Callable[[str], Any], lambda_: float | None = None, **terms: Any) -> Decision:
         """Runs a whole session. The other arguments are those of `start`.
 
         Args:
-          fetch: gives a column's raw value by name, or None if it has none. It is called at most once for
-            a column, and only for what is free or bought.
+          fetch: gives a column's raw value by name, or None if it has none. It is called at most once for a
+            column, and only for what is free or bought. It raises `Unavailable` if the test cannot be had. Any
+            other exception is passed on, with the session as its attribute `session`.
         """
-        self._warn_without(external)
-        case = Session(self._saved, lambda_, budget, {} if known is None else known, _names(unavailable), external)
-        gaps_are_free, encode = self._saved.problem.missing == "unavailable", self._saved.encoding.encode
-        while question := case.question:
-            values = {column: fetch(column) for column in question.columns}
-            is_skipped = gaps_are_free and all(math.isnan(encode(*entry)) for entry in values.items())
-            case._answer(None if is_skipped else values)  # not `answer`: no fetched text is a command
-        assert case.decision is not None
-        return case.decision
+        return self.start(lambda_, **terms).run(fetch)
+
+    async def classify_async(self, fetch: Callable[[str], Any], lambda_: float | None = None, **terms: Any) -> Decision:
+        """The same with an async `fetch`. The columns of a round are awaited together."""
+        return await self.start(lambda_, **terms).run_async(fetch)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles the policy file's content, which later releases read, and not the package's own classes."""

@@ -18,6 +18,8 @@ class Predictions:
       cost: [rows], what the tests cost.
       tests: for each row, the names of the tests that were bought, in order.
       probabilities: [rows, classes], in the order of `classes`.
+      rounds: [rows], how many each took, for a policy that works in rounds.
+      referred: [rows], for a policy that can refer. The label of a referred row is the best guess.
     """
 
     label: np.ndarray
@@ -25,13 +27,19 @@ class Predictions:
     tests: list[tuple[str, ...]]
     probabilities: np.ndarray
     classes: tuple[Label, ...]
+    rounds: np.ndarray | None = None
+    referred: np.ndarray | None = None
 
     @classmethod
     def of(cls, problem: Problem, results: Results) -> Self:
         names, first = [test.name for test in problem.tests], problem.terminal_count
         tests = [tuple(names[action - first] for action in row.tolist() if action >= first) for row in results.actions]
         labels = np.array(problem.classes, None if len(set(map(type, problem.classes))) == 1 else object)
-        return cls(labels[results.prediction], results.cost, tests, results.probabilities, problem.classes)
+        referred = results.prediction == len(labels) if problem.has_referral else None
+        optional = results.rounds if problem.rounds else None, referred
+        return cls(
+            labels[results.classes(problem)], results.cost, tests, results.probabilities, problem.classes, *optional
+        )
 
     def __len__(self) -> int:
         return len(self.label)
@@ -39,4 +47,5 @@ class Predictions:
     def to_dict(self) -> dict[str, Any]:
         """Returns the columns that `cwcf predict` writes, ready for `pandas.DataFrame`."""
         columns = {"prediction": self.label, "cost": self.cost, "tests": ["; ".join(names) for names in self.tests]}
+        columns |= {name: column for name in ("rounds", "referred") if (column := getattr(self, name)) is not None}
         return columns | {f"probability_{label}": self.probabilities[:, n] for n, label in enumerate(self.classes)}

@@ -5,38 +5,51 @@ and `rules.step`, one answer at a time.
 """
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.problem import scores
+from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Case, Rules, Terms, step
 from cwcf_jax.runtime.saved import SavedPolicy
 
-BATCH_ROWS = 512
+BATCH_ROWS = 1024
+Lambda = float | np.ndarray  # one for all cases or, for a model that spans a range, one for each
 
 
 class Step(NamedTuple):
     rows: np.ndarray  # those that were still open
     choice: Choice
     case: Case  # after the choice has been paid for
+    ordered: np.ndarray  # [cases, tests]
 
 
 class Results(NamedTuple):
-    prediction: np.ndarray  # [rows]: positions among the classes
+    prediction: np.ndarray  # [rows]: positions among the classes, or one past the last for a referral
     cost: np.ndarray  # [rows]
     columns: np.ndarray  # [rows]: how many were revealed
     logits: np.ndarray  # [rows, classes]
     probabilities: np.ndarray  # [rows, classes]
     actions: np.ndarray  # [rows, most steps]: the tests in order, the action that ended the case, and then −1
+    in_round: np.ndarray  # [rows, most steps]: the round of each of those, from 0
+    rounds: np.ndarray  # [rows]
 
-    def record(self, labels: np.ndarray) -> scores.Record:
-        return scores.Record(labels, self.prediction, self.cost, self.columns, self.logits)
+    def classes(self, problem: Problem) -> np.ndarray:
+        """Returns the predictions, with the best guess in place of each referral."""
+        guess = (self.probabilities @ problem.error_matrix).argmin(axis=1)
+        return np.where(self.prediction == len(problem.classes), guess, self.prediction)
+
+    def record(
+        self, labels: np.ndarray, weights: np.ndarray | None = None, stakes: np.ndarray | None = None
+    ) -> scores.Record:
+        outcome = self.prediction, self.cost, self.columns, self.logits, self.rounds
+        return scores.Record(labels, *outcome, weights, stakes)
 
 
-def decide(model: Model, case: Case, lambda_: float) -> Choice:
+def decide(model: Model, case: Case, lambda_: Lambda) -> Choice:
     """Returns the model's choice in a batch of cases, once it is known to be legal and finite."""
     problem, count, name = case.rules.problem, len(case.values), type(model).__name__
     with np.errstate(over="ignore", invalid="ignore"):
@@ -54,25 +67,44 @@ def decide(model: Model, case: Case, lambda_: float) -> Choice:
     exists = (action >= 0) & (action < problem.action_count)
     if not (legal := exists & case.legal[np.arange(count), action * exists]).all():
         raise CwcfError(f"{name} chose the action {action[~legal][0]}, which is not legal; see `case.legal`")
+    if choice.tests is not None:
+        _check_order(name, case, action, np.asarray(choice.tests))
     return choice._replace(action=action, probabilities=probabilities)
 
 
-def steps(model: Model, case: Case, values: np.ndarray, lambda_: float) -> Iterator[Step]:
+def _check_order(name: str, case: Case, action: np.ndarray, tests: np.ndarray) -> None:
+    first = case.orders(action)
+    if tests.shape != first.shape or (first & ~tests).any() or (tests.any(axis=1) != first.any(axis=1)).any():
+        raise CwcfError(f"{name} must give a mask of tests [cases, tests] that holds its action, if that is a test")
+    if (tests & ~case.legal_tests).any() or (first & ~case.may_join(tests & ~first)).any():
+        raise CwcfError(f"{name} ordered tests that are not legal together; see `case.may_join`")
+
+
+def ordered(case: Case, choice: Choice) -> np.ndarray:
+    """Returns the mask [cases, tests] of what a choice buys."""
+    return np.asarray(case.orders(choice.action) if choice.tests is None else choice.tests)
+
+
+def steps(model: Model, case: Case, values: np.ndarray, lambda_: Lambda) -> Iterator[Step]:
     """Plays a batch of cases to their ends. `values` [cases, columns] are the scaled results of all their tests."""
     rows = np.arange(len(values))
     while len(rows):
-        choice = decide(model, case, lambda_)
-        case = step(case, case.orders(choice.action), values[rows]).replace(cache=choice.cache)
-        yield Step(rows, choice, case)
+        choice = decide(model, case, _of_rows(lambda_, rows))
+        case = step(case, tests := ordered(case, choice), values[rows]).replace(cache=choice.cache)
+        yield Step(rows, choice, case, tests)
         going = np.flatnonzero(choice.action >= case.rules.problem.terminal_count)
         case, rows = case.take(going), rows[going]
+
+
+def _of_rows(lambda_: Lambda, rows: np.ndarray | slice) -> Lambda:
+    return lambda_[rows] if isinstance(lambda_, np.ndarray) and lambda_.ndim else lambda_
 
 
 def run(
     model: Model,
     rules: Rules,
     values: np.ndarray,
-    lambda_: float,
+    lambda_: Lambda,
     *,
     terms: Terms | None = None,
     closed: np.ndarray | bool = False,
@@ -84,21 +116,26 @@ def run(
     """
     count, class_count = len(values), len(rules.problem.classes)
     terms = (terms or rules.terms)._replace(may_hand_over=np.bool_(external is not None))
-    prediction, spent, columns = np.zeros((3, count), np.int64)
+    prediction, spent, columns, rounds = np.zeros((4, count), np.int64)
     logits, probabilities = np.zeros((2, count, class_count))
-    actions: list[np.ndarray] = []
+    taken: list[np.ndarray] = []  # each [3, n]: row, round and action
     for first in range(0, count, BATCH_ROWS):
-        batch = values[first : first + BATCH_ROWS]
+        batch, own = values[first : first + BATCH_ROWS], _of_rows(lambda_, slice(first, first + BATCH_ROWS))
         start = rules.case(batch)
-        played = steps(model, start.replace(closed=start.closed | closed, terms=terms), batch, lambda_)
-        for depth, (rows, choice, case) in enumerate(played):
-            if depth == len(actions):
-                actions.append(np.full(count, -1, np.int16))
-            actions[depth][first + rows] = choice.action
+        played = steps(model, start.replace(closed=start.closed | closed, terms=terms), batch, own)
+        for depth, (rows, choice, case, tests) in enumerate(played):
+            takers, actions = rows, choice.action
+            if choice.tests is not None:
+                others, numbers = np.nonzero(tests & ~case.orders(choice.action))
+                takers, actions = (
+                    np.append(rows, rows[others]),
+                    np.append(actions, rules.problem.terminal_count + numbers),
+                )
+            taken.append(np.stack([first + takers, np.full(len(takers), depth), actions]))
             ends = choice.action < rules.problem.terminal_count
             rows, belief = first + rows[ends], choice.probabilities[ends]
             prediction[rows], spent[rows], probabilities[rows] = choice.action[ends], case.spent[ends], belief
-            columns[rows] = rules.column_count(case.paid[ends])
+            columns[rows], rounds[rows] = rules.column_count(case.paid[ends]), case.rounds[ends]
             logits[rows] = (
                 np.log(np.maximum(belief, 1e-300, dtype=float)) if choice.logits is None else choice.logits[ends]
             )
@@ -106,7 +143,17 @@ def run(
         handed_over = prediction == class_count
         prediction[handed_over] = external[handed_over]
         probabilities[handed_over] = np.eye(class_count)[prediction[handed_over]]
-    return Results(prediction, rules.money(spent), columns, logits, probabilities, np.stack(actions, axis=1))
+    paths = _by_row(np.concatenate(taken, axis=1), count)
+    return Results(prediction, rules.money(spent), columns, logits, probabilities, paths[1], paths[0], rounds)
+
+
+def _by_row(entries: np.ndarray, count: int) -> np.ndarray:
+    """Turns [1 + fields, n], of which the first is a row's number, into [fields, rows, most] padded with −1."""
+    rows, *fields = entries[:, np.argsort(entries[0], kind="stable")]
+    place = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    table = np.full((len(fields), count, place.max() + 1), -1, np.int16)
+    table[:, rows, place] = fields
+    return table
 
 
 def classify(
@@ -115,18 +162,20 @@ def classify(
     lambda_: float | None = None,
     budget: float | None = None,
     unavailable: Collection[str] = (),
+    stakes: np.ndarray | None = None,
 ) -> Results:
     """Plays rows that are encoded but not yet scaled, without the `unavailable` columns."""
     (model, lambda_), lacking = saved.serving(lambda_), set(unavailable)
     closed = np.array([lacking.issuperset(test.columns) for test in saved.problem.tests])
-    return run(model, saved.rules, saved.scaling.apply(encoded), lambda_, terms=saved.terms(budget), closed=closed)
+    model, each = (model, lambda_) if stakes is None else saved.at_stakes(lambda_, stakes)[:2]
+    return run(model, saved.rules, saved.scaling.apply(encoded), each, terms=saved.terms(budget), closed=closed)
 
 
-def wander(case: Case, values: np.ndarray, random: np.random.Generator, purchases: int) -> Case:
+def wander(case: Case, values: np.ndarray, random: np.random.Generator, purchases: int, chance: Any = 0.5) -> Case:
     """Makes up to so many random legal purchases in each case, to reach states that a model would not choose."""
     for _ in range(purchases):
         legal = case.legal_tests
         drawn = np.where(legal, random.random(legal.shape), -1).argmax(axis=1)
-        tests = legal & (np.arange(legal.shape[1]) == drawn[:, None]) & (random.random((len(legal), 1)) < 0.5)
+        tests = legal & (np.arange(legal.shape[1]) == drawn[:, None]) & (random.random((len(legal), 1)) < chance)
         case = step(case, tests, values)
     return case

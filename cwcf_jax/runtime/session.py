@@ -1,129 +1,75 @@
-"""One case, one question at a time."""
+"""One case, one round of questions at a time."""
 
 import dataclasses
+import functools
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.models.model import Choice
+from cwcf_jax.models.model import Choice, whole_round
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.problem import Label
 from cwcf_jax.problem.rules import Case, step
-from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime import explanations, fetching, logs, rollout
+from cwcf_jax.runtime.ledger import Ledger
+from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.saved import SavedPolicy
 
-FORMAT = 1
+FORMAT = 2
 RUNNERS_UP = 3
 BLANK, UNAVAILABLE = "blank", "unavailable"
 External = Callable[[dict[str, Any]], Label]
 
 
-@dataclasses.dataclass(frozen=True)
-class Question:
-    """A test that the policy wants.
-
-    Attributes:
-      test: its name.
-      columns: the values that it should bring.
-      price: what it costs now, after any set-up that has been paid.
-      gain: the error cost that buying it is expected to save; under 0/1 errors, the gain in accuracy. None for a
-        free test, for one that only an external classifier needs, and from a method that does not estimate it.
-      runners_up: the tests that the policy ranks next.
-    """
-
-    test: str
-    columns: tuple[str, ...]
-    price: float
-    gain: float | None
-    runners_up: tuple["Question", ...] = ()
-
-
-@dataclasses.dataclass(frozen=True)
-class Decision:
-    """The outcome for one case.
-
-    Attributes:
-      label: the predicted class.
-      cost: what the tests cost, in the unit of the prices.
-      probabilities: by class, in the order of `Policy.classes`.
-      tests: the names of the tests that were bought, in order.
-      bill: what each of them cost.
-      warnings: the values behind it that are unlike anything in the training rows.
-    """
-
-    label: Label
-    cost: float
-    probabilities: dict[Label, float]
-    tests: tuple[str, ...]
-    bill: dict[str, float]
-    warnings: tuple[Strange, ...] = ()
-
-
-@dataclasses.dataclass(eq=False)
-class _State:
-    case: Case  # a batch of one
-    answers: dict[str, Any]  # by column, as given; None for a gap
-    bill: dict[str, float]
-    history: list[tuple[str, dict[str, Any] | None]]  # each test's answer, or None if it was unavailable
-    handing_over: bool = False
-    stopped: bool = False
-
-    def copy(self) -> "_State":
-        parts: dict[str, Any] = {name: getattr(self, name).copy() for name in ("answers", "bill", "history")}
-        return dataclasses.replace(self, **parts)
-
-
 class Session:
     """Make one with `Policy.start` or `Policy.resume`. A refused answer leaves it as it was."""
 
-    def __init__(
-        self,
-        saved: SavedPolicy,
-        lambda_: float | None,
-        budget: float | None,
-        known: Mapping[str, Any],
-        unavailable: Iterable[str],
-        external: External | None,
-        history: Iterable[tuple[str, dict[str, Any] | None]] = (),
-        handing_over: bool = False,
-        stopped: bool = False,
-    ) -> None:
-        self._saved, self._problem, self._external = saved, saved.problem, external
-        self._model, self._lambda = saved.serving(lambda_)
-        self._rules = saved.rules
-        terms = saved.terms(budget)._replace(may_hand_over=np.bool_(external is not None))
-        self._budget = None if budget is None or budget == math.inf else float(budget)
-        self._known = {saved.column(name, "known"): value for name, value in known.items()}
-        self._unavailable = [saved.column(name, UNAVAILABLE) for name in unavailable]
+    def __init__(self, saved: SavedPolicy, state: Mapping[str, Any], external: External | None) -> None:
+        """`state` has keys of `to_json`."""
+        self._base, self._external = saved, external
+        self._saved = priced = saved if state.get("prices") is None else saved.repriced(state["prices"])
+        self._problem, self._rules, self._explored = priced.problem, priced.rules, bool(state.get("explored"))
+        self._model, self._lambda = priced.serving(state["lambda"])
+        self._level, self._stakes, self._untrained = self._lambda, 1.0, None
+        if (stakes := state.get("stakes")) is not None:
+            if not (isinstance(stakes, numbers.Real) and 0 <= float(stakes) < math.inf):
+                raise CwcfError(f"stakes must be a finite number of at least 0, not {stakes!r}")
+            self._stakes = float(stakes)
+            self._model, self._level, self._untrained = priced.at_stakes(self._lambda, self._stakes)
+        terms = priced.terms(budget := state["budget"])._replace(may_hand_over=np.bool_(external is not None))
+        changed = zip(saved.problem.tests, priced.problem.tests, strict=True) if priced is not saved else ()
+        self._terms = {  # what sets this case apart, as its state and its log line hold it
+            "lambda": self._lambda,
+            "budget": None if budget is None or budget == math.inf else float(budget),
+            "stakes": None if stakes is None else self._stakes,
+            "prices": {new.name: [new.price, new.discounted_price] for old, new in changed if old != new} or None,
+        }
+        self._fetched: dict[str, Any] = dict(state.get("fetched", {}))  # columns of a test that is not yet whole
 
         case = self._rules.case(np.zeros((1, len(self._problem.columns)), np.float32)).replace(terms=terms)
-        state = _State(case, {}, {}, [], handing_over, stopped)
-        self._record(state, dict.fromkeys(self._unavailable) | self._known)
-        # What is known to be a gap was never paid for, so it is not a blank.
-        self._unavailable += [column for column in self._known if state.answers[column] is None]
-        self._known = {column: value for column, value in self._known.items() if state.answers[column] is not None}
-        self._unavailable = [column for column in dict.fromkeys(self._unavailable) if column not in self._known]
-        for number in {self._rules.test_of_column[saved.position[column]] for column in state.answers}:
-            if not self._open_columns(state, number):
-                has_value = any(column in self._known for column in self._problem.tests[number].columns)
-                mask = "seen" if has_value else "closed"
-                state.case = state.case.replace(**{mask: getattr(state.case, mask) | self._only(number)})
-        for test, values in history:
-            number = saved.test_number[test]
-            if not (self._rules.free[number] or state.case.legal_tests[0, number]):
-                raise ValueError(f"{test!r} could not have been ordered")
-            self._enter(state, number, values)
-        self._advance(state)
+        ledger = Ledger(
+            priced, case, handing_over=state.get("handing_over", False), stopped=state.get("stopped", False)
+        )
+        self._begin(ledger, state["known"], state["unavailable"])
+        self._opening = ledger.case
+        self._replay(ledger, state.get("history", ()), state.get("orders", ()))
+        self._advance(ledger)
+
+    @property
+    def questions(self) -> tuple[Question, ...]:
+        """The tests of this round that have no answer yet. Free tests come first, as a round of their own."""
+        return self._questions
 
     @property
     def question(self) -> Question | None:
-        """The test to answer next, or None once there is a decision."""
-        return self._question
+        """The first of `questions`, or None once there is a decision."""
+        return self._questions[0] if self._questions else None
 
     @property
     def decision(self) -> Decision | None:
@@ -133,165 +79,245 @@ class Session:
     @property
     def probabilities(self) -> dict[Label, float]:
         """By class, from what is known so far."""
-        return dict(self._probabilities)
+        return dict(zip(self._problem.classes, self._belief.tolist(), strict=True))
 
     @property
     def cost(self) -> float:
         """What has been spent so far."""
-        return float(self._rules.money(self._state.case.spent[0]))
+        return float(self._rules.money(self._ledger.case.spent[0]))
 
     @property
     def warnings(self) -> tuple[Strange, ...]:
-        """The values so far that are an unseen category, or far outside the training range."""
-        flags = (self._saved.encoding.strange(*answer) for answer in self._state.answers.items())
+        """The values so far that are an unseen category or far outside the training range, and such stakes."""
+        flags = [self._saved.encoding.strange(*answer) for answer in self._ledger.answers.items()]
+        flags += [Strange("stakes", self._stakes, None, self._untrained)] if self._untrained else []
         return tuple(flag for flag in flags if flag)
 
     @property
     def attention(self) -> dict[str, list[float]] | None:
         """For a `joint` policy: the weight of each known column in each of the encoder's five reads."""
-        return self._model.attention(self._state.case)
+        return self._model.attention(self._ledger.case)
 
-    def answer(self, value: Any) -> None:
-        """Gives the result of the test in `question`, which is charged.
+    def answer(self, value: Any, test: str | None = None) -> None:
+        """Gives the result of one of `questions`, by default the first, which is charged.
 
         Args:
           value: the raw value or, for several columns, a mapping with a value for each. None or "blank" says that
             the test brought no value. "unavailable" does what `skip` does. If the column has a category of either
             name, the category is meant.
         """
-        columns = self._current().columns
+        question = self._asked(test)
         if isinstance(value, Mapping):
             given = {self._saved.column(name, "the answer"): entry for name, entry in value.items()}
-            if set(given) != set(columns):
-                raise CwcfError(f"the answer must have {text.listing(columns)}, but has {text.listing(given)}")
-        elif len(columns) == 1 or value is None or self._word(columns[0], value):
-            given = dict.fromkeys(columns, value)
+            if set(given) != set(question.columns):
+                raise CwcfError(f"the answer must have {text.listing(question.columns)}, but has {text.listing(given)}")
+        elif len(question.columns) == 1 or value is None or self._word(question.columns[0], value):
+            given = dict.fromkeys(question.columns, value)
         else:
-            raise CwcfError(f"{self._current().test!r} needs a mapping with a value for {text.listing(columns)}")
+            raise CwcfError(f"{question.test!r} needs a mapping with a value for {text.listing(question.columns)}")
         words = {column: self._word(column, entry) for column, entry in given.items()}
-        if set(words.values()) == {UNAVAILABLE}:
-            self.skip()
-        else:
-            self._answer({column: None if words[column] else entry for column, entry in given.items()})
+        values = {column: None if words[column] else entry for column, entry in given.items()}
+        self._answer(question, None if set(words.values()) == {UNAVAILABLE} else values)
 
-    def skip(self) -> None:
-        """Says that the test in `question` cannot be had. It is not charged, and the policy chooses again."""
-        self._answer(None)
+    def skip(self, test: str | None = None) -> None:
+        """Says that one of `questions` cannot be had. It is not charged, and the policy chooses again."""
+        self._answer(self._asked(test), None)
 
     def stop(self) -> None:
         """Buys nothing more, and decides on what is known."""
         if self._decision is None:
-            self._advance(dataclasses.replace(self._state.copy(), stopped=True))
+            self._advance(dataclasses.replace(self._ledger.copy(), stopped=True))
+
+    def run(self, fetch: Callable[[str], Any]) -> Decision:
+        """Answers every question through `fetch`, as `Policy.classify` does. After an exception, call it again."""
+        return fetching.run(self, fetch)
+
+    async def run_async(self, fetch: Callable[[str], Any]) -> Decision:
+        """The same with an async `fetch`. The columns of a round are awaited together."""
+        return await fetching.run_async(self, fetch)
 
     def to_json(self) -> str:
         """The whole state, for `Policy.resume`. It holds the case's raw values."""
-        state = {
-            "format": FORMAT,
-            "policy": self._saved.fingerprint,
-            "lambda": self._lambda,
-            "budget": self._budget,
+        ledger, tests = self._ledger, self._problem.tests
+        state: dict[str, Any] = {
+            "policy": self._base.fingerprint,
             "known": self._known,
             "unavailable": self._unavailable,
-            "history": self._state.history,
-            "handing_over": self._state.handing_over,
-            "stopped": self._state.stopped,
-        }
-        return json.dumps(state, default=text.storable)
+        } | self._terms
+        state |= {"history": ledger.history, "handing_over": ledger.handing_over, "stopped": ledger.stopped}
+        orders = [[tests[test].name for test in order] for order in ledger.orders] if self._problem.rounds else None
+        later = {name: state.pop(name) for name in ("stakes", "prices")}
+        later |= {"orders": orders, "explored": self._explored or None, "fetched": self._fetched or None}
+        later = {name: value for name, value in later.items() if value is not None}
+        return json.dumps({"format": FORMAT if later else 1} | state | later, default=text.storable)
 
-    def _current(self) -> Question:
-        if self._question is None:
+    def _begin(self, ledger: Ledger, known: Mapping[str, Any], unavailable: Iterable[str]) -> None:
+        saved, problem = self._saved, self._problem
+        known = {saved.column(name, "known"): value for name, value in known.items()}
+        lacking = [saved.column(name, UNAVAILABLE) for name in unavailable]
+        if known or lacking:
+            ledger.record(dict.fromkeys(lacking) | known)
+        # What is known to be a gap was never paid for, so it is not a blank.
+        self._known = {column: value for column, value in known.items() if ledger.answers[column] is not None}
+        self._unavailable = [column for column in dict.fromkeys([*lacking, *known]) if column not in self._known]
+        for number in {int(self._rules.test_of_column[saved.position[column]]) for column in ledger.answers}:
+            if not ledger.open_columns(number):
+                has_value = any(column in self._known for column in problem.tests[number].columns)
+                field = "seen" if has_value and not self._rules.unlearned[number] else "closed"
+                ledger.case = ledger.case.replace(**{field: getattr(ledger.case, field) | ledger.mask([number])})
+
+    def _replay(self, ledger: Ledger, history: Iterable[tuple[str, Any]], orders: Iterable[Sequence[str]]) -> None:
+        number_of, orders = self._saved.test_number, iter(orders)
+        for name, values in history:
+            if not (self._rules.free[number_of[name]] or ledger.pending):
+                order, case = [number_of[test] for test in next(orders, [name])], self._for_sale(ledger)
+                if not all(case.may_join(ledger.mask(order[:place]))[0, test] for place, test in enumerate(order)):
+                    raise ValueError(f"{name!r} could not have been ordered")
+                ledger.order(order)
+            if not (self._rules.free[number_of[name]] or number_of[name] in ledger.pending):
+                raise ValueError(f"{name!r} was not ordered")
+            ledger.enter(number_of[name], values)
+
+    def _asked(self, test: str | None) -> Question:
+        if not self._questions:
             raise CwcfError("the session has ended; its result is `decision`")
-        return self._question
+        if test is None:
+            return self._questions[0]
+        asked = {question.test: question for question in self._questions}
+        if (name := text.Names(asked).get(str(test))) is None:
+            raise CwcfError(f"{test!r} is not among this round's open questions, which are {text.listing(asked)}")
+        return asked[name]
 
     def _word(self, column: str, value: Any) -> str | None:
-        word = text.key(value)
+        word = text.key(value) if isinstance(value, str) else None
         return word if word in (BLANK, UNAVAILABLE) and not self._saved.encoding.knows(column, word) else None
 
-    def _answer(self, values: dict[str, Any] | None) -> None:
-        state = self._state.copy()
-        self._enter(state, self._saved.test_number[self._current().test], values)
-        self._advance(state)
+    def _answer(self, question: Question, values: dict[str, Any] | None) -> None:
+        ledger = self._ledger.copy()
+        ledger.enter(self._saved.test_number[question.test], values)
+        self._advance(ledger)
+        for column in question.columns:
+            self._fetched.pop(column, None)
 
-    def _record(self, state: _State, answers: Mapping[str, Any]) -> None:
-        encoded = np.array([self._saved.encoding.encode(column, raw) for column, raw in answers.items()])
-        state.answers |= {
-            column: None if gap else answers[column] for column, gap in zip(answers, np.isnan(encoded), strict=True)
-        }
-        positions, values = [self._saved.position[column] for column in answers], state.case.values.copy()
-        values[0, positions] = self._saved.scaling.apply(encoded.astype(np.float32), positions)
-        state.case = state.case.replace(values=values)
-
-    def _enter(self, state: _State, number: int, values: dict[str, Any] | None) -> None:
-        test, columns = self._problem.tests[number], self._open_columns(state, number)
-        self._record(state, {column: None if values is None else values[column] for column in columns})
-        state.history.append((test.name, None if values is None else {name: state.answers[name] for name in columns}))
-        if self._rules.free[number]:
-            return
-        tests = self._only(number)
-        if values is not None:
-            state.bill[test.name] = float(state.case.prices[0, number])
-            state.case = step(state.case, tests, state.case.values)
-        all_gaps = all(state.answers[column] is None for column in test.columns)
-        # A model that was shown gaps beforehand has never seen one bought.
-        if values is None or (all_gaps and self._problem.missing == UNAVAILABLE):
-            state.case = state.case.replace(closed=state.case.closed | tests, seen=state.case.seen & ~tests)
-
-    def _only(self, number: int) -> np.ndarray:
-        return np.asarray(np.arange(len(self._problem.tests))[None] == number)
-
-    def _open_columns(self, state: _State, number: int) -> tuple[str, ...]:
-        return tuple(column for column in self._problem.tests[number].columns if column not in state.answers)
-
-    def _advance(self, state: _State) -> None:
-        """Finds the next question or the decision. Only then does `state` become the session's."""
-        problem, rules, class_count = self._problem, self._rules, len(self._problem.classes)
-        unanswered = [number for number in np.flatnonzero(rules.free).tolist() if self._open_columns(state, number)]
-        values = state.case.values.copy()
-        for column in (column for number in unanswered for column in self._open_columns(state, number)):
-            values[0, self._saved.position[column]] = np.nan
-        case = state.case.replace(values=values)
-        if state.stopped:
-            case = case.replace(closed=np.ones_like(case.closed), terms=case.terms._replace(may_hand_over=np.False_))
-        choice = rollout.decide(self._model, case, self._lambda)
-        action, probabilities, question = int(choice.action[0]), choice.probabilities[0], None
-
-        if unanswered and not state.stopped:
-            question = self._ask(state, unanswered[0])
-        elif not state.stopped and (state.handing_over or class_count <= action < problem.terminal_count):
-            state.handing_over = True
-            if rest := np.flatnonzero(case.legal_tests[0]).tolist():
-                set_up = {number: problem.tests[number].price - problem.tests[number].later_price for number in rest}
-                question = self._ask(state, min(rest, key=set_up.__getitem__))  # each group's cheapest first
-            else:
-                action = self._external_action(state)
-                probabilities = np.eye(class_count)[action]
-        elif action >= problem.terminal_count:
-            question = self._explained(state, action - problem.terminal_count, choice)
-
-        self._state, self._question = state, question
-        self._probabilities = dict(zip(problem.classes, probabilities.tolist(), strict=True))
-        self._decision = None
-        if question is None:
-            label, bill = problem.classes[action], dict(state.bill)
-            self._decision = Decision(label, self.cost, self.probabilities, tuple(bill), bill, self.warnings)
-
-    def _ask(self, state: _State, number: int, gains: np.ndarray | None = None) -> Question:
-        price, gain = float(state.case.prices[0, number]), None if gains is None else float(gains[0, number])
-        return Question(self._problem.tests[number].name, self._open_columns(state, number), price, gain)
-
-    def _explained(self, state: _State, number: int, choice: Choice) -> Question:
-        ranking = (
-            np.full(len(self._problem.tests), -np.inf) if choice.ranking is None else np.asarray(choice.ranking[0])
+    def _advance(self, ledger: Ledger) -> None:
+        """Finds the next questions or the decision. Only then does `ledger` become the session's."""
+        problem, case, class_count = self._problem, ledger.case, len(self._problem.classes)
+        if unanswered := [test for test in self._saved.free_tests if ledger.open_columns(test)]:
+            values = case.values.copy()
+            values[0, [self._saved.position[name] for test in unanswered for name in ledger.open_columns(test)]] = (
+                np.nan
+            )
+            case = case.replace(values=values)
+        is_waiting = bool(unanswered or ledger.pending)
+        if self._explored:
+            case = self._own_path(case)
+        choice = (explanations.at_once if ledger.stopped or is_waiting else rollout.decide)(
+            self._model, case, self._level
         )
-        others = np.flatnonzero((state.case.legal_tests & ~self._only(number))[0] & (ranking > -np.inf))
-        ranked = others[np.argsort(-ranking[others])[:RUNNERS_UP]].tolist()
-        runners_up = tuple(self._ask(state, other, choice.gains) for other in ranked)
-        return dataclasses.replace(self._ask(state, number, choice.gains), runners_up=runners_up)
+        action, belief = int(choice.action[0]), choice.probabilities[0]
 
-    def _external_action(self, state: _State) -> int:
+        if not (ledger.stopped or is_waiting):
+            is_handed = problem.has_external and (ledger.handing_over or action == class_count)
+            wanted = [] if is_handed else np.flatnonzero(rollout.ordered(case, choice)[0]).tolist()
+            ledger.handing_over = is_handed
+            if wanted := self._and_the_rest(ledger, wanted) if is_handed or self._explored else wanted:
+                ledger.order(wanted)
+            elif is_handed:
+                belief = np.eye(class_count)[action := self._external_action(ledger)]
+            elif action >= problem.terminal_count:  # Exploring has used up what the policy's own path needs.
+                action = int(explanations.at_once(self._model, case, self._level).action[0])
+            if not self._explored:
+                ledger.case = case.replace(cache=choice.cache)
+        questions = () if ledger.stopped else self._ask(ledger, case, unanswered, None if is_waiting else choice)
+        self._ledger, self._belief, self._questions, self._decision = ledger, belief, questions, None
+        if not questions:
+            self._decision = self._decide(ledger, case, action)
+
+    def _for_sale(self, ledger: Ledger) -> Case:
+        """An exploring case also buys the tests that training knew nothing of."""
+        if not self._explored:
+            return ledger.case
+        untried = [test for test in np.flatnonzero(self._rules.unlearned).tolist() if ledger.open_columns(test)]
+        return ledger.case.replace(closed=ledger.case.closed & ~ledger.mask(untried))
+
+    def _own_path(self, real: Case) -> Case:
+        """Returns the case as far as the policy alone would have come, so that exploring changes no decision."""
+        case = self._opening.replace(values=real.values, closed=real.closed | (real.paid & ~real.seen))
+        while (tests := rollout.ordered(case, rollout.decide(self._model, _masked(case), self._level))).any():
+            if (tests & ~real.seen).any():
+                break
+            case = step(case, tests, real.values)
+        return _masked(case)
+
+    def _and_the_rest(self, ledger: Ledger, wanted: list[int]) -> list[int]:
+        """Returns the next order of a case that buys everything. What the policy wants comes first."""
+        case = self._for_sale(ledger)
+        set_ups = (case.terms.price - case.terms.later_price).astype(float)
+        ranking = (1 / (2 + set_ups) + ledger.mask(wanted)) * case.legal_tests
+        if self._problem.rounds:
+            return list(np.flatnonzero(whole_round(case, ranking)[0]).tolist())
+        return [int(ranking.argmax())] * bool(ranking.any())
+
+    def _ask(self, ledger: Ledger, case: Case, unanswered: list[int], choice: Choice | None) -> tuple[Question, ...]:
+        gains = None if choice is None or choice.gains is None or ledger.handing_over else np.asarray(choice.gains[0])
+
+        def question(test: int, price: float, runners_up: tuple[Question, ...] = ()) -> Question:
+            columns, gain = ledger.open_columns(test), None if gains is None else self._stakes * float(gains[test])
+            made = Question(self._problem.tests[test].name, columns, price, gain, runners_up)
+            made._defer(
+                _would_change=lambda: tuple(explanations.changes(self._saved, self._model, case, self._level, columns))
+            )
+            return made
+
+        if unanswered or not ledger.pending:
+            return tuple(question(test, 0.0) for test in unanswered)
+        others: tuple[Question, ...] = ()
+        if choice and choice.ranking is not None and not ledger.handing_over:
+            ranking, prices = np.where(case.legal_tests[0], np.asarray(choice.ranking[0]), -np.inf), case.prices[0]
+            ranking[list(ledger.pending)] = -np.inf
+            ranked = [test for test in np.argsort(-ranking)[:RUNNERS_UP].tolist() if ranking[test] > -np.inf]
+            others = tuple(question(test, float(prices[test])) for test in ranked)
+        names = self._problem.tests
+        billed = ledger.prices(
+            [test for test in ledger.orders[-1] if test in ledger.pending or names[test].name in ledger.bill]
+        )
+        return tuple(question(test, billed[test], others) for test in ledger.pending)
+
+    def _decide(self, ledger: Ledger, case: Case, action: int) -> Decision:
+        classes, referred = self._problem.classes, action == len(self._problem.classes)
+        label = int((self._belief @ self._problem.error_matrix).argmin()) if referred else action
+        bill, how = dict(ledger.bill), (self.warnings, ledger.rounds, referred, self._explored)
+        decision = Decision(classes[label], self.cost, self.probabilities, tuple(bill), bill, *how)
+
+        def effects() -> dict[str, float]:
+            tests = [self._saved.test_number[name] for name in bill]
+            return dict(zip(bill, explanations.effects(self._model, case, self._level, tests, label), strict=True))
+
+        line = functools.partial(logs.line, self._base, self._terms, self._known, self._unavailable, ledger)
+        outcome: dict[str, Any] = {
+            "prediction": decision.label,
+            "referred": referred,
+            "explored": self._explored,
+            "cost": decision.cost,
+        }
+        outcome["probabilities"] = [round(share, 6) for share in self._belief.tolist()]
+        decision._defer(_effects=effects, _line=lambda: line() | outcome)
+        return decision
+
+    def _external_action(self, ledger: Ledger) -> int:
         if self._external is None:
             raise CwcfError("this case was being handed to an external classifier, so it needs external=...")
-        answer = self._external({column: state.answers.get(column) for column in self._problem.columns})
+        answer = self._external({column: ledger.answers.get(column) for column in self._problem.columns})
         if answer not in self._problem.classes:
             raise CwcfError(f"the external classifier gave {answer!r}, not one of {self._problem.classes}")
         return self._problem.classes.index(answer)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"saved": self._base, "state": self.to_json(), "external": self._external}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        Session.__init__(self, stored["saved"], json.loads(stored["state"]), stored["external"])
+
+
+def _masked(case: Case) -> Case:
+    return case.replace(values=np.where(case.known, case.values, np.float32(0)))

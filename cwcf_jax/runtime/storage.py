@@ -40,6 +40,10 @@ def dump(file: BinaryIO, saved: SavedPolicy) -> None:
         "chosen_lambda": saved.chosen_lambda,
         "finished": saved.finished,
         "compressed": None if compressed is None else compressed.tolist(),
+        "trained": saved.trained and saved.trained.to_json(),
+        "guessing": saved.guessing,
+        "prior": saved.prior,
+        "expected": saved.expected,
         "models": [entry | {"lambdas": lambdas} for lambdas, (entry, _) in stored.items()],
         "array_count": 3 + sum(len(own) for _, own in stored.values()),
     }
@@ -86,7 +90,9 @@ def load(file: BinaryIO, origin: str, method: Any = None) -> SavedPolicy:
 
 
 def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Restore) -> SavedPolicy:
-    rules, compressed = Rules(Problem.from_json(header["problem"])), header.get("compressed")
+    problem, compressed = Problem.from_json(header["problem"]), header.get("compressed")
+    trained = Problem.from_json(header["trained"]) if header.get("trained") else None
+    rules = Rules(trained or problem)
     scaling = Scaling(arrays["mean"], arrays["deviation"], None if compressed is None else np.array(compressed, bool))
     case, models = rules.case(scaling.apply(scaling.mean[None])), {}
     for number, entry in enumerate(header["models"]):
@@ -100,4 +106,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
         raise ValueError("it holds no model")
     encoding = Encoding.from_json(header["encoding"]) if "encoding" in header else Encoding()
     finished = header.get("finished", header.get("chosen_lambda", 0) is not None)
-    return SavedPolicy(rules.problem, scaling, models, encoding, header.get("chosen_lambda"), finished)
+    record = header.get("chosen_lambda"), finished, trained, header.get("expected")
+    return SavedPolicy(
+        problem, scaling, models, encoding, *record, *(tuple(header.get(name, ())) for name in ("guessing", "prior"))
+    )

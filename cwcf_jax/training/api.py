@@ -42,8 +42,9 @@ def train(
       verbose: print how the table was read, and the progress. Warnings are raised either way.
       test_split: False keeps no test rows, and so leaves more to train on.
       **flags: every flag of `cwcf train`, with `lambda_` for --lambda. `costs` may also be a DataFrame, a mapping
-        from column to price or one price per column, `error_costs` a matrix [true, predicted], `group_by` an
-        array, and `validation_data` and `test_data` tables, or pairs (X, y) where `label` holds the labels.
+        from column to price or one price per column, `error_costs` a matrix [true, predicted], `group_by`,
+        `weight` and `stakes` arrays, and `validation_data` and `test_data` tables, or pairs (X, y) where `label`
+        holds the labels.
     """
     launch = _launch(flags | {"data": data, "label": label}, method, test_split)
     listeners = [*[ProgressDisplay()] * verbose, *callbacks]
@@ -86,6 +87,8 @@ def _launch(keywords: dict[str, Any], method: Any, test_split: bool) -> Launch:
     given = {name.removesuffix("_"): value for name, value in keywords.items() if value is not None}
     if isinstance(given.get("label"), int):  # A DataFrame's columns may be numbers.
         given["label"] = str(given["label"])
+    if "positive" in given:
+        given["positive"] = str(given["positive"])
     objects = {
         name: given[name] for name in in_memory.PLACEHOLDERS if name in given and not in_memory.is_path(given[name])
     }

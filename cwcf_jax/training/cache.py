@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.sharding import Devices, Tree
 from cwcf_jax.data import external
-from cwcf_jax.data.dataset import Dataset
+from cwcf_jax.data.dataset import Dataset, Split
 from cwcf_jax.methods.compiled import CompiledMethod, Learner
-from cwcf_jax.methods.method import Task
-from cwcf_jax.training import loading
+from cwcf_jax.training import loading, tasks
 from cwcf_jax.training.chunks import Chunks
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.evaluation import LearnerEvaluator
@@ -49,21 +47,23 @@ class Cache:
 
     def programs(self, run: RunConfig, method: CompiledMethod, dataset: Dataset, devices: Devices) -> Programs:
         def build() -> Programs:
-            env, train = Environment(dataset.problem), dataset.splits["train"]
-            learner = method.learner(Task(env, train, run.lambda_))
-            # The training reward is measured on as many rows as the validation reward.
-            splits = dataset.splits | {"train": train.head(len(dataset.splits["validation"]))}
-            chunks = self._chunks(run, method, dataset, learner, devices)
-            return Programs(learner, chunks, LearnerEvaluator(env, learner, splits), jax.jit(learner.weights))
+            task, validation = tasks.of(run, method, dataset), dataset.splits["validation"]
+            learner = method.learner(task)
+            # The training reward is measured on as many rows as the validation reward, unless those are folds.
+            count = len(validation) if validation.folds is None else min(len(validation), 500)
+            splits = dataset.splits | {"train": dataclasses.replace(dataset.splits["train"].head(count), folds=None)}
+            chunks = self._chunks(run, method, dataset, task.train, learner, devices)
+            pick = _on_host(learner.weights) if learner.initialises_on_host else jax.jit(learner.weights)
+            return Programs(learner, chunks, LearnerEvaluator(task.env, learner, splits), pick)
 
         answers = loading.describe(dataset).get("hpc_sha256")
         programs = self._once("programs", (_shape(run), method, method.spans_lambdas and run.lambda_, answers), build)
         return programs._replace(chunks=programs.chunks.with_seed(run.seed))
 
     def _chunks(
-        self, run: RunConfig, method: CompiledMethod, dataset: Dataset, learner: Learner, devices: Devices
+        self, run: RunConfig, method: CompiledMethod, dataset: Dataset, train: Split, learner: Learner, devices: Devices
     ) -> Chunks:
-        return Chunks(learner, devices, dataset.splits["train"], run.seed)
+        return Chunks(learner, devices, train, run.seed)
 
     def _once(self, kind: str, key: Hashable, make: Callable[[], Made]) -> Made:
         if kind not in self._kept or self._kept[kind][0] != key:
@@ -75,3 +75,7 @@ class Cache:
 
 def _shape(run: RunConfig) -> RunConfig:
     return dataclasses.replace(run, seed=0, lambda_=(), workdir=None)
+
+
+def _on_host(function: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
+    return lambda tree: function(jax.tree.map(np.asarray, tree))

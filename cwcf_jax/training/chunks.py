@@ -12,7 +12,7 @@ import numpy as np
 from cwcf_jax.core.environment import Rows
 from cwcf_jax.core.sharding import DeviceFunction, Devices, Sharded, Tree
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods.compiled import Inputs, Learner, Stage
+from cwcf_jax.methods.compiled import PRECISIONS, Inputs, Learner, Stage
 
 CHUNK_SECONDS = 1.0  # how long a signal or the progress bar may have to wait
 MOST_STEPS = 200  # XLA's CPU runtime can hold memory for every iteration until a loop ends
@@ -43,10 +43,10 @@ class Chunks:
 
     def __init__(self, learner: Learner, devices: Devices, train: Split, seed: int) -> None:
         self._devices = devices
-        self._rows = devices.replicate(Rows.of(train))
-        self._init = jax.jit(learner.init)
-        self._alone = [devices.compile(_repeat(stage)) for stage in learner.stages]
-        self._side_by_side = [devices.compile(_vmapped(_repeat(stage))) for stage in learner.stages]
+        self._rows = devices.replicate((Rows.of(train if learner.rows is None else learner.rows), learner.constants))
+        self._init = learner.init if learner.initialises_on_host else jax.jit(learner.init)
+        self._alone = [devices.compile(_repeat(stage, learner.precision)) for stage in learner.stages]
+        self._side_by_side = [devices.compile(_vmapped(_repeat(stage, learner.precision))) for stage in learner.stages]
         self._seed(seed)
 
     def with_seed(self, seed: int) -> Self:
@@ -106,13 +106,13 @@ def _tally(outputs: Tree) -> Tally:
     return Tally(*(output.item() for output in jax.device_get(outputs)))
 
 
-def _repeat(stage: Stage) -> DeviceFunction:
+def _repeat(stage: Stage, precision: str) -> DeviceFunction:
     Carry = tuple[Sharded, tuple[jax.Array, jax.Array, jax.Array]]
 
     def chunk(state: Sharded, arguments: Tree) -> Carry:
         # Steps are counted from 0 here. Members then share the loop's condition, and vmap need not
         # select between two copies of the whole state in every step.
-        rows, count, (key_data, lambda_, rate_scale, first, loss_sum) = arguments
+        (rows, constants), count, (key_data, lambda_, rate_scale, first, loss_sum) = arguments
         key = jax.random.wrap_key_data(key_data)
 
         def unfinished(carry: Carry) -> jax.Array:
@@ -122,7 +122,9 @@ def _repeat(stage: Stage) -> DeviceFunction:
         def take_step(carry: Carry) -> Carry:
             state, (taken, loss_sum, _) = carry
             step = first + taken
-            state, report = stage.step(state, Inputs(rows, lambda_, rate_scale, jax.random.fold_in(key, step), step))
+            inputs = Inputs(rows, lambda_, rate_scale, jax.random.fold_in(key, step), step, constants)
+            with jax.default_matmul_precision(PRECISIONS[precision]):
+                state, report = stage.step(state, inputs)
             return state, (taken + 1, loss_sum + report.loss, jnp.asarray(report.finished, bool))
 
         start = state, (jnp.int32(0), loss_sum, jnp.bool_(False))

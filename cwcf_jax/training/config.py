@@ -6,7 +6,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
-from cwcf_jax.core.sharding import SPMD_MODES
 from cwcf_jax.data import external
 from cwcf_jax.data.builtin.registry import DATASETS, DatasetConfig
 from cwcf_jax.data.tables.config import TableConfig
@@ -14,7 +13,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.method import PRESETS, Method
 from cwcf_jax.methods.registry import METHODS, methods_with
 from cwcf_jax.problem import text
-from cwcf_jax.problem.problem import MISSING_MODES
+from cwcf_jax.problem.problem import MISSING_MODES, Problem
 from cwcf_jax.problem.scaling import SCALINGS
 from cwcf_jax.settings import setting
 from cwcf_jax.training.distributed.cluster import ClusterConfig
@@ -35,10 +34,21 @@ class RunConfig(TableConfig, DatasetConfig):
         f"One of {', '.join(METHODS)}, or module:Name for your own. With --preset=paper the default is retrace.",
         "frontier",
     )
-    preset: str = setting("Practical settings, or the paper's own.", "default", choices=PRESETS)
+    preset: str = setting(
+        "Less or more effort than the default, or the paper's own settings.", "default", choices=PRESETS
+    )
     seed: int = setting("Seeds everything but the data's split.", 0, at_least=0)
     budget: float | None = setting("The most that one case may spend.", None, at_least=0)
     mean_budget: float | None = setting("The most to spend on average. λ is chosen to meet it.", None, at_least=0)
+    rounds: int | None = setting(
+        "The most times that a case orders tests and waits for results.", None, at_least=1, at_most=100
+    )
+    refer_cost: float | None = setting("The error cost of handing a case to a person.", None, at_least=0)
+    positive: str | None = setting(
+        "The class that sensitivity is about. Default, of two: yes, or else the rarer.", None
+    )
+    sensitivity: float | None = setting("A floor on the recall of --positive.", None, above=0, at_most=0.9999)
+    confidence: float = setting("How sure it must be that the floor holds.", 0.9, at_least=0.5, at_most=0.9999)
     missing: str = setting("Whether a gap shows only once paid for, or beforehand.", "blank", choices=MISSING_MODES)
     scaling: str = setting(
         "Whether outliers are kept out of a column's mean and deviation. With --preset=paper the default is standard.",
@@ -70,13 +80,17 @@ class RunConfig(TableConfig, DatasetConfig):
         at_most=1024,
         changes_result=False,
     )
-    spmd: str = setting("How a step is spread over devices.", "shard_map", choices=SPMD_MODES, changes_result=False)
+    spmd: str = setting(
+        "How a step is spread over devices.", "shard_map", choices=("shard_map", "pmap"), changes_result=False
+    )
+    deterministic: bool = setting("On a GPU, use only kernels that repeat bit for bit.", False, changes_result=False)
+    compile_cache: bool = setting("Keep compiled programs in the user's cache folder.", True, changes_result=False)
     report: bool = setting("Write report.html. A later start can add it.", True, changes_result=False)
     tensorboard: bool = setting("Also write TensorBoard events.", False, changes_result=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.dataset is None) == (self.data is None):
+        if (self.dataset is None) == (self.data is None and self.logs is None):
             raise CwcfError(f"give either --data=FILE with --label=COLUMN, or --dataset: one of {', '.join(DATASETS)}")
         for field in dataclasses.fields(TableConfig) if self.dataset else ():
             if field.name not in _FOR_ANY_DATA and getattr(self, field.name) != field.default:
@@ -88,6 +102,14 @@ class RunConfig(TableConfig, DatasetConfig):
         for name, path in (("workdir", self.workdir), ("data_dir", self.data_dir)):
             if path and "://" in path:
                 raise CwcfError(f"--{name} must be a local or mounted folder, not {path}")
+        if self.sensitivity and self.positive is None:
+            raise CwcfError("--sensitivity needs --positive, the class that must not be missed")
+        if self.sensitivity and self.weight:
+            raise CwcfError("--sensitivity is certified by counting cases, so it does not go with --weight")
+        if self.hpc != "none" and (self.sensitivity or self.logs):
+            raise CwcfError("--hpc goes with neither --sensitivity nor --logs")
+        if self.deterministic and self.spmd == "pmap":
+            raise CwcfError("--deterministic needs --spmd=shard_map")
         if self.hpc_in_sample and self.hpc not in ("svm", "boosting"):
             raise CwcfError("--hpc_in_sample needs --hpc=svm or --hpc=boosting")
         if self.hpc_rows and self.hpc != "svm":
@@ -119,12 +141,26 @@ class RunConfig(TableConfig, DatasetConfig):
             takers = ", ".join(name for name, kind in METHODS.items() if kind.hands_over)
             raise CwcfError(f"--method={self.method} has no action that hands a case over; --hpc is for {takers}")
 
+    def refuse_disobedience(self, method: Method, problem: Problem) -> None:
+        """Refuses a method that cannot be trained under one of the run's rules."""
+        rules = {
+            "rounds": (self.rounds, "--rounds"),
+            "prerequisites": (problem.has_prerequisites, "the price list's `requires`"),
+            "referral": (problem.has_referral, "--refer_cost"),
+            "sensitivity": (self.sensitivity, "--sensitivity"),
+            "stakes": (self.stakes, "--stakes"),
+        }
+        for rule, (applies, source) in rules.items():
+            if applies and rule not in method.obeys:
+                able = ", ".join(name for name, kind in METHODS.items() if rule in kind.obeys)
+                raise CwcfError(f"--method={self.method} cannot be trained under {source}; these can: {able}")
+
     @property
     def name(self) -> str:
         """The name of the data."""
         if self.task:
             return f"{self.dataset}-{self.task}"
-        return self.dataset or Path(str(self.data).removesuffix(".gz")).stem
+        return self.dataset or Path(str(self.data or self.logs).removesuffix(".gz")).stem
 
     @property
     def method_label(self) -> str:

@@ -3,27 +3,47 @@
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.rollout import CompiledRollout
 from cwcf_jax.core.sharding import Tree
 from cwcf_jax.data.dataset import Split
+from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import Learner
+from cwcf_jax.methods.method import Candidate
 from cwcf_jax.models.model import Model
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime.saved import over_stakes
 
+LEAST_COMPILED_CELLS = 20_000  # of the validation rows; fewer are played before a compilation would end
 Play = Callable[[str, float], scores.Record]  # from a split's name and a λ
 
 
-def play(model: Model, rules: Rules, splits: dict[str, Split], split: str, lambda_: float) -> scores.Record:
+def play(candidate: Candidate, rules: Rules, splits: dict[str, Split], split: str, lambda_: float) -> scores.Record:
+    """Plays a split. Rows that were trained on and have a fold are played by the model that held it out."""
     rows = splits[split]
+    if rows.folds is None:
+        return _play(candidate.model, rules, rows, lambda_)
+    if len(candidate.held_out) <= rows.folds.max():
+        raise CwcfError("cross-validation needs a `held_out` model for each fold, and this candidate lacks some")
+    parts = {fold: np.flatnonzero(rows.folds == fold) for fold in np.unique(rows.folds).tolist()}
+    records = [_play(candidate.held_out[fold], rules, rows.take(part), lambda_) for fold, part in parts.items()]
+    return scores.joined(records, np.argsort(np.concatenate(list(parts.values()))))
+
+
+def _play(model: Model, rules: Rules, rows: Split, lambda_: float) -> scores.Record:
     external = rows.external if rules.problem.has_external else None
-    return rollout.run(model, rules, rows.values, lambda_, external=external).record(rows.labels)
+    each = lambda_ if rows.stakes is None else over_stakes(lambda_, rows.stakes)
+    return rollout.run(model, rules, rows.values, each, external=external).record(
+        rows.labels, rows.weights, rows.stakes
+    )
 
 
 class LearnerEvaluator:
-    """Plays a learner's weights: compiled if its model is traceable, and otherwise under NumPy."""
+    """Plays a learner's weights: compiled if its model is traceable and the rows are many, or else under NumPy."""
 
     def __init__(self, env: Environment, learner: Learner, splits: dict[str, Split]) -> None:
         self._env, self._learner, self._splits = env, learner, splits
@@ -35,10 +55,14 @@ class LearnerEvaluator:
     def __call__(
         self, weights: Tree, split: str, lambda_: float, between_calls: Callable[[], None] = lambda: None
     ) -> scores.Record:
-        if (model := self._learner.model(weights)).traceable:
+        model, validation = self._learner.model(weights), self._splits["validation"]
+        is_plain = validation.folds is None and validation.stakes is None
+        if model.traceable and is_plain and validation.values.size >= LEAST_COMPILED_CELLS:
             return self._compiled(weights, split, lambda_, between_calls)
         between_calls()
-        return play(model, self._env.rules, self._splits, split, lambda_)
+        return play(
+            Candidate(model, held_out=self._learner.held_out(weights)), self._env.rules, self._splits, split, lambda_
+        )
 
 
 class ScoredModel:
@@ -46,15 +70,17 @@ class ScoredModel:
 
     def __init__(self, model: Model, rules: Rules, play: Play) -> None:
         self.model, self._problem, self._play = model, rules.problem, functools.lru_cache(maxsize=2)(play)
-        self._scores: dict[tuple[str, float, bool], scores.Score] = {}
+        self._scores: dict[tuple[str, float], tuple[scores.Score, scores.Score]] = {}
 
     def record(self, split: str, lambda_: float) -> scores.Record:
         record = self._play(split, lambda_ if self.model.uses_lambda else 0.0)
         return record._replace(logits=None) if self._problem.has_external else record  # A hand-over has no logits.
 
     def score(self, split: str, lambda_: float, *, full: bool = False) -> scores.Score:
-        if (key := (split, lambda_, full)) not in self._scores:
-            self._scores[key] = (scores.full_score if full else scores.score)(
-                self._problem, self.record(split, lambda_), lambda_
+        if (key := (split, lambda_)) not in self._scores:
+            record = self.record(split, lambda_)
+            self._scores[key] = (
+                scores.score(self._problem, record, lambda_),
+                scores.full_score(self._problem, record, lambda_),
             )
-        return self._scores[key]
+        return self._scores[key][full]

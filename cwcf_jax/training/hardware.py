@@ -36,7 +36,7 @@ def devices_by_host() -> list[list[Any]]:
     return [[device for device in jax.devices() if device.process_index == host] for host in range(jax.process_count())]
 
 
-def choose_devices(requested: int | None, shards: int, spmd: str) -> Devices:
+def choose_devices(requested: int | None, shards: int, spmd: str, deterministic: bool = False) -> Devices:
     """The same number from every host."""
     hosts = devices_by_host()
     if requested and shards % requested:
@@ -48,7 +48,7 @@ def choose_devices(requested: int | None, shards: int, spmd: str) -> Devices:
         raise CwcfError("--spmd=pmap is for one host")
     most = requested // len(hosts) if requested else min(map(len, hosts))
     each = max(count for count in range(1, most + 1) if shards % (count * len(hosts)) == 0)
-    return Devices([device for devices in hosts for device in devices[:each]], spmd)
+    return Devices([device for devices in hosts for device in devices[:each]], spmd, deterministic)
 
 
 def describe(devices: Devices) -> str:

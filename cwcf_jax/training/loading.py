@@ -13,7 +13,8 @@ import numpy as np
 from cwcf_jax.data import predictions
 from cwcf_jax.data.builtin import store
 from cwcf_jax.data.dataset import Dataset, Table
-from cwcf_jax.data.tables import error_costs, in_memory, prices, reading
+from cwcf_jax.data.tables import error_costs, in_memory, logged, prices, reading
+from cwcf_jax.data.tables.labels import positive_class
 from cwcf_jax.training import trade_off
 from cwcf_jax.training.config import RunConfig
 
@@ -30,9 +31,15 @@ FILES_ONLY = Sources()
 
 def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ONLY) -> tuple[RunConfig, Dataset]:
     """Returns the config with its λ, and the data."""
-    if run.dataset is None:
+    if run.logs and not run.data:
+        costs = sources.objects.get("costs", run.costs)
+        table = logged.alone(
+            run, in_memory.price_list(costs, (), run.decimal, say) if run.costs else None, say, sources.held_out
+        )
+    elif run.dataset is None:
         only_files = not sources.objects and "test" in sources.held_out
         table = reading.read(run, say) if only_files else in_memory.read(run, sources.objects, say, sources.held_out)
+        table = logged.beside(table, run, say) if run.logs else table
     else:
         folder = Path(run.data_dir or os.environ.get("CWCF_DATA_DIR") or store.default_folder()).expanduser()
         table = run.named_table(store.Store(folder, run.download, say))
@@ -52,8 +59,11 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
 
 def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
     classes, labels = table.problem.classes, table.labels[table.split_rows["train"]].astype(int)
-    costs = error_costs.balanced(labels, len(classes)) if run.balanced else table.problem.error_costs
-    problem = dataclasses.replace(table.problem, error_costs=costs, budget=run.budget, missing=run.missing)
+    weights = table.extras["weights"][table.split_rows["train"]] if "weights" in table.extras else None
+    costs = error_costs.balanced(labels, len(classes), weights) if run.balanced else table.problem.error_costs
+    rules: dict[str, Any] = {name: getattr(run, name) for name in ("budget", "missing", "rounds", "refer_cost")}
+    problem = dataclasses.replace(table.problem, error_costs=costs, **rules)
+    problem = dataclasses.replace(problem, positive=positive_class(problem, run.positive, labels))
     dataset = Dataset.from_table(dataclasses.replace(table, problem=problem), robust=run.scaling == "robust")
     if run.hpc_file:
         dataset = dataset.with_external(predictions.read(run.hpc_file, dataset))
@@ -62,18 +72,21 @@ def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
         return run, dataset
     if run.mean_budget is None and table.default_lambda is not None:
         return dataclasses.replace(run, lambda_=(table.default_lambda,)), dataset
-    prior = dataset.splits["train"].shares(len(classes))
-    return dataclasses.replace(run, lambda_=trade_off.sensible_lambdas(problem, prior, run.mean_budget)), dataset
+    train = dataset.splits["train"]
+    stakes = 1.0 if train.stakes is None else float(train.stakes.mean()) or 1.0
+    lambdas = trade_off.sensible_lambdas(problem, train.shares(len(classes)), run.mean_budget, stakes)
+    return dataclasses.replace(run, lambda_=lambdas), dataset
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
     tests = [(test.name, test.columns, test.price, test.group, test.later_price) for test in dataset.problem.tests]
+    tests += [(test.name, test.requires) for test in dataset.problem.tests if test.requires]  # type: ignore[misc]
     data = {
         "sha256": dataset.digest,
         "costs_sha256": hashlib.sha256(json.dumps([tests, dataset.problem.error_costs]).encode()).hexdigest(),
-        "rows": {name: len(split) for name, split in dataset.splits.items()},
+        "rows": {name: len(split) for name, split in dataset.as_drawn.splits.items()},
     }
     if dataset.problem.has_external:
-        answers = np.concatenate([split.external for split in dataset.splits.values()])
+        answers = np.concatenate([split.external for split in dataset.as_drawn.splits.values()])
         data["hpc_sha256"] = hashlib.sha256(answers.data).hexdigest()
     return data

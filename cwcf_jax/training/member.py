@@ -99,7 +99,10 @@ class Member:
         if self._error:
             raise self._error
         return [
-            (Candidate(self._learner.model(weights), lambdas=job), functools.partial(self._evaluator, weights))
+            (
+                Candidate(self._learner.model(weights), {}, job, self._learner.held_out(weights)),
+                functools.partial(self._evaluator, weights),
+            )
             for weights, job in zip(self._best, self._jobs, strict=True)
         ]
 
@@ -177,7 +180,7 @@ class Member:
         progress, weights, earlier, dataset = self.progress, self._weights(), self._history, self._dataset
         play = functools.partial(self._evaluator, weights, between_calls=self._stop_if_asked)
         validation = {lambda_: play("validation", lambda_) for lambda_ in self._job}
-        records = [
+        records: list[schedule.Record] = [
             {
                 "lambda": lambda_,
                 "update": progress.step,
@@ -189,6 +192,10 @@ class Member:
             }
             for lambda_ in self._job
         ]
+        for record in records if self._method.cross_validation and not dataset.problem.has_external else ():
+            record["softened"] = scores.softened_objective(
+                dataset.problem, validation[record["lambda"]], record["lambda"]
+            )
         progress.history += records
         progress.loss_sum = 0.0
         if schedule.best(self._history)["update"] == progress.step:

@@ -10,6 +10,7 @@ from typing import Any
 
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.method import Task
 from cwcf_jax.problem import scores
 from cwcf_jax.report import page
 from cwcf_jax.runtime.policy import Policy
@@ -32,7 +33,8 @@ class Run:
     history: list[Record]
     workdir: Path | None
     _dataset: Dataset
-    _test_record: Callable[[], scores.Record]
+    _task: Task
+    _record: Callable[[str], scores.Record]  # of a split, at the chosen λ
 
     def plot(self) -> Any:
         """Returns a Matplotlib figure of spend against quality on the test rows, with both ends of the trade-off."""
@@ -40,16 +42,17 @@ class Run:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Writes the report, one HTML file that needs nothing else."""
-        page.write(Path(path).expanduser(), self.result, self.policy._saved, self._with_test_rows("a report"))
+        dataset = self._with_test_rows("a report")
+        page.write(Path(path).expanduser(), self.result, self.policy._saved, dataset, self._task, self._record)
 
     @functools.cached_property
     def test_predictions(self) -> dict[str, list[Any]]:
-        """The columns of test_predictions.csv: each test row's number, label, prediction and cost at the chosen λ."""
-        dataset, record = self._with_test_rows("test_predictions"), self._test_record()
+        """The columns of test_predictions.csv: each row's number, label, prediction (none if referred) and cost."""
+        dataset, record = self._with_test_rows("test_predictions"), self._record("test")
         return {
             "row": dataset.row_numbers[dataset.splits["test"].source_rows].tolist(),
             "label": [dataset.problem.classes[label] for label in record.labels],
-            "prediction": [dataset.problem.classes[label] for label in record.prediction],
+            "prediction": [(*dataset.problem.classes, None)[label] for label in record.prediction],
             "cost": record.cost.tolist(),
         }
 
@@ -60,18 +63,16 @@ class Run:
 
     @property
     def warnings(self) -> list[str]:
-        """What is wrong with the result: a mean budget that was missed, or a policy that a guess beats."""
+        """What is wrong with the result: a mean budget or a floor that was missed, or a policy that a guess beats."""
         choice, point, found = self.result["chosen"], self.chosen, []
         if choice.get("met") is False:
             found.append(choice["reason"])
         elif point.get("test", point["validation"])["mean_cost"] > choice.get("mean_budget", math.inf):
             found.append("the mean budget held on the validation rows, but the test rows spent more")
-        guess = self.result["ends"]["guess"]["validation"] if "ends" in self.result else None
-        # A gap within a standard error of the guess's score may be chance.
-        if guess and point["validation"]["objective"] > guess["objective"] + guess["error_cost_se"]:
+        if point.get("guess"):
             found.append(
-                f"at λ={point['lambda']:g} the validation objective is {point['validation']['objective']:.4f}, and a "
-                f"constant guess that buys nothing has {guess['objective']:.4f}. Try more --steps or another --method"
+                f"at λ={point['lambda']:g} a constant guess beat what was learned, so the policy buys nothing there. "
+                "Try a lower --lambda, more --steps or another --method"
             )
         return found
 

@@ -10,17 +10,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 import cwcf_jax
 from cwcf_jax import files
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.runtime import storage
 from cwcf_jax.settings import flag_text, flagfile_text, from_json
+from cwcf_jax.training import locks
 
 FORMAT = 1
 RESULT_FORMAT = 1
-_BEFORE_THE_FLAG = {"scaling": "standard"}  # what a run did whose record lacks the flag, where that is not the default
+# What a run did whose record lacks the flag, where that is not the default: for any method, and for one.
+_BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
+    None: {"scaling": "standard"},
+    "frontier": {"members": 1, "folds": 1, "discount": 1.0}
+    | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)
+    | dict.fromkeys(("ramp", "category_scale", "detours", "budget_share", "worth_floor"), 0.0),
+}
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 
 
@@ -51,10 +56,12 @@ class RunFolder:
             refuse_newer(self.record, record["format"], FORMAT)
             if lacking := {"config", "given", "data"} - set(record):
                 raise ValueError(f"it has no {min(lacking)!r}")
-            record["config"] = _BEFORE_THE_FLAG | record["config"]
+            record["config"] = (
+                _BEFORE_THE_FLAG[None] | _BEFORE_THE_FLAG.get(record["config"].get("method", ""), {}) | record["config"]
+            )
         except CwcfError:
             raise
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CwcfError(f"{self.record} is damaged ({one_line(error)}); use a new --workdir") from error
         return record
 
@@ -77,12 +84,9 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise CwcfError(f"--workdir={self.path} is a file, not a folder")
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock")  # the system frees it when the process dies
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise CwcfError(f"another run is using {self.path}; wait for it, or use a new --workdir") from None
-        try:
+        with locks.held(self.path / ".lock") as is_ours:
+            if not is_ours:
+                raise CwcfError(f"another run is using {self.path}; wait for it, or use a new --workdir")
             record = self.read_record()
             if record is None:
                 self._refuse_strangers()
@@ -93,8 +97,6 @@ class RunFolder:
                 self._refuse_other_config(implied | from_json(record["config"]), config)
                 self._refuse_other_data(record["data"], data)
             yield
-        finally:
-            lock.release()
 
     def _refuse_strangers(self) -> None:
         for path in (

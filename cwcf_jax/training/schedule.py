@@ -33,11 +33,15 @@ def pooled(history: Sequence[Record]) -> list[Record]:
     return [
         {"update": records[0]["update"]}
         | {
-            split: {"objective": statistics.fmean(record[split]["objective"] for record in records)}
+            split: {"objective": statistics.fmean(_objective(record, split) for record in records)}
             for split in ("train", "validation")
         }
         for records in groups
     ]
+
+
+def _objective(record: Record, split: str) -> float:
+    return float(record["softened"] if split == "validation" and "softened" in record else record[split]["objective"])
 
 
 def next_evaluation(config: CompiledMethod, history: Sequence[Record]) -> int:

@@ -47,6 +47,9 @@ class Selection:
         self._history += records
         return records
 
+    def settings(self, lambda_: float) -> dict[str, Any]:
+        return self._best[lambda_].settings
+
     def progress(self) -> Progress:
         """Returns the search in the terms of a training: each candidate counts as an update."""
         best = [(lambda_, self._best[lambda_]) for lambda_ in self._lambdas]
@@ -75,19 +78,32 @@ class Selection:
 class FinalEvaluation:
     """Chooses a λ on the validation rows, and only then scores the test rows."""
 
-    def __init__(self, jobs: dict[tuple[float, ...], ScoredModel], mean_budget: float | None) -> None:
-        self._jobs, self._mean_budget = jobs, mean_budget
+    def __init__(
+        self,
+        jobs: dict[tuple[float, ...], ScoredModel],
+        mean_budget: float | None,
+        choice: trade_off.Choice | None = None,
+        guess: ScoredModel | None = None,
+    ) -> None:
+        """The `guess` serves each λ at which it is better on the validation rows."""
+        self._jobs, self._mean_budget, self._guess = jobs, mean_budget, guess
         lambdas = [lambda_ for job in jobs for lambda_ in job]
-        self.choice = trade_off.choose(
+        self.choice = choice or trade_off.choose(
             lambda value: self._score("validation", value), lambdas, len(jobs) == 1, mean_budget
         )
+        self.guessing = tuple(value for value in sorted({*lambdas, self.choice.lambda_}) if self.serving(value) is guess)
 
     @property
     def models(self) -> dict[tuple[float, ...], Model]:
         return {job: scored.model for job, scored in self._jobs.items()}
 
     def serving(self, lambda_: float) -> ScoredModel:
-        return next(scored for job, scored in self._jobs.items() if min(job) <= lambda_ <= max(job))
+        scored = next(scored for job, scored in self._jobs.items() if min(job) <= lambda_ <= max(job))
+        return (
+            self._guess
+            if self._guess and _objective(self._guess, lambda_) < _objective(scored, lambda_) - 1e-9
+            else scored
+        )
 
     def points(self, trained: list[dict[str, Any]], splits: Sequence[str]) -> list[dict[str, Any]]:
         """Returns the trained points with their scores, and one more if the choice fell between them."""
@@ -95,6 +111,7 @@ class FinalEvaluation:
             trained = sorted(
                 [*trained, trained[0] | {"lambda": self.choice.lambda_}], key=lambda point: point["lambda"]
             )
+        trained = [point | {"guess": True} if point["lambda"] in self.guessing else point for point in trained]
         return [point | {split: self._score(split, point["lambda"]) for split in splits} for point in trained]
 
     def chosen(self) -> dict[str, Any]:

@@ -22,10 +22,12 @@ class Choice:
     mean_budget_met: bool | None = None
 
 
-def sensible_lambdas(problem: Problem, prior: np.ndarray, mean_budget: float | None) -> tuple[float, ...]:
+def sensible_lambdas(
+    problem: Problem, prior: np.ndarray, mean_budget: float | None, stakes: float = 1.0
+) -> tuple[float, ...]:
     """From where buying everything costs a twentieth of a guess's risk, to where one cheap test costs half of it."""
     prices = sorted(test.price for test in problem.tests if test.price)
-    risk = problem.guess_risk(prior) or float(problem.error_matrix.max())
+    risk = stakes * (problem.guess_risk(prior) or float(problem.error_matrix.max()))
     if not prices:
         return (0.0,)
     # Few policies gain from more than 50 tests, and a wider range is learned less well.

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -13,20 +14,21 @@ import jax
 import numpy as np
 
 from cwcf_jax import files
-from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.sharding import Devices
 from cwcf_jax.data import external
+from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.compiled import CompiledMethod
 from cwcf_jax.methods.method import Candidate, Context, Method, Task
 from cwcf_jax.models import serialisation
+from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.model import Model
 from cwcf_jax.report import references
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.settings import from_json
-from cwcf_jax.training import evaluation, failures, hardware, loading, loop, signals
+from cwcf_jax.training import evaluation, expected, failures, floor, hardware, loading, loop, signals, tasks
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.callbacks.base import Callback, Callbacks
 from cwcf_jax.training.callbacks.folder import FolderWriter
@@ -75,9 +77,12 @@ class Trainer:
             self._listeners += [TensorBoard(self._folder.tensorboard)] if run.tensorboard else []
         with failures.explained():
             self._run, self.dataset = cache.data(run, self._callbacks.on_message, launch.sources)
+        self._run.refuse_disobedience(method, self.dataset.problem)
         accelerators = hardware.start_backend(run.devices)
-        self._context = Context(run.seed, run.preset, run.dataset or "", accelerators, self._train)
-        self.method = method.resolved(self._task, self._context)
+        self._context = Context(
+            run.seed, run.preset, run.dataset or "", accelerators, self._train, self._callbacks.on_message
+        )
+        self.method = method.resolved(tasks.of(self._run, method, self.dataset), self._context)
         self._hardware = hardware.describe(self._devices(self.method))
         self._plays: dict[int, tuple[Model, evaluation.Play]] = {}  # by the identity of a compiled learner's model
 
@@ -94,6 +99,8 @@ class Trainer:
             self._data = loading.describe(dataset)
             if run.hpc in external.KINDS:
                 self.dataset = dataset.with_external(self._fitted_predictions())
+            self.dataset = tasks.arranged(run, self.method, self.dataset)
+            self.__dict__.pop("_task", None)
             self.member = self._own_member()
             try:
                 yield
@@ -112,11 +119,19 @@ class Trainer:
                 if folder.metrics.exists()
                 else []
             )
-            return self._finished(policy, result, history, self._scored(policy._saved.serving(None)[0]))
+            return self._finished(policy, result, history, self._scored(Candidate(policy._saved.serving(None)[0])))
 
-        selection = self._select()
-        final = FinalEvaluation(selection.jobs(), run.mean_budget)
+        selection, yardstick, limit = self._select()
+        final = FinalEvaluation(selection.jobs(), run.mean_budget, limit.choose() if limit else None, self._guess())
+        lambda_, chosen = final.choice.lambda_, final.chosen()
+        if limit:
+            chosen |= limit.verdict(final.choice, final.serving(lambda_).score("validation", lambda_)["mean_cost"])
         progress = member.progress if member else selection.progress()
+        trained = (
+            [point | {"candidate": selection.settings(point["lambda"])} for point in progress.points]
+            if limit
+            else progress.points
+        )
         result = {
             "format": RESULT_FORMAT,
             "dataset": run.name,
@@ -128,35 +143,75 @@ class Trainer:
             "hardware": self._hardware,
             "data": self._data,
             "ends": references.ends(dataset),
-            "chosen": final.chosen(),
-            "points": final.points(progress.points, [split for split in dataset.splits if split != "train"]),
+            "chosen": chosen,
+            "points": final.points(trained, list(dataset.as_drawn.splits)[1:]),
         }
-        saved = SavedPolicy(dataset.problem, dataset.scaling, final.models, dataset.encoding, final.choice.lambda_)
-        finished = self._finished(Policy(saved), result, progress.history, final.serving(final.choice.lambda_))
+        if (validation := dataset.splits["validation"]).folds is not None:
+            result["cross_validation"] = {"rows": len(validation), "training_rows": len(dataset.splits["train"])}
+        if yardstick and "test" in dataset.splits:
+            rival = next(scored for job, scored in yardstick.jobs().items() if min(job) <= lambda_ <= max(job))
+            result["yardstick"] = {"method": "frontier", "test": rival.score("test", lambda_, full=True)}
+        saved = SavedPolicy(dataset.problem, dataset.scaling, final.models, dataset.encoding, lambda_)
+        if final.guessing:
+            saved = dataclasses.replace(saved, guessing=final.guessing, prior=tuple(self._task.prior.tolist()))
+        saved = dataclasses.replace(saved, expected=expected.of(saved, dataset, result["points"]))
+        finished = self._finished(Policy(saved), result, progress.history, final.serving(lambda_))
         self._callbacks.on_finish(finished)
         return finished
 
-    @property
+    @functools.cached_property
     def _task(self) -> Task:
-        return Task(Environment(self.dataset.problem), self.dataset.splits["train"], self._run.lambda_)
+        return tasks.of(self._run, self.method, self.dataset)
 
-    def _select(self) -> Selection:
-        """Runs the method. A compiled one logs its own evaluations, and for any other each candidate is one."""
-        selection, name = Selection(self._run.lambda_), type(self.method).__name__
+    @functools.cached_property
+    def _splits(self) -> dict[str, Split]:
+        return self.dataset.splits | (floor.splits_of(self.dataset) if self._run.sensitivity else {})
+
+    def _select(self) -> tuple[Selection, Selection | None, floor.Floor | None]:
+        """Runs the method, and returns its selection, that of its yardstick, and the floor that chose for it.
+
+        A compiled method logs its own evaluations, and for any other each candidate is one.
+        """
+        run = self._run
+        selections = {False: Selection(run.lambda_)}  # by whether it is the yardstick's
+        floors: dict[bool, floor.Floor] = {}
+
+        def offer(candidate: Candidate, scored: evaluation.ScoredModel) -> None:
+            selection = selections.setdefault(candidate.is_yardstick, Selection(run.lambda_))
+            selection.offer(candidate, scored)
+            if not (self.member or candidate.is_yardstick):
+                self._callbacks.on_evaluation(selection.log(candidate, scored))
+
         if not self.member:
             self._callbacks.on_start([])
+        for candidate in self._candidates():
+            if run.sensitivity:
+                floors.setdefault(candidate.is_yardstick, floor.Floor(run, self.dataset)).offer(
+                    candidate, self._scored(candidate)
+                )
+            else:
+                offer(candidate, self._scored(candidate))
+        for limit, lambda_ in itertools.product(floors.values(), run.lambda_):
+            offer(*limit.winner(lambda_))
+        return selections[False], selections.get(True), floors.get(False)
+
+    def _guess(self) -> evaluation.ScoredModel | None:
+        """A floor or a column of stakes asks for more than the least mean objective of a constant answer."""
+        if not self.method.yields_to_a_guess or self._run.sensitivity or self._run.stakes:
+            return None
+        model = GuessModel(self._task.prior)
+        return self._scored(Candidate(model, held_out=[model] * (self.method.cross_validation or (0, 0))[1]))
+
+    def _candidates(self) -> Iterator[Candidate]:
         offered: Any = self.method.fit(self._task, self._context)
         offered = [offered] if isinstance(offered, Candidate | Model | None) else offered
         for number, one in enumerate(offered):
-            candidate = one if isinstance(one, Candidate) else Candidate(one)
+            candidate, name = one if isinstance(one, Candidate) else Candidate(one), type(self.method).__name__
             if not isinstance(candidate.model, Model):
                 raise CwcfError(f"{name}.fit must yield a Model or a Candidate, not {type(candidate.model).__name__}")
             if self._folder and not number:
                 serialisation.store(candidate.model)  # One that cannot be saved should fail now, and not at the end.
-            selection.offer(candidate, scored := self._scored(candidate.model))
-            if not self.member:
-                self._callbacks.on_evaluation(selection.log(candidate, scored))
-        return selection
+            yield candidate
 
     def _train(self, method: CompiledMethod) -> list[Candidate]:
         """Serves `Context.train`."""
@@ -185,22 +240,24 @@ class Trainer:
         programs = self._cache.programs(self._run, method, self.dataset, self._devices(method))
         return Member(self._run, method, self.dataset, programs, checkpoints, callbacks)
 
-    def _scored(self, model: Model) -> evaluation.ScoredModel:
-        rules = self._task.rules
-        under_numpy = functools.partial(evaluation.play, model, rules, self.dataset.splits)
+    def _scored(self, candidate: Candidate) -> evaluation.ScoredModel:
+        model, rules = candidate.model, self._task.rules
+        under_numpy = functools.partial(evaluation.play, candidate, rules, self._splits)
         return evaluation.ScoredModel(model, rules, self._plays.get(id(model), (model, under_numpy))[1])
 
     def _finished(
         self, policy: Policy, result: dict[str, Any], history: list[Any], chosen: evaluation.ScoredModel
     ) -> Run:
-        test_record = functools.partial(chosen.record, "test", result["chosen"]["lambda"])
-        return Run(policy, result, history, self._folder.path if self._folder else None, self.dataset, test_record)
+        record = functools.partial(chosen.record, lambda_=result["chosen"]["lambda"])
+        return Run(
+            policy, result, history, self._folder.path if self._folder else None, self.dataset, self._task, record
+        )
 
     def _devices(self, method: Method) -> Devices:
         if jax.process_count() > 1 and not (method is self.method and isinstance(method, CompiledMethod)):
             raise CwcfError(f"--method={self._run.method} runs on one host, and has no use for several processes")
         if isinstance(method, CompiledMethod):
-            return hardware.choose_devices(self._run.devices, method.shards, self._run.spmd)
+            return hardware.choose_devices(self._run.devices, method.shards, self._run.spmd, self._run.deterministic)
         return hardware.choose_devices(1, 1, self._run.spmd)
 
     @contextlib.contextmanager

@@ -10,8 +10,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import pooch
-
 from cwcf_jax.errors import CwcfError, one_line
 
 TIMEOUT_SECONDS = 20
@@ -68,6 +66,8 @@ class Store:
 
 
 def default_folder() -> Path:
+    import pooch  # slow to import
+
     return Path(pooch.os_cache("cwcf-jax"))
 
 
@@ -83,6 +83,8 @@ def _download(url: str, source: Source, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-") as folder:
         scratch = Path(folder) / path.name
+        import pooch
+
         pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS, chunk_size=1 << 16)(url, str(scratch), None)
         algorithm, expected = source.digest.split(":")
         content = _content(scratch) if source.digest_is_of_content else scratch.read_bytes()

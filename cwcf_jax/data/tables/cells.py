@@ -16,7 +16,7 @@ from cwcf_jax.problem.encoding import Encoding
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 SAMPLE_ROWS = 2000
-PLAIN_GAPS = pa.array(["", "?", "NA", "N/A", "NaN", "null", "NULL"])
+PLAIN_GAPS = ["", "?", "NA", "N/A", "NaN", "null", "NULL"]
 
 
 class Words(NamedTuple):
@@ -92,7 +92,7 @@ class Cells:
     def sample(self, name: str) -> collections.Counter[str]:
         """Counts the spellings in evenly spaced rows that are no gaps."""
         filled = self.text(name)
-        filled = filled.filter(pc.invert(pc.is_in(filled, PLAIN_GAPS)))
+        filled = filled.filter(pc.invert(pc.is_in(filled, pa.array(PLAIN_GAPS))))
         counts = collections.Counter(filled.take(np.arange(0, len(filled), len(filled) // SAMPLE_ROWS + 1)).to_pylist())
         # Only the user's own marks can make a gap of a cell that begins with a digit.
         suspects = [cell for cell in counts if self.encoding.missing_values or not cell.lstrip("-")[:1].isdigit()]

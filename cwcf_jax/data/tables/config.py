@@ -37,11 +37,19 @@ class TableConfig(Settings):
     test_data: str | None = setting("Test rows. Default: a fifth of --data.", None, changes_result=False)
     group_by: str | None = setting("A column, such as a patient's id, whose rows stay in one split.", None)
     time_by: str | None = setting("A column of dates or numbers, whose latest rows validate and test.", None)
+    weight: str | None = setting("A column that says how much each row counts.", None)
+    stakes: str | None = setting("A column of factors on each row's error costs, known at the start.", None)
+    logs: str | None = setting(
+        "Lines of `decision.to_json()` with a `label`, alone or beside --data.", None, changes_result=False
+    )
     split_seed: int = setting("Seeds the split of --data.", 0, at_least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.balanced and self.error_costs:
             raise CwcfError("--balanced and --error_costs both say what errors cost; give one")
+        for name in ("weight", "stakes", "group_by", "time_by") if self.logs else ():
+            if getattr(self, name):
+                raise CwcfError(f"--{name} names a column that logs do not have, so it does not go with --logs")
         if self.data and not self.label:
             raise CwcfError("--data needs --label, the name of its column of classes")

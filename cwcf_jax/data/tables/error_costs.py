@@ -60,9 +60,10 @@ def read(path: Path, classes: Sequence[Label], decimal: str | None, say: Say | N
     return as_tuples(matrix)
 
 
-def balanced(labels: np.ndarray, class_count: int) -> Matrix:
+def balanced(labels: np.ndarray, class_count: int, row_weights: np.ndarray | None = None) -> Matrix:
     """Under these costs the mean error is 1 − balanced accuracy."""
-    weights = len(labels) / class_count / np.maximum(np.bincount(labels, minlength=class_count), 1)
+    counts = np.bincount(labels, row_weights, class_count)
+    weights = counts.sum() / class_count / np.where(counts > 0, counts, counts.sum() / len(labels))
     return as_tuples(weights[:, None] * (1 - np.eye(class_count)))
 
 

@@ -20,7 +20,13 @@ from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Label
 
 # What stands in the config for each argument that was given as an object.
-PLACEHOLDERS = {"data": "table", "label": "(y)", "group_by": "(groups)"}
+PLACEHOLDERS = {
+    "data": "table",
+    "label": "(y)",
+    "group_by": "(groups)",
+    "weight": "(sample_weight)",
+    "stakes": "(stakes)",
+}
 PLACEHOLDERS |= {name: name for name in ("validation_data", "test_data", "costs", "error_costs")}
 _SPLITS = {"train": "data", "validation": "validation_data", "test": "test_data"}
 
@@ -51,10 +57,12 @@ def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_
     for split, flag in _SPLITS.items():
         if (source := objects.get(flag, getattr(config, flag))) is None:
             continue
-        extra = {name: objects[name] for name in ("label", "group_by") if name in objects}
+        extra = {name: objects[name] for name in ("label", "group_by", "weight", "stakes") if name in objects}
         if extra and split != "train":
-            if "group_by" in extra or not (isinstance(source, tuple) and len(source) == 2):
-                raise CwcfError(f"with labels apart from the table, {flag} is a pair (X, y), and has no groups")
+            if list(extra) != ["label"] or not (isinstance(source, tuple) and len(source) == 2):
+                raise CwcfError(
+                    f"with labels apart from the table, {flag} is a pair (X, y), and has no groups, weights or stakes"
+                )
             source, extra["label"] = source
         sheet = _sheet("X" if extra and split == "train" else flag, source, [str(config.label)], config.sheet)
         if "label" in extra:
@@ -62,12 +70,15 @@ def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_
         sheets[split] = _with_columns(sheet, {PLACEHOLDERS[name]: column for name, column in extra.items()})
     main, entries = sheets["train"], None
     if config.costs:
-        features = [name for name in main.columns if name not in (config.label, config.group_by, config.time_by)]
+        features = [
+            name
+            for name in main.columns
+            if name not in (config.label, config.group_by, config.time_by, config.weight, config.stakes)
+        ]
         entries = price_list(objects.get("costs", config.costs), features, config.decimal, say)
     table = reading.assemble(sheets, config, entries, say, held_out)
-    if "label" not in objects:
-        return table
-    return dataclasses.replace(table, encoding=dataclasses.replace(table.encoding, label=None))
+    unnamed: dict[str, Any] = dict.fromkeys({"label", "stakes"} & objects.keys())
+    return dataclasses.replace(table, encoding=dataclasses.replace(table.encoding, **unnamed))
 
 
 def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: prices.Say) -> list[prices.Entry]:
@@ -106,6 +117,18 @@ def encode(table: Any, columns: Sequence[str], encoding: Encoding, unavailable: 
     return encode_cells(Cells(sheet, encoding), columns, unavailable)
 
 
+def stakes_of(stakes: Any, table: Any, encoding: Encoding, count: int) -> np.ndarray | None:
+    """Returns each row's stakes from a number, an array or a column's name. By default, that is the trained one."""
+    if stakes is not None and not isinstance(stakes, str):
+        column = np.full(count, stakes) if np.ndim(stakes) == 0 else np.asarray(stakes)
+        if column.shape != (count,):
+            raise CwcfError(f"the table has {count} rows, but stakes has the shape {column.shape}")
+        table, stakes = {"stakes": column}, "stakes"
+    if (name := stakes or encoding.stakes) is None:
+        return None
+    return reading.factor(Cells(_sheet("X", table, [name]), encoding), name, "stakes")
+
+
 def encode_cells(cells: Cells, columns: Sequence[str], unavailable: Sequence[str] = ()) -> np.ndarray:
     """Encodes the rows, and raises a Python warning for each column with strange values."""
     values = reading.encode(cells, columns, cells.encoding, unavailable)
@@ -137,7 +160,7 @@ def _labels(labels: Any) -> np.ndarray:
 
 def _with_columns(sheet: Sheet, extra: dict[str, Any]) -> Sheet:
     for name, column in extra.items():
-        if np.size(column) != len(sheet):
+        if (column := np.asarray(column)).size != len(sheet):
             raise CwcfError(f"{sheet.origin} has {len(sheet)} rows, but {name.strip('()')} has {np.size(column)}")
-    columns = {name: pa.chunked_array([column_of(np.ravel(column))]) for name, column in extra.items()}
+    columns = {name: pa.chunked_array([column_of(np.asarray(column).ravel())]) for name, column in extra.items()}
     return dataclasses.replace(sheet, columns=sheet.columns | columns, in_memory=sheet.in_memory or "(y)" in extra)

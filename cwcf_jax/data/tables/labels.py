@@ -13,7 +13,7 @@ from cwcf_jax.data.tables import kinds, limits
 from cwcf_jax.data.tables.cells import Cells, Words
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text, vocabulary
-from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.problem import Label, Problem
 from cwcf_jax.problem.quantity import NUMBER
 
 MOST_FRACTIONAL_CLASSES = 100
@@ -60,6 +60,18 @@ def positions(cells: Cells, name: str, classes: Sequence[Label]) -> np.ndarray:
     return np.array(found, np.int32)[index]
 
 
+def positive_class(problem: Problem, name: str | None, labels: np.ndarray) -> int | None:
+    """Returns the position of the named class. Of two, the default is the one that means yes, or else the rarer."""
+    if name is not None:
+        if (position := vocabulary.Vocabulary(problem.classes).find(name)) is None:
+            raise CwcfError(f"--positive={name} is not a class; {text.Names(map(str, problem.classes)).hint(name)}")
+        return position
+    if len(problem.classes) > 2:
+        return None
+    truths = [text.TRUTH.get(text.key(label)) for label in problem.classes]
+    return truths.index(1) if set(truths) == {0, 1} else int(np.bincount(labels, minlength=2).argmin())
+
+
 def filled(cells: Cells, name: str, role: str, exact: bool = False) -> Words:
     """Returns the categories of a column that may have no gap."""
     words = cells.words(name, exact)
@@ -102,7 +114,8 @@ def _as_given(cells: Cells, name: str) -> tuple[Label, ...]:
     for value, _ in counts.most_common():
         truth = text.TRUTH.get(text.key(value)) if has_synonyms else None
         classes.setdefault(("value", value) if truth is None else ("truth", truth), value)
-    return tuple(int(one) if isinstance(one, float) and one.is_integer() else one for one in sorted(classes.values()))
+    found = sorted(classes.values())
+    return tuple(map(int, found) if all(isinstance(one, float) and one.is_integer() for one in found) else found)
 
 
 def _distinct(cells: Cells, name: str) -> tuple[list[Any], np.ndarray]:

@@ -1,4 +1,4 @@
-"""Price lists: a table of `feature,cost` and optionally `test,group,discounted_cost`, or Turney's files."""
+"""Price lists: a table of `feature,cost` and optionally `test,group,discounted_cost,requires`, or Turney's files."""
 
 import dataclasses
 import math
@@ -21,6 +21,7 @@ HEADINGS = {
     "test": ("test", "panel", "test_name"),
     "group": ("group",),
     "discounted_cost": ("discounted_cost", "discounted_price"),
+    "requires": ("requires", "prerequisites", "prerequisite"),
 }
 MISSPELLED = 0.8  # the likeness to a heading above which an unknown one is taken for a slip
 TURNEY_SUFFIXES = (".cost", ".expense", ".group")
@@ -35,6 +36,7 @@ class Entry:
     test: str | None = None
     group: str | None = None
     discounted_cost: float | None = None
+    requires: str | None = None  # names, separated by semicolons
 
 
 def read(path: Path, decimal: str | None, say: Say) -> list[Entry]:
@@ -91,7 +93,7 @@ def _field(cells: Cells, field: str, heading: str) -> list[Any]:
     """None for an empty cell."""
     if field.endswith("cost"):
         return [None if math.isnan(price) else price for price in quantities.money(cells, heading).tolist()]
-    if field == "feature":  # as written: a column may well be called NA, for sodium
+    if field in ("feature", "requires"):  # as written: a column may well be called NA, for sodium
         return [text.tidy(cell or "") for cell in cells.sheet.columns[heading].cast("string").to_pylist()]
     words = cells.words(heading)
     names = [None if key in text.MISSING_NUMBER else name for key, name in zip(words.keys, words.names, strict=True)]
@@ -165,7 +167,52 @@ def tests(
     rows = {panel: [entry_of[column] for column in members] for panel, members in panels.items()}
     for entry in spare:
         rows.get(text.name_key(entry.test or entry.feature), []).append(entry)
-    return tuple(_test(rows[panel], tuple(members)) for panel, members in panels.items())
+    found = [_test(rows[panel], tuple(members)) for panel, members in panels.items()]
+    owners = {column: test.name for test in found for column in test.columns} | {test.name: test.name for test in found}
+    return tuple(_with_prerequisites(test, rows[panel], owners) for test, panel in zip(found, panels, strict=True))
+
+
+def _with_prerequisites(test: Test, entries: list[Entry], owners: dict[str, str]) -> Test:
+    """A prerequisite is named by its test, or by one of that test's columns."""
+    required = []
+    for entry in (entry for entry in entries if entry.requires):
+        names = text.Names(owners)
+        for name in filter(None, map(text.tidy, str(entry.requires).split(";"))):
+            if (found := names.get(name)) is not None:
+                required.append(owners[found])
+            elif text.key(name) not in text.MISSING_NUMBER | {"none"}:
+                hint = "separate names with `;`" if "," in name else names.hint(name)
+                raise CwcfError(f"{entry.where}: {test.name!r} requires {name!r}, which is not a test; {hint}")
+    if required and not test.price:
+        raise CwcfError(
+            f"{entries[0].where}: {test.name!r} is free, and so known from the start; it cannot require a test"
+        )
+    return dataclasses.replace(test, requires=tuple(dict.fromkeys(required)))
+
+
+def repriced(entries: Sequence[Entry], trained: Sequence[Test], say: Say) -> dict[str, tuple[float, float | None]]:
+    """Returns the price and discounted price of each of the `trained` tests that a list names, or names a column of."""
+    owners = {column: test.name for test in trained for column in test.columns}
+    owners |= {test.name: test.name for test in trained}
+    names, rows, strays = text.Names(owners), dict[str, list[Entry]](), []
+    for entry in entries:
+        if (name := names.get(entry.feature) or names.get(entry.test or "")) is not None:
+            rows.setdefault(owners[name], []).append(entry)
+        elif (meant := names.nearest(entry.feature, MISSPELLED)) and not any(
+            names.get(e.feature) == meant for e in entries
+        ):
+            raise CwcfError(f"{entry.where}: the policy has no test {entry.feature!r}; did you mean {meant!r}?")
+        else:
+            strays.append(entry.feature)
+    if not rows:
+        raise CwcfError(f"the price list names none of the policy's tests, which are {text.listing(owners.values())}")
+    if strays:
+        say(f"note: passed over the price of {text.listing(strays)}, as the policy has no such test")
+    groups = {test.name: test.group for test in trained}
+    tests = {
+        name: _test([dataclasses.replace(e, group=groups[name]) for e in own], (name,)) for name, own in rows.items()
+    }
+    return {name: (test.price, test.discounted_price) for name, test in tests.items()}
 
 
 def _test(entries: list[Entry], columns: tuple[str, ...]) -> Test:

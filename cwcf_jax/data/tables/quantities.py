@@ -92,7 +92,7 @@ def _plain(cells: Cells, name: str, kind: str) -> tuple[np.ndarray, str | None] 
     if kind == DURATION:
         return None
     column = pc.utf8_trim_whitespace(cells.text(name))
-    column = pc.if_else(pc.is_in(column, PLAIN_GAPS), None, column)
+    column = pc.if_else(pc.is_in(column, pa.array(PLAIN_GAPS)), None, column)
     if kind == DATE:
         for zone in (None, "UTC"):
             with contextlib.suppress(pa.ArrowInvalid):

@@ -19,6 +19,8 @@ from cwcf_jax.problem.encoding import Categories, Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import NUMBER, Quantity
 
+FACTORS = {"weights": "weight", "stakes": "stakes"}  # the flag of each
+
 
 def read(config: TableConfig, say: Say) -> Table:
     """The files that the flags name."""
@@ -51,7 +53,9 @@ def assemble(
     group = main.find(config.group_by, "--group_by") if config.group_by else None
     time = main.find(config.time_by, "--time_by") if config.time_by else None
     forced = {main.find(name, "--categorical") for name in config.categorical or ()}
-    columns = _features(readers["train"], config, {label, group, time})
+    factors = {kind: main.find(name, f"--{flag}") for kind, flag in FACTORS.items() if (name := getattr(config, flag))}
+    priced = {main.names.get(entry.feature) for entry in entries or ()} - {factors.get("weights")}
+    columns = _features(readers["train"], config, {label, group, time, *(set(factors.values()) - priced)})
     if entries is None:
         tests = tuple(Test(column, (column,), 1.0) for column in columns)
     else:
@@ -59,7 +63,17 @@ def assemble(
         tests = prices.tests(entries, columns, [name for name in main.columns if name not in used], say)
     classes = labels.classes_of(readers["train"], label, label in forced)
     targets = [labels.positions(cells, cells.sheet.find(label, "--label"), classes) for cells in readers.values()]
-    split_rows = _split(readers, targets[0], group, time, held_out, config.split_seed)
+    extras = {
+        kind: np.concatenate([factor(cells, name, FACTORS[kind]) for cells in readers.values()])
+        for kind, name in factors.items()
+    }
+    split_rows, groups = _split(readers, targets[0], group, time, held_out, config.split_seed)
+    if groups is not None:
+        extras["groups"] = np.pad(groups, (0, sum(map(len, targets[1:]))))
+    for name in (
+        name for name, rows in split_rows.items() if "weights" in extras and not extras["weights"][rows].any()
+    ):
+        raise CwcfError(f"every row of the {name} split has a weight of zero")
     if late := [classes[number] for number in np.setdiff1d(targets[0], targets[0][split_rows["train"]])]:
         raise CwcfError(f"the class {text.listing(late)} is only in the latest rows, which --time_by holds out")
 
@@ -75,7 +89,7 @@ def assemble(
         warnings += [f"{name!r} {warning}" for warning in column.warnings]
         if column.deployed is not None:
             deployed[number] = np.resize(column.deployed.astype(np.float32), len(values))
-    encoding = _encoding(encoding, label, readings)
+    encoding = dataclasses.replace(_encoding(encoding, label, readings), stakes=factors.get("stakes"))
     for name in list(sheets)[1:]:
         values[split_rows[name]] = encode(readers[name], columns, encoding)
     for number, column_values in enumerate(deployed):
@@ -108,6 +122,8 @@ def assemble(
         default_lambda=None,
         row_numbers=numbers,
         warnings=tuple(warnings),
+        extras=extras,
+        may_pool="validation" not in sheets and not time,
     )
 
 
@@ -123,6 +139,16 @@ def encode(cells: Cells, columns: Sequence[str], encoding: Encoding, unavailable
             name = cells.sheet.find(column, "a feature in training")
             values[:, number] = (_codes if column in encoding.categories else _amounts)(cells, name, column)
     return values
+
+
+def factor(cells: Cells, name: str, flag: str) -> np.ndarray:
+    """Returns a column of weights or stakes."""
+    name = cells.sheet.find(name, f"--{flag}")
+    values = quantities.fit(cells, name, NUMBER, f"; --{flag} needs a column of numbers")[1]
+    labels.refuse_gaps(cells, name, flag, np.isnan(values))
+    for row in np.flatnonzero(values < 0)[:1]:
+        raise CwcfError(f"{cells.sheet.where(row)}: the {flag} {name!r} is {values[row]:g}, and must be at least 0")
+    return np.asarray(values, np.float64)
 
 
 def _codes(cells: Cells, name: str, column: str) -> np.ndarray:
@@ -203,7 +229,7 @@ def _split(
     time: str | None,
     held_out: Sequence[str],
     seed: int,
-) -> dict[str, np.ndarray]:
+) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
     groups, owners = None, dict[str, str]()
     for cells in reversed(readers.values()) if group else ():
         words = labels.filled(cells, cells.sheet.find(str(group), "--group_by"), "group")
@@ -225,7 +251,7 @@ def _split(
         if not len(rows[name]):
             too_few = f"too few values of {time or group!r}" if time or group else "too few rows"
             raise CwcfError(f"{readers['train'].sheet.origin} has {too_few} to spare any for the {name} split")
-    return {name: rows[name] for name in ("train", *held_out)}
+    return {name: rows[name] for name in ("train", *held_out)}, groups
 
 
 def _times(cells: Cells, name: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from cwcf_jax.methods.baselines import ensembles, search
 from cwcf_jax.methods.baselines.boosting import Grower
@@ -28,7 +28,9 @@ def routing(expensive: np.ndarray, cheap: np.ndarray, gate: np.ndarray, share: f
     odds = expensive - cheap + gate
     span = np.abs(odds).max() + 20
     return np.asarray(
-        special.expit(odds + optimize.brentq(lambda shift: special.expit(odds + shift).mean() - share, -span, span))
+        scipy.special.expit(
+            odds + scipy.optimize.brentq(lambda shift: scipy.special.expit(odds + shift).mean() - share, -span, span)
+        )
     )
 
 
@@ -38,12 +40,12 @@ class _Ensemble:
     def __init__(self, grower: Grower, targets: np.ndarray, weights: np.ndarray) -> None:
         self._grower, self._targets, self._weights = grower, targets, weights[:, None]
         mean = np.average(targets, axis=0, weights=weights).clip(1e-6, 1 - 1e-6)
-        start = special.logit(mean) if len(mean) == 1 else np.log(mean)
+        start = scipy.special.logit(mean) if len(mean) == 1 else np.log(mean)
         self._trees, self.logits = [ensembles.constant(start)], np.tile(start.astype(np.float32), (len(targets), 1))
 
     def add_tree(self, tolls: np.ndarray, rate: float = RATE) -> None:
         outputs = self.logits.shape[1]
-        belief = special.expit(self.logits) if outputs == 1 else _softmax(self.logits)
+        belief = scipy.special.expit(self.logits) if outputs == 1 else _softmax(self.logits)
         # One curvature for all outputs. That of two classes' logits is twice each one's own, as they move apart.
         hessian = (self._weights * belief * (1 - belief)) @ np.ones(outputs) / max(outputs / 2, 1)
         tree, change = self._grower.grow(self._weights * (belief - self._targets), hessian, tolls, rate)
@@ -60,7 +62,7 @@ class _Ensemble:
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
     """NumPy is slow to reduce a short last axis, so the classes go first."""
-    return np.asarray(special.softmax(np.ascontiguousarray(logits.T), axis=0).T)
+    return np.asarray(scipy.special.softmax(np.ascontiguousarray(logits.T), axis=0).T)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,7 +83,7 @@ class AdaptGBRT(Search):
         yield Candidate(TreeModel((dear,), gives_logits=True), {"share": 1})
 
         for toll in (*HIGH_TOLLS, *TOLLS):
-            first_tolls, alone = toll * special.entr(task.prior).sum() * prices, _Ensemble(grower, truth, ones)
+            first_tolls, alone = toll * scipy.special.entr(task.prior).sum() * prices, _Ensemble(grower, truth, ones)
             for _ in range(self.steps):
                 alone.add_tree(first_tolls, RATE / 2)
             yield Candidate(TreeModel((alone.trees,), gives_logits=True), {"toll": toll, "share": 0})

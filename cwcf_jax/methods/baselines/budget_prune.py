@@ -30,19 +30,13 @@ def grow(task: Task, count: int, columns_tried: float | str, seed: int) -> Trees
         random_state=seed,
         n_jobs=-1,
     ).fit(train.values, train.labels)
-    parts = []
-    for tree in (estimator.tree_ for estimator in forest.estimators_):
-        value = np.zeros((tree.node_count, classes))
-        value[:, forest.classes_] = tree.value[:, 0] / tree.value[:, 0].sum(axis=1, keepdims=True) / count
-        children = np.maximum(np.stack([tree.children_left, tree.children_right], axis=1), 0)
-        parts.append(ensembles.tree(tree.feature, tree.threshold, tree.missing_go_to_left, children, value))
-    return ensembles.joined(parts)
+    return ensembles.of_forest(forest, classes)
 
 
 def node_errors(task: Task, trees: Trees) -> np.ndarray:
     """What each node's own answer costs on the training rows that reach it, as a share of the mean tree's error."""
     problem, train = task.problem, task.train
-    costs = problem.error_matrix / problem.error_weights(task.prior)[0]
+    costs = problem.decision_costs / problem.error_weights(task.prior)[0]
     answers, errors = (trees.value @ costs).argmin(axis=1), np.zeros(len(trees.column))
     for root in trees.roots:
         for row, node in pruning.paths(trees, root, train.values):

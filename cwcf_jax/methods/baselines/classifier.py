@@ -1,6 +1,5 @@
 """A plain neural classifier on observations, compiled once for all the fits of a search."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,27 +10,14 @@ import optax
 
 from cwcf_jax.core import dropping, networks
 from cwcf_jax.core.environment import Rows
-from cwcf_jax.methods.baselines.search import Search
-from cwcf_jax.methods.method import Context, Task, round_up
+from cwcf_jax.methods.baselines.search import NetworkConfig
+from cwcf_jax.methods.method import Task
 from cwcf_jax.models import layers as dense
-from cwcf_jax.settings import AUTO, setting
 
 BATCH_ROWS = 256
 CHUNK = 200
 SNAPSHOTS = (0.04, 0.2, 1.0)  # shares of the steps; validation picks among them, which is early stopping
 AVERAGING = 0.02
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class NetworkConfig(Search):
-    width: int = setting("Units in a hidden layer.", 128, at_least=1)
-    depth: int = setting("Hidden layers.", 2, at_least=1)
-    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 4e-3, above=0)
-    weight_decay: float = setting("Decoupled decay of the weights.", AUTO, at_least=0)
-
-    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
-        rows = task.effective_rows
-        return {"steps": round_up(np.clip(rows / 8, 1000, 20_000), 500), "weight_decay": round(min(3000 / rows, 1), 3)}
 
 
 class Fitter:
@@ -71,4 +57,5 @@ class Fitter:
                 optimiser,
             )
 
-        return jax.lax.fori_loop(start, end, step, state)
+        with jax.default_matmul_precision("highest"):
+            return jax.lax.fori_loop(start, end, step, state)

@@ -17,6 +17,17 @@ def tree(column: Any, threshold: Any, gap_goes_left: Any, children: Any, value: 
     return Trees(*indices, rounded, np.array(gap_goes_left, bool), np.array(children, np.int32), np.array(value, "f"))
 
 
+def of_forest(forest: Any, class_count: int) -> Trees:
+    """Returns a forest of scikit-learn's, whose trees sum to the class probabilities."""
+    parts = []
+    for grown in (estimator.tree_ for estimator in forest.estimators_):
+        value, shares = np.zeros((grown.node_count, class_count)), grown.value[:, 0]
+        value[:, forest.classes_] = shares / shares.sum(axis=1, keepdims=True) / len(forest.estimators_)
+        children = np.maximum(np.stack([grown.children_left, grown.children_right], axis=1), 0)
+        parts.append(tree(grown.feature, grown.threshold, grown.missing_go_to_left, children, value))
+    return joined(parts)
+
+
 def constant(value: np.ndarray) -> Trees:
     return tree([-1], [0], [False], [[0, 0]], [value])
 
@@ -28,15 +39,6 @@ def joined(parts: Sequence[Trees]) -> Trees:
         for part, start in zip(parts, starts, strict=True)
     ]
     return Trees(*map(np.concatenate, zip(*moved, strict=True)))
-
-
-def layers_of(trees: Trees) -> list[np.ndarray]:
-    """The inner nodes at each depth."""
-    layers, nodes = [], trees.roots
-    while len(nodes := nodes[trees.column[nodes] >= 0]):
-        layers.append(nodes)
-        nodes = trees.children[nodes].ravel()
-    return layers
 
 
 def cut(trees: Trees, splits: np.ndarray) -> Trees:

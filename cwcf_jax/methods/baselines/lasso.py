@@ -8,7 +8,7 @@ import numpy as np
 
 from cwcf_jax.methods.baselines import plans, search
 from cwcf_jax.methods.baselines.search import Search
-from cwcf_jax.methods.method import PRESETS, Candidate, Context, Task
+from cwcf_jax.methods.method import WITH_PAPER, Candidate, Context, Task
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.plan import PlanModel, planned_features
 from cwcf_jax.settings import AUTO, setting
@@ -56,7 +56,7 @@ class Regression:
 class Lasso(Search):
     """Logistic regression along an L1 path. Every case buys the same tests."""
 
-    presets = PRESETS
+    presets = WITH_PAPER
 
     steps: int = 200
     join_classes: bool = setting("Select a test for all classes at once (a group lasso), not for each.", AUTO)

@@ -1,6 +1,7 @@
 """Lists of tests, and what they cost."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -20,14 +21,30 @@ def ticks(rules: Rules, tests: Iterable[int]) -> int:
 
 
 def affordable(rules: Rules, tests: Iterable[int]) -> bool:
-    return rules.terms.budget is None or ticks(rules, tests) <= rules.terms.budget
+    """Whether the budget covers them, and training has seen a value of each."""
+    tests = list(tests)
+    within = rules.terms.budget is None or ticks(rules, tests) <= rules.terms.budget
+    return bool(within) and not rules.unlearned[tests].any()
+
+
+def with_prerequisites(rules: Rules, test: int, had: Collection[int]) -> list[int]:
+    """Returns what must be bought, in order, to have `test` as well as those in `had`."""
+    if test in had or rules.free[test]:
+        return []
+    earlier = (with_prerequisites(rules, other, had) for other in rules.needed[rules.needs[:, test]].tolist())
+    return [*dict.fromkeys(itertools.chain(*earlier)), test]
+
+
+def columns(rules: Rules, tests: Iterable[int], free: bool = True) -> np.ndarray:
+    """Returns the positions of the columns that the tests reveal, by default with the free ones."""
+    return np.flatnonzero(rules.columns_of(np.isin(np.arange(len(rules.free)), list(tests)) | (rules.free & free)))
 
 
 def everything(task: Task) -> np.ndarray:
-    rules = task.rules
-    if not affordable(rules, range(len(rules.free))):
+    rules, tests = task.rules, np.flatnonzero(~task.rules.unlearned).tolist()
+    if not affordable(rules, tests):
         raise CwcfError(
             f"this method buys every test, for {rules.price_of_everything:g}, which --budget does not allow; "
             "try --method=static"
         )
-    return ordered(rules, range(len(rules.free)))
+    return ordered(rules, tests)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cwcf_jax.methods.baselines import ensembles
 from cwcf_jax.models.trees import Trees
 
 GAP = 1e-4  # between the best pruning and the dual bound, relative, at which to stop
@@ -23,7 +22,7 @@ class Pruning(NamedTuple):
 class Pruner:
     def __init__(self, trees: Trees, errors: np.ndarray, test_of_column: np.ndarray, values: np.ndarray) -> None:
         """`errors` [nodes] is what each node would add to the objective as a leaf. `values` are the priced rows."""
-        self._trees, self._errors, self._layers, self._rows = trees, errors, ensembles.layers_of(trees), len(values)
+        self._trees, self._errors, self._layers, self._rows = trees, errors, trees.layers(), len(values)
         # A meeting is the first node on a row's path through a tree that asks for some test. A need is a row's test.
         tests, nodes, needs = int(test_of_column.max()) + 1, [], []
         for root in trees.roots:

@@ -1,16 +1,31 @@
 """What the baselines share. Each offers many candidates, and validation picks among them."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.method import Method, Task
+from cwcf_jax.methods.method import Context, Method, Task, round_up
 from cwcf_jax.settings import AUTO, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Search(Method):
+    obeys = ("referral",)
+
     steps: int = setting("The most iterations of one fit: updates, solver steps or boosting rounds.", AUTO, at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkConfig(Search):
+    width: int = setting("Units in a hidden layer.", 128, at_least=1)
+    depth: int = setting("Hidden layers.", 2, at_least=1)
+    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 4e-3, above=0)
+    weight_decay: float = setting("Decoupled decay of the weights.", AUTO, at_least=0)
+
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        rows = task.effective_rows
+        return {"steps": round_up(np.clip(rows / 8, 1000, 20_000), 500), "weight_decay": round(min(3000 / rows, 1), 3)}
 
 
 def levels(task: Task, below: float, above: float, ratio: float) -> list[float]:

@@ -2,16 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cwcf_jax.methods.baselines import plans
-from cwcf_jax.methods.baselines.classifier import Fitter, NetworkConfig
+from cwcf_jax.methods.baselines.search import NetworkConfig
 from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.plan import PlanModel, planned_features
+
+if TYPE_CHECKING:
+    from cwcf_jax.methods.baselines.classifier import Fitter
 
 SELECTION_ROWS = 4000
 MOST_SELECTED = 100
@@ -41,7 +44,13 @@ def forward_selection(task: Task, layers: dense.Layers) -> Iterator[int]:
         yield chosen[-1]
 
 
-def _beginnings(fitter: Fitter, task: Task, tests: Iterator[int]) -> Iterator[Candidate]:
+def _fitter(config: NetworkConfig, task: Task, seed: int) -> "Fitter":
+    from cwcf_jax.methods.baselines.classifier import Fitter
+
+    return Fitter(config, task, seed)
+
+
+def _beginnings(fitter: "Fitter", task: Task, tests: Iterator[int]) -> Iterator[Candidate]:
     """Until the tests cost more, at the lowest λ, than guessing does."""
     rules, risk, chosen = task.rules, task.problem.guess_risk(task.prior), list[int]()
     yield from _fits(fitter, plans.ordered(rules, chosen))
@@ -59,7 +68,7 @@ def _beginnings(fitter: Fitter, task: Task, tests: Iterator[int]) -> Iterator[Ca
         yield from _fits(fitter, plans.ordered(rules, chosen))
 
 
-def _fits(fitter: Fitter, order: np.ndarray) -> Iterator[Candidate]:
+def _fits(fitter: "Fitter", order: np.ndarray) -> Iterator[Candidate]:
     for steps, layers in fitter.fit(order):
         yield Candidate(PlanModel(order, layers), {"tests": len(order), "steps": steps})
 
@@ -68,7 +77,7 @@ class Static(NetworkConfig):
     """Forward selection by gain for the price. Every case buys the same tests."""
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
-        fitter = Fitter(self, task, context.seed)
+        fitter = _fitter(self, task, context.seed)
         *_, (_, judge) = fitter.fit(None)
         return _beginnings(fitter, task, forward_selection(task, judge))
 
@@ -78,12 +87,14 @@ class Random(NetworkConfig):
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         order = np.random.RandomState(context.seed).permutation(np.flatnonzero(~task.rules.free))
-        return _beginnings(Fitter(self, task, context.seed), task, iter(order.tolist()))
+        return _beginnings(_fitter(self, task, context.seed), task, iter(order.tolist()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FullMLP(NetworkConfig):
     """A neural classifier that buys every test."""
+
+    yields_to_a_guess = False  # It marks one end of the trade-off.
 
     width: int = 256
     depth: int = 3
@@ -94,4 +105,4 @@ class FullMLP(NetworkConfig):
         return defaults | {"steps": 2 * defaults["steps"]}
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
-        return _fits(Fitter(self, task, context.seed), plans.everything(task))
+        return _fits(_fitter(self, task, context.seed), plans.everything(task))

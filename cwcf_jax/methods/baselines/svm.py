@@ -57,6 +57,8 @@ def _model(features: np.ndarray, labels: np.ndarray, class_count: int, order: np
 class FullSVM(Search):
     """An RBF machine that buys every test."""
 
+    yields_to_a_guess = False  # It marks one end of the trade-off.
+
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         plans.everything(task)
         if len(task.problem.classes) > MOST_CLASSES:

@@ -6,23 +6,37 @@ from typing import Any, Self
 
 import numpy as np
 
-from cwcf_jax.methods.compiled import CompiledMethod
-from cwcf_jax.methods.method import Context, Task, round_up
+from cwcf_jax.data.folds import most_folds
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.compiled import PRECISIONS, CompiledMethod
+from cwcf_jax.methods.frontier import capacity
+from cwcf_jax.methods.method import RULES, Context, Task, round_up
 from cwcf_jax.settings import AUTO, setting
 
 LEAST_LANE_STEPS = 12  # so that several short episodes fit, and few are cut
 LONGEST_HORIZON = 128  # by default
+MOST_FOLDED_ROWS = 100_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FrontierConfig(CompiledMethod):
-    spans_lambdas = hands_over = True
+    spans_lambdas = hands_over = weighs_rows = True
+    presets = ("default", "fast", "best")
+    obeys = RULES
     per_shard = ("environments",)
 
+    members: int = setting("Networks that train together, and whose mean is the policy.", AUTO, at_least=1, at_most=32)
+    folds: int = setting(
+        "Folds of the rows. Each member holds one out; with 1, none does.", AUTO, at_least=1, at_most=64
+    )
+    boosting: bool = setting("Add boosted trees to the belief, if held-out rows show a gain.", AUTO)
     width: int = setting("Units in a hidden layer.", AUTO, at_least=1)
     depth: int = setting("Hidden layers, the running sum included.", AUTO, at_least=1)
     bins: int = setting("Linear pieces in a column's embedding.", AUTO, at_least=1, at_most=1024)
     cliffs: bool = setting("Give a value at which the class changes at once knots of its own.", True)
+    ramp: float = setting("The size of an embedding's part that is linear in the value itself.", 2.0, at_least=0)
+    category_scale: float = setting("The size of a category's own embedding; 0 orders categories.", 1.0, at_least=0)
+    cover_stakes: bool = setting("Widen the range of λ for the stakes that the run expects.", True)
     horizon: int = setting("The most tests that the policy buys for one case.", AUTO, at_least=1)
     environments: int = setting(
         "Cases in progress. In an update each takes --horizon + 1 steps, at least 12.", AUTO, at_least=1
@@ -32,6 +46,11 @@ class FrontierConfig(CompiledMethod):
     overrun: float = setting(
         "The chance that training goes on where the policy would stop.", 0.5, at_least=0, at_most=1
     )
+    probes: bool = setting("In each state, also learn what one other test would have brought.", AUTO)
+    detours: float = setting("The share of episodes with outages and unasked results.", 0.2, at_least=0, at_most=1)
+    budget_share: float = setting("The share of episodes under a random budget.", 0.15, at_least=0, at_most=1)
+    discount: float = setting("A factor on later savings, so that a delay is never free.", 0.97, above=0, at_most=1)
+    worth_floor: float = setting("This share of the risk is taken off every worth.", 0.005, at_least=0, at_most=1)
     lookahead: float = setting(
         "The share of the next test's advantage that counts as gain.", AUTO, at_least=0, at_most=1
     )
@@ -43,7 +62,7 @@ class FrontierConfig(CompiledMethod):
     worth_label_share: float = setting("The same share of the worth's target.", AUTO, at_least=0, at_most=1)
     trace_decay: float = setting("Retrace's own λ.", 0.8, at_least=0, at_most=1)
     target_rate: float = setting("The averaged network's step towards the online one.", 0.03, above=0, at_most=1)
-    learning_rate: float = setting("The peak rate.", 3e-3, above=0)
+    learning_rate: float = setting("The peak rate.", AUTO, above=0)
     table_rate: float = setting("A factor on the rate of the embeddings.", AUTO, at_least=0)
     additive_rate: float = setting("A factor on the rate of the additive path; 0 removes it.", AUTO, at_least=0)
     muon: bool = setting("Move the hidden layers with Muon, not Adam.", True)
@@ -55,9 +74,26 @@ class FrontierConfig(CompiledMethod):
     sparsity: float = setting("The strength of the group lasso that silences columns.", AUTO, at_least=0)
     weight_decay: float = setting("Decoupled decay of the dense layers.", AUTO, at_least=0)
     table_decay: float = setting("Decoupled decay of the embeddings.", AUTO, at_least=0)
-    precision: str = setting(
-        "Number type of the matrix products in training.", "float32", choices=("float32", "bfloat16")
-    )
+    precision: str = setting("Number type of the matrix products in training.", "float32", choices=tuple(PRECISIONS))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if {"members", "folds"} <= self.given.keys() and self.folds > 1 and self.folds % self.members:
+            raise CwcfError(f"--folds={self.folds} must be 1 or a multiple of --members={self.members}")
+
+    @property
+    def cross_validation(self) -> tuple[int, int] | None:
+        return (self.folds, self.members) if self.folds > 1 else None
+
+    @property
+    def lanes_per_shard(self) -> int:
+        """The environments of a shard, rounded up so that every fold and member has as many."""
+        return round_up(self.environments / self.shards, max(self.folds, self.members))
+
+    def trained_lambdas(self, task: Task) -> tuple[float, ...]:
+        """Stakes divide λ, so they widen its range."""
+        low, high = task.stakes if self.cover_stakes else (1, 1)
+        return task.lambdas if low == high == 1 else (min(task.lambdas) / high, max(task.lambdas) / low)
 
     @property
     def lane_steps(self) -> int:
@@ -65,57 +101,85 @@ class FrontierConfig(CompiledMethod):
         return max(self.horizon + 1, LEAST_LANE_STEPS)
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
-        """Returns the values that the size rules give. They never ask which data set this is."""
-        given = self.given
-        rows, columns = task.effective_rows, len(task.problem.columns)
-        cells, tests = rows * columns, len(task.problem.tests)
-        small, large = cells <= 300_000, cells > 5_000_000
-        steps = given.get("steps", round_up(max(np.clip(6 * cells**0.5, 1000, 6000), min(cells / 500, 40_000)), 500))
+        """Returns the values that the table's difficulty calls for. They never ask which data set this is."""
+        given, (signal, is_hungry), rows = self.given, capacity.measure(task), task.effective_rows
+        tests, is_vast = len(task.problem.tests), is_hungry and rows > 30_000
+        values = _size(task, context.preset, signal, is_hungry) | _ensemble(task, context.preset, is_hungry, given)
+        steps, shards = given.get("steps", values["steps"]), given.get("shards", context.shards)
         horizon = min(given.get("horizon", _horizon(task)), tests)
-        shards = given.get("shards", context.shards)
-        environments = max(1536 / max(horizon + 1, LEAST_LANE_STEPS), 48) * (8 * context.accelerators or 1)
+        # Each member of an ensemble learns from all environments but its own, so fewer serve.
+        steps_at_once = {1: 1536, 2: 1280}.get(values["members"], 640) * (1.5 if context.preset == "best" else 1)
+        environments = max(steps_at_once / max(horizon + 1, LEAST_LANE_STEPS), 40) * (8 * context.accelerators or 1)
+        unit = shards * max(values["folds"], values["members"])
         prices = {price for test in task.problem.tests if test.price for price in (test.price, test.later_price)}
-        trust = min(60 / tests, 1)  # in estimates of the future: the best of many noisy ones overshoots
-        values: dict[str, Any] = {
-            "steps": steps,
-            "evaluate_every": math.ceil(steps / 10),
-            "epoch_length": math.ceil(steps / 10),
-            "patience": 5 if large else 8,  # beyond the warm-up, in which there may well be no gain
+        needs_planning = len(prices) > 1 or task.problem.rounds or task.problem.has_prerequisites
+        trust, scarcity = min(60 / tests, 1), (120 / signal) ** 0.8  # The best of many noisy estimates overshoots.
+        evaluations = 5 if values["folds"] > 1 else 10
+        values |= dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / evaluations)) | {
+            "patience": 5 if is_vast else 8,  # beyond the warm-up, in which there may well be no gain
             "rate_decay": 1.0,
             "shards": shards,
-            "environments": round_up(environments, shards),
-            "width": 64 if small else 256 if large else 128,
-            "depth": 2 if small else 3,
-            "warm_up": 0.1 if large else 0.4,
-            "worth_label_share": round(float(np.clip(math.log10(rows / 50_000), 0, 0.6)), 2),
-            "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / columns), 2)),
-            "table_rate": 3.0 if large else 1.0,
-            "additive_rate": 3.0 if small else 1.0,
-            "lookahead": round(0.4 * trust, 2),
-            # Gain is the less noisy guide, but only worth can weigh a cheap test against a dear one.
-            "worth_share": round(0.8 * trust, 2) if len(prices) > 1 else 0.0,
-            "initial_scale": 0.3 if small else 0.1,
+            "horizon": horizon,
+            "environments": unit * max(round(environments / unit), 1),
+            "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / len(task.problem.columns)), 2)),
+            "boosting": values["folds"] > 1 and context.preset != "fast",
+            "probes": context.preset != "fast" and not is_hungry,
         }
-        # The fewer the rows, the more the network is held back.
-        restraints = {
-            "smoothness": 1.5 if small else np.clip(2.2 - 3 * math.log10(rows / 50_000), 0.4, 2.2),
-            "jitter": max(0.12 * (300 / rows) ** 0.55, 0 if large else 0.015),
-            "sparsity": 0.5 * (300 / rows) ** 0.5 if rows <= 20_000 else 0,
+        numbers = {
+            "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.006),
+            "warm_up": 0.1 if is_vast else 0.4,
+            "table_rate": 3 if is_vast else 1,
+            "additive_rate": 1 if is_vast else 3,
+            "initial_scale": 0.1 if is_vast else 0.3,
+            "lookahead": 0.4 * trust,
+            # Gain is the less noisy guide, but only worth can weigh a cheap test against a dear one, or plan ahead.
+            "worth_share": 0.8 * trust if needs_planning else 0,
+            # A label is a fair target only for a member that has not learned it by heart.
+            "worth_label_share": 0.6 if values["folds"] > 1 else np.clip(math.log10(rows / 50_000), 0, 0.6),
+            "smoothness": np.clip(2.2 - 3 * math.log10(rows / 50_000), 0.4, 2.2),
+            "jitter": np.clip(0.07 * scarcity, 0 if is_vast else 0.015, 0.12),
+            "sparsity": min(0.35 * scarcity, 0.5) if signal < 20_000 else 0,
             "weight_decay": np.clip(5000 / rows, 0.1, 0.5),
-            "table_decay": max(0.5 * min(10_000 / rows, 1) ** 1.3, 0 if large else 0.15),
+            "table_decay": max(0.5 * min(10_000 / rows, 1) ** 1.3, 0 if is_vast else 0.15),
         }
-        values |= {name: float(f"{value:.2g}") for name, value in restraints.items()}
-        return values | {"horizon": horizon}
+        return values | {name: float(f"{value:.2g}") for name, value in numbers.items()}
 
     def resolved(self, task: Task, context: Context) -> Self:
         method = super().resolved(task, context)
         return dataclasses.replace(method, horizon=min(method.horizon, len(task.problem.tests)))
 
 
+def _size(task: Task, preset: str, signal: float, is_hungry: bool) -> dict[str, Any]:
+    effort = {"fast": 0.5, "default": 1, "best": 2}[preset]
+    if is_hungry:
+        steps = min(len(task.train) * len(task.problem.tests) ** 0.5 / 18, 40_000)
+        return {"width": 128 if preset == "fast" else 256, "depth": 3, "steps": round_up(effort * steps, 100)}
+    if signal < 1000:  # A longer run would only learn the noise.
+        return {"width": 64, "depth": 2, "steps": 600 if preset == "fast" else 1000}
+    return {"width": 128, "depth": 3, "steps": round_up(effort * np.clip(18 * signal**0.5, 1800, 6000), 100)}
+
+
+def _ensemble(task: Task, preset: str, is_hungry: bool, given: dict[str, Any]) -> dict[str, Any]:
+    """The fewer the rows, the more members, and the greater the share of the rows that is held out by one."""
+    rows, most = len(task.train), most_folds(task.train)
+    members, folds = (5, 5) if rows < 2000 else (1, 10) if is_hungry else (2, 6)
+    if preset == "best":
+        members, folds = (10, 10) if rows < 2000 else (3, 9) if is_hungry else (6, 6)
+    elif preset == "fast" and rows >= 2000:
+        members, folds = 1, 8
+    if rows > MOST_FOLDED_ROWS or (members == 1 and not task.may_pool) or most < folds:
+        members, folds = 3 if preset == "best" else 1, 1
+    if "members" in given:
+        members, folds = given["members"], 1 if folds == 1 else round_up(min(folds, 5), given["members"])
+    elif "folds" in given:
+        members = max(count for count in range(1, members + 1) if given["folds"] % count == 0)
+    return {"members": members, "folds": given.get("folds", folds)}
+
+
 def _horizon(task: Task) -> int:
     """Returns as many of the cheapest tests as the budget allows, and as cost 0.4 of a guess's risk at the lowest λ."""
     problem = task.problem
     totals = np.cumsum(sorted(test.later_price for test in problem.tests if test.price)) * (1 - 1e-9)
-    worthwhile = np.count_nonzero(min(task.lambdas) * totals <= 0.4 * problem.guess_risk(task.prior))
+    worthwhile = np.count_nonzero(min(task.lambdas) / task.stakes[1] * totals <= 0.4 * problem.guess_risk(task.prior))
     affordable = np.count_nonzero(totals <= (math.inf if problem.budget is None else problem.budget))
     return max(min(int(np.clip(worthwhile, LEAST_LANE_STEPS - 1, LONGEST_HORIZON)), int(affordable)), 1)

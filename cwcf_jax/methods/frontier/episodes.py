@@ -1,25 +1,48 @@
-"""Playing episodes. Each environment packs as many as fit into a fixed number of steps, with no padding."""
+"""Playing episodes. Each lane packs as many as fit into a fixed number of steps, with no padding."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cwcf_jax.core import sharding
-from cwcf_jax.core.environment import Environment, Rows, State, select
+from cwcf_jax.core.environment import Rows, select
+from cwcf_jax.methods.frontier import lanes
 from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.methods.frontier.lanes import Deck, below
+from cwcf_jax.methods.frontier.parameters import Basis, Restraints
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
-from cwcf_jax.models.frontier.planner import Assessment, Planner
+from cwcf_jax.models.frontier.network import FrontierNetwork, Opinion, Sums
+from cwcf_jax.models.frontier.planner import Assessment, Offer, Planner, Scales, best
+from cwcf_jax.problem.rules import Array, Case, Terms, step
 
 FIRST_EPSILON = 0.6
 LASTING_SHARE = 0.02  # of episodes that never stop by choice; at the start, all
 COPY_SHARE = 0.7  # of exploratory purchases that copy another case's best test, which is likelier to be useful
 EDGE = 1.2  # widens the range from which λ is drawn, so that each end of it gets a twelfth of the draws
+OUTAGE_SHARE = 0.35  # of the best tests on a detour that turn out unavailable
+GIFT_SHARE = 0.3  # of the first two steps of a detour that get any test at all, as `known=` would
+EARLY_WAIT_SHARE = 0.1  # of the chances to add to an order that are passed up
+OTHER_ROUNDS_SHARE = 0.3  # of the lanes that get any number of rounds, up to one more than the problem's
+NO_BUDGET = 2**31 - 1
+
+
+class Constants(NamedTuple):
+    """All that a step needs to know of the table, beside its rows."""
+
+    scales: Scales
+    terms: Terms
+    basis: Basis
+    restraints: Restraints
+    deck: Deck
+    jittered: Array  # [columns]: 0 for categories
+    log_tilts: Array | None  # [2]: the ends of their range
 
 
 class Dice(NamedTuple):
-    """One step's uniform numbers, each [environments]."""
+    """One step's uniform numbers, each [lanes]."""
 
     row: jax.Array
     lasting: jax.Array
@@ -27,90 +50,225 @@ class Dice(NamedTuple):
     copy: jax.Array
     pick: jax.Array
     overrun: jax.Array
+    detour: jax.Array
+    mishap: jax.Array
+    probe: jax.Array
+
+
+class Purchases(NamedTuple):
+    """Tests that were bought in a step, or tried out beside it, with what came of them."""
+
+    test: jax.Array
+    charge: jax.Array  # λ × its price
+    is_real: jax.Array  # False where the test could not be bought, or the outcome was not seen
+    after: Assessment  # of the next state as the policy sees it
+    hindsight: Assessment  # of that state once every result is in
 
 
 class Steps(NamedTuple):
-    """Each field is [steps, environments, ...]. A step that buys nothing ends its episode."""
+    """Each field is [steps, lanes, ...]. A step that buys nothing waits for results, or else ends its episode."""
 
     row: jax.Array
     place: jax.Array  # of λ in its range
+    tilt: jax.Array | None
+    context: jax.Array
     assessment: Assessment
+    hindsight: Assessment  # the same unless results are pending
     buys: jax.Array
+    waits: jax.Array
+    pending: jax.Array  # whether any is
     test: jax.Array
-    charge: jax.Array  # λ × that test's price
+    charge: jax.Array
     positions: jax.Array  # of the test's values among their knots, jittered
+    probe: Purchases | None = None
 
 
 class _Running(NamedTuple):
-    state: State
-    sums: Sums  # of what has been bought
+    row: jax.Array
+    seen: jax.Array  # [tests]
+    order: jax.Array | None  # [tests]: of this round, so far
+    closed: jax.Array  # [tests]: by an outage
+    spent: jax.Array
+    rounds: jax.Array
+    depth: jax.Array  # purchases so far
+    sums: Sums  # of the results that are in
+    pending: Sums | None  # of those that are not
     lasting: jax.Array
+    detours: jax.Array
 
 
-def play(
-    config: FrontierConfig,
-    env: Environment,
-    planner: Planner,
-    network: FrontierNetwork,
-    rows: Rows,
-    key: jax.Array,
-    progress: jax.Array,
-    product: net.Product,
-) -> Steps:
-    """One batch for this device's shards, `progress` of the way through the run."""
-    terminal_count, test_count = env.problem.terminal_count, len(env.problem.tests)
-    place, dice, noise = _draw(config, key, planner.rules.columns_of_test.shape[1])
-    level, lane = planner.level_at(place), jnp.arange(len(place))
-    per_shard = config.environments // config.shards
-    warmth = jnp.maximum(1 - progress / config.warm_up, 0)
-    epsilon = config.epsilon + warmth * max(FIRST_EPSILON - config.epsilon, 0)
+class Player:
+    """Plays one batch for this device's shards."""
 
-    def begin(dice: Dice) -> _Running:
-        state = jax.vmap(env.reset)(_below(dice.row, len(rows.labels)))
-        sums = Sums(*(jnp.zeros((len(lane), table.shape[-1])) for table in network.tables))
-        return _Running(state, sums, dice.lasting < LASTING_SHARE + warmth)
+    def __init__(
+        self,
+        config: FrontierConfig,
+        planner: Planner,
+        constants: Constants,
+        network: FrontierNetwork,
+        rows: Rows,
+        key: jax.Array,
+        product: net.Product,
+    ) -> None:
+        self._config, self._planner, self._constants, self._network = config, planner, constants, network
+        self._rows, self._product, self._rules = rows, product, planner.rules
+        (place, budgeted, budget, rounds, tilt), self._dice, self._noise = self._draw(key)
+        self._place, self._lane = jnp.clip(EDGE * (2 * place - 1), -1, 1), np.arange(len(place))
+        self._level, self._member = planner.level_at(self._place), (self._lane % config.members)[:, None]
+        self._terms, self._tilt = self._draw_terms(budgeted, budget, rounds), None
+        if (ends := constants.log_tilts) is not None:
+            self._tilt = jnp.exp(ends[0] + tilt * (ends[1] - ends[0]))
 
-    def step(running: _Running, drawn: tuple[Dice, jax.Array]) -> tuple[_Running, Steps]:
-        (state, sums, lasting), (dice, noise) = running, drawn
-        case = jax.vmap(env.observe, (None, 0))(rows, state)
-        offer, known = planner.offer(case), jax.tree.map(jnp.add, sums, planner.opening(network.tables, case.values))
-        assessment = planner.assess(network, known, level, offer, product)
+    def play(self, progress: jax.Array) -> Steps:
+        warmth = jnp.maximum(1 - progress / self._constants.restraints.warm_up, 0)
+        first, later = (jax.tree.map(lambda leaf, part=part: leaf[part], self._dice) for part in (0, slice(1, None)))
+        advance = functools.partial(self._step, warmth)
+        steps, states = jax.lax.scan(advance, self._begin(first, warmth), (later, self._noise))[1]
+        if not self._config.probes:
+            return steps
+        return steps._replace(probe=jax.vmap(self._probe)(states, steps.assessment.test, later, self._noise))
 
-        neighbour = lane - lane % per_shard + _below(dice.pick, per_shard)
-        other = jnp.where(dice.copy < COPY_SHARE, assessment.test[neighbour], _below(dice.pick, test_count))
-        explores = (dice.explore < epsilon) & offer.legal[lane, terminal_count + other]
-        test = jnp.where(explores, other, assessment.test)
+    def _begin(self, dice: Dice, warmth: jax.Array) -> _Running:
+        count, in_rounds = len(self._lane), self._terms.rounds is not None
+        seen, zero = jnp.broadcast_to(self._rules.free, (count, len(self._rules.free))), jnp.zeros(count, jnp.int32)
+        none = jnp.zeros_like(seen)
+        sums = Sums(*(jnp.zeros((count, table.shape[-1])) for table in self._network.tables))
+        habits = dice.lasting < LASTING_SHARE + warmth, dice.detour < self._constants.restraints.detours
+        order, pending = (none, sums) if in_rounds else (None, None)
+        return _Running(
+            self._constants.deck.draw(dice.row), seen, order, none, zero, zero, zero, sums, pending, *habits
+        )
+
+    def _step(
+        self, warmth: jax.Array, running: _Running, drawn: tuple[Dice, jax.Array]
+    ) -> tuple[_Running, tuple[Steps, _Running]]:
+        config, lane, (dice, noise) = self._config, self._lane, drawn
+        assessment, advantages, offer = self._assess(running)
+        legal = offer.legal[:, self._rules.problem.terminal_count :]
+
+        test, outage = assessment.test, running.detours & (dice.mishap < OUTAGE_SHARE) & (assessment.surplus > 0)
+        if config.detours:
+            running = running._replace(closed=running.closed | (self._mask(test) & outage[:, None]))
+            legal = legal & ~running.closed
+            test = best(advantages, legal)[0]
+        gift = running.detours & (running.depth < 2) & (dice.mishap > 1 - GIFT_SHARE)
+        other = self._other(assessment.test, dice.pick, (dice.copy < COPY_SHARE) & ~gift)
+        epsilon = config.epsilon + warmth * max(FIRST_EPSILON - config.epsilon, 0)
+        test = jnp.where(((dice.explore < epsilon) | gift) & legal[lane, other], other, test)
         # The cost of stopping is known in every state, so going on past the greedy stop loses no information.
-        goes_on = (assessment.surplus > 0) | lasting | (dice.overrun < config.overrun)
-        buys = goes_on & offer.legal[lane, terminal_count + test]
+        goes_on = (assessment.surplus > 0) | running.lasting | (dice.overrun < config.overrun)
+        hindsight, pending = assessment, jnp.zeros_like(goes_on)
+        if running.order is not None:
+            hindsight, pending = self._assess(self._settled(running))[0], running.order.any(axis=1)
+            adds = (assessment.surplus > 0) | (dice.overrun < jnp.maximum(config.overrun / 2, 0.8 * warmth))
+            goes_on = jnp.where(pending, adds & (dice.overrun < 1 - EARLY_WAIT_SHARE), goes_on)
+        if (script := self._constants.deck.script) is not None:
+            logged = jnp.asarray(script)[running.row, jnp.minimum(running.depth, script.shape[1] - 1)]
+            test, goes_on = jnp.where(logged >= 0, logged, test), (goes_on | (logged >= 0) & ~pending) & (logged != -1)
+        buys = goes_on & legal[lane, test]
 
+        following, positions = self._buy(running, test, noise)
+        otherwise, waits = self._begin(dice, warmth), pending & ~buys
+        if running.order is not None:
+            otherwise = select(waits, self._settled(running), otherwise)
+        setting = running.row, self._place, self._tilt, offer.context
+        bought = test, self._level * offer.prices[lane, test], positions
+        record = Steps(*setting, assessment, hindsight, buys, waits, pending, *bought)
+        return select(buys, following, otherwise), (record, running)
+
+    def _probe(self, running: _Running, wanted: jax.Array, dice: Dice, noise: jax.Array) -> Purchases:
+        """Tries out one more test in each state, so that the heads also learn of those that are not chosen."""
+        test, lane = self._other(wanted, dice.probe, dice.copy > 0.5), self._lane
+        offer = self._planner.offer(self._case(running), running.order, self._tilt)
+        is_real = offer.legal[lane, self._rules.problem.terminal_count + test]
+        if (script := self._constants.deck.script) is not None:
+            is_real &= jnp.asarray(script)[running.row, 0] == -2
+        following = self._buy(running, test, noise)[0]
+        after = self._assess(following)[0]
+        hindsight = after if running.order is None else self._assess(self._settled(following))[0]
+        return Purchases(test, self._level * offer.prices[lane, test], is_real, after, hindsight)
+
+    def _other(self, wanted: jax.Array, uniform: jax.Array, copies: jax.Array) -> jax.Array:
+        """Returns the test that another lane of the shard wants, or any test."""
+        per_shard = self._config.lanes_per_shard
+        neighbour = self._lane - self._lane % per_shard + below(uniform, per_shard)
+        return jnp.where(copies, wanted[neighbour], below(uniform, len(self._rules.free)))
+
+    def _case(self, running: _Running) -> Case:
+        case = self._rules.case(self._rows.values[running.row], running.seen, running.spent)
+        return case.replace(closed=case.closed | running.closed, rounds=running.rounds, terms=self._terms)
+
+    def _assess(self, running: _Running) -> tuple[Assessment, jax.Array, Offer]:
+        planner, network, case = self._planner, self._network, self._case(running)
+        spread = functools.partial(lanes.to_players, members=self._config.members)
+        offer, members = planner.offer(case, running.order, self._tilt), np.arange(self._config.members)[:, None, None]
+        opening = planner.opening(network.tables, members, spread(case.values))
+        sums = jax.tree.map(lambda own, free: spread(own) + free, running.sums, opening)
+        if running.order is not None and network.pending_table is not None:
+            sums = sums._replace(deep=sums.deep + spread(running.order).astype(jnp.float32) @ network.pending_table)
+        outputs = net.forward(network, sums, spread(self._place), spread(offer.context), self._product)
+        opinion = Opinion(
+            network, outputs, lanes.from_players, spread, lanes.from_players(outputs.logits), self._product
+        )
+        return *planner.assess(opinion, self._level, offer), offer
+
+    def _buy(self, running: _Running, test: jax.Array, noise: jax.Array) -> tuple[_Running, jax.Array]:
+        planner, constants, tests = self._planner, self._constants, self._mask(test)
         columns, present = planner.columns_of(test)
-        positions = net.positions(planner.design.knots, columns, rows.values[state.row[:, None], columns])
-        positions = jnp.clip(positions + config.jitter * planner.bins * noise, 0, planner.bins)
-        record = Steps(state.row, place, assessment, buys, test, level * offer.prices[lane, test], positions)
+        positions = net.positions(planner.scales.knots, columns, self._rows.values[running.row[:, None], columns])
+        shake = constants.restraints.jitter * planner.bins * jnp.asarray(constants.jittered)[columns] * noise
+        positions = jnp.clip(positions + shake, 0, planner.bins)
+        added = net.embed(self._network.tables, planner.bins, self._member, columns, positions, present)
+        running = running._replace(depth=running.depth + 1)
+        if running.order is None:
+            return self._paid(running, tests, added), positions
+        pending = jax.tree.map(jnp.add, running.pending, added)
+        return running._replace(order=running.order | tests, pending=pending), positions
 
-        state, _ = jax.vmap(env.step, (None, 0, 0, None))(rows, state, terminal_count + test, jnp.float32(0))
-        sums = jax.tree.map(jnp.add, sums, net.embed(network.tables, planner.bins, columns, positions, present))
-        following = _Running(state, sums, lasting)
-        return select(buys, following, begin(dice)), record
+    def _settled(self, running: _Running) -> _Running:
+        """Returns the state once the results of its order are in."""
+        assert running.order is not None and running.pending is not None
+        emptied = jax.tree.map(jnp.zeros_like, (running.order, running.pending))
+        return self._paid(running, running.order, running.pending)._replace(order=emptied[0], pending=emptied[1])
 
-    first, later = (jax.tree.map(lambda leaf, part=part: leaf[part], dice) for part in (0, slice(1, None)))
-    return jax.lax.scan(step, begin(first), (later, noise))[1]
+    def _paid(self, running: _Running, tests: jax.Array, added: Sums) -> _Running:
+        case = step(self._case(running), tests, self._rows.values[running.row])
+        sums = jax.tree.map(jnp.add, running.sums, added)
+        return running._replace(seen=case.seen, spent=case.spent, rounds=case.rounds, sums=sums)
 
+    def _mask(self, test: jax.Array) -> jax.Array:
+        return test[:, None] == np.arange(len(self._rules.free))[None]
 
-def _draw(config: FrontierConfig, key: jax.Array, widest: int) -> tuple[jax.Array, Dice, jax.Array]:
-    """Each shard's own numbers, with the shards side by side along the environments."""
-    count = config.environments // config.shards
+    def _draw_terms(self, budgeted: jax.Array, budget: jax.Array, rounds: jax.Array) -> Terms:
+        """Returns each lane's own. Some get a tighter budget, or another number of rounds, than the problem's."""
+        terms = self._constants.terms
+        if self._config.budget_share:
+            prices = jnp.asarray(terms.price, jnp.float32)
+            least = jnp.where(prices > 0, prices, prices.max()).min()
+            most = jnp.minimum(prices.sum(), self._config.horizon * terms.ticks_per_price)
+            drawn = (least * jnp.maximum(most / jnp.maximum(least, 1), 1) ** budget).astype(jnp.int32)
+            # The heads see the money left, so where all prices are equal it should be a whole number of them.
+            unit = jnp.maximum(jnp.where(terms.price > 0, terms.price, terms.price.max()).min(), 1)
+            ceiling = NO_BUDGET if terms.budget is None else terms.budget
+            tighter = jnp.minimum((drawn + unit // 2) // unit * unit, ceiling)
+            terms = terms._replace(
+                budget=jnp.where(budgeted < self._constants.restraints.budget_share, tighter, ceiling)
+            )
+        if terms.rounds is not None:
+            others = 1 + below(rounds / OTHER_ROUNDS_SHARE, terms.rounds + 1)
+            terms = terms._replace(rounds=jnp.where(rounds < OTHER_ROUNDS_SHARE, others, terms.rounds))
+        return terms
 
-    def in_shard(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        dice_key, noise_key = jax.random.split(key)
-        uniform = jax.random.uniform(dice_key, (count, len(Dice._fields) + 1, config.lane_steps + 1))
-        return uniform, jax.random.normal(noise_key, (count, config.lane_steps, widest))
+    def _draw(self, key: jax.Array) -> tuple[jax.Array, Dice, jax.Array]:
+        """Returns each shard's own numbers, with the shards side by side along the lanes."""
+        config, widest = self._config, self._rules.columns_of_test.shape[1]
+        steps, fields = config.lane_steps, len(Dice._fields)
 
-    uniform, noise = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards)))
-    for_place, *dice = jnp.moveaxis(uniform, 0, -1)
-    return jnp.clip(EDGE * (2 * for_place[0] - 1), -1, 1), Dice(*dice), noise.swapaxes(0, 1)
+        def in_shard(key: jax.Array) -> jax.Array:
+            size = 5 + (steps + 1) * fields + steps * widest
+            return jax.random.uniform(key, (config.lanes_per_shard, size))
 
-
-def _below(uniform: jax.Array, count: int) -> jax.Array:
-    return jnp.minimum((uniform * count).astype(jnp.int32), count - 1)
+        uniform = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards))).T
+        own, dice, noise = jnp.split(uniform, [5, 5 + (steps + 1) * fields])
+        noise = (2**0.5 * jax.lax.erf_inv(0.999998 * (2 * noise - 1))).reshape(steps, widest, -1).swapaxes(1, 2)
+        return own, Dice(*dice.reshape(fields, steps + 1, -1)), noise

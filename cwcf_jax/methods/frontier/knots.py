@@ -37,6 +37,15 @@ def fit(values: np.ndarray, labels: np.ndarray | None, bins: int) -> tuple[np.nd
     return knots, distinct_counts
 
 
+def of_categories(values: np.ndarray, count: int, bins: int) -> np.ndarray | None:
+    """Returns knots with one at each of `count` categories, if there is room."""
+    distinct = np.unique(values[~np.isnan(values)])
+    if not 2 < count == len(distinct) <= bins + 1:
+        return None
+    beyond = distinct[-1] + (distinct[-1] - distinct[-2]) * np.arange(1, bins + 2 - count)
+    return np.concatenate([distinct, beyond]).astype(np.float32)
+
+
 def cliffs(labels: np.ndarray, borders: np.ndarray) -> list[int]:
     """Those of the `borders` between sorted rows at which the class changes at once, as at a clinical threshold.
 

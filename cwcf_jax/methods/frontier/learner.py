@@ -1,22 +1,25 @@
 """The compiled step of `frontier`: play a batch with the averaged network, and learn from it once."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from cwcf_jax.core import networks, sharding
 from cwcf_jax.core.sharding import Sharded
 from cwcf_jax.methods.compiled import Inputs, Learner, Report
-from cwcf_jax.methods.frontier import calibration, episodes, knots, losses, parameters
+from cwcf_jax.methods.frontier import calibration, episodes, knots, losses, parameters, targets
 from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.methods.frontier.lanes import Deck
 from cwcf_jax.methods.method import Task
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.frontier.network import FrontierNetwork
 from cwcf_jax.models.frontier.planner import Design, Planner
 
+HIGHEST_TILT = 1000  # that is trained; beyond it the heads extrapolate
 WARM_UP_STEPS = 30
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls linearly to 0
 
@@ -35,53 +38,79 @@ class Weights(NamedTuple):
 
 
 class FrontierLearner(Learner):
+    initialises_on_host = True
+
     def __init__(self, config: FrontierConfig, task: Task) -> None:
-        self.config, self.env, problem = config, task.env, task.problem
-        edges, distinct_values = knots.fit(task.train.values, task.train.labels if config.cliffs else None, config.bins)
-        design = Design(task.lambdas, edges, task.prior, config.horizon, config.price_weight, config.worth_share)
-        self.planner = Planner(task.rules, design)
-        self._basis = parameters.Basis(config, distinct_values, problem.has_gaps)
+        self.config, self.env, problem, train = config, task.env, task.problem, task.train
+        edges, distinct = knots.fit(train.values, train.labels if config.cliffs else None, config.bins)
+        is_nominal, counts = np.zeros(len(edges), bool), task.category_counts
+        for column, count in enumerate(() if counts is None or not config.category_scale else counts.tolist()):
+            if count and (own := knots.of_categories(train.values[:, column], count, config.bins)) is not None:
+                edges[column], is_nominal[column] = own, True
+        ranking = config.horizon, config.price_weight, config.worth_share, config.worth_floor
+        self.planner = Planner(task.rules, Design(config.trained_lambdas(task), edges, task.prior, *ranking))
+        self.constants = episodes.Constants(
+            self.planner.scales,
+            task.rules.terms,
+            parameters.Basis.of(config, edges, distinct, is_nominal, problem.has_gaps),
+            parameters.Restraints.of(config),
+            Deck.of(train, task.prefixes, config.folds),
+            (~is_nominal).astype(np.float32),
+            np.log([min(task.tilts), min(max(task.tilts), HIGHEST_TILT)], dtype=np.float32) if task.tilts else None,
+        )
+        if task.prefixes is not None:
+            self.rows = dataclasses.replace(train, weights=None, stakes=None, groups=None, folds=None).joined(
+                task.prefixes
+            )
+        self._has_context = bool(config.budget_share or problem.rounds or task.tilts)
         self._optimiser = parameters.Optimiser(config)
-        self._product = networks.product_in(config.precision)
+        self.precision, self._product = config.precision, networks.product_in(config.precision)
 
     def init(self, key: jax.Array) -> Sharded:
-        online = parameters.first_parameters(key, self.config, self.env.problem)
-        return Sharded(FrontierState(online, online, self._optimiser.init(online)))
+        seed = np.asarray(jax.random.key_data(key)).tolist()
+        online = parameters.first_parameters(seed, self.config, self.env.problem, self._has_context)
+        return Sharded(FrontierState(online, online.map(np.copy), self._optimiser.init(online)))
 
     def weights(self, shared: FrontierState) -> Weights:
-        return Weights(self._basis.network(shared.average), jnp.float32(1))
+        return Weights(self.constants.basis.network(shared.average, self.config.bins), np.array(1, np.float32))
 
     def model(self, weights: Weights) -> FrontierModel:
         return FrontierModel(self.planner, *weights)
 
+    def held_out(self, weights: Weights) -> Sequence[FrontierModel]:
+        return [self.model(weights).member(number) for number in range(self.config.members * (self.config.folds > 1))]
+
     def calibrate(self, weights: Weights, logits: np.ndarray, labels: np.ndarray) -> Weights:
         return weights._replace(temperature=np.array(calibration.temperature(logits, labels), np.float32))
 
+    def play(self, network: FrontierNetwork, inputs: Inputs) -> episodes.Steps:
+        constants = inputs.constants
+        planner = self.planner.with_scales(constants.scales)
+        player = episodes.Player(
+            self.config, planner, constants, network.stacked(), inputs.rows, inputs.key, self._product
+        )
+        return player.play(inputs.step / constants.restraints.steps)
+
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, FrontierNetwork]:
         """Returns the loss and raw gradients of a fresh batch from all shards."""
-        config, planner, product = self.config, self.planner, self._product
-        player, progress = self._basis.network(state.shared.average), inputs.step / config.steps
-        steps = episodes.play(config, self.env, planner, player, inputs.rows, inputs.key, progress, product)
+        config, constants = self.config, inputs.constants
+        planner = self.planner.with_scales(constants.scales)
+        steps = self.play(constants.basis.network(state.shared.average, config.bins), inputs)
+        wanted = targets.of(planner, constants.restraints, config.trace_decay, steps, inputs.rows.labels[steps.row])
+        lessons = losses.Lessons.of(config, steps, wanted)
 
         def loss(online: FrontierNetwork) -> jax.Array:
-            return losses.loss(self._basis.network(online), config, planner, steps, inputs.rows, product)
+            network = constants.basis.network(online, config.bins).stacked()
+            return losses.loss(network, planner, lessons, inputs.rows, self._product)
 
         return sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared.online))
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        config, learner, progress = self.config, state.shared, inputs.step / self.config.steps
-        loss, gradients = self.gradients(state, inputs)
-        rate = config.learning_rate * inputs.rate_scale * jnp.minimum((inputs.step + 1) / WARM_UP_STEPS, 1)
+        (online, average, optimiser), restraints = state.shared, inputs.constants.restraints
+        (loss, gradients), progress = self.gradients(state, inputs), inputs.step / restraints.steps
+        rate = restraints.learning_rate * inputs.rate_scale * jnp.minimum((inputs.step + 1) / WARM_UP_STEPS, 1)
         rate *= jnp.minimum((1 - progress) / DECAY_SHARE, 1)
-        online, optimiser = self._optimiser.descend(learner.online, gradients, learner.optimiser, rate, progress)
-        average = optax.incremental_update(
-            online, learner.average, jnp.maximum(config.target_rate, 2 / (inputs.step + 2))
-        )
-        return Sharded(FrontierState(online, average, optimiser)), Report(loss)
-
-
-class Frontier(FrontierConfig):
-    """The default method: one training for the whole cost-accuracy curve."""
-
-    def learner(self, task: Task) -> FrontierLearner:
-        return FrontierLearner(self, task)
+        online, optimiser = self._optimiser.descend(online, gradients, optimiser, restraints, rate, progress)
+        pull = jnp.maximum(self.config.target_rate, 2 / (inputs.step + 2))
+        average = jax.tree.map(lambda new, old: old + pull * (new - old), online, average)
+        return Sharded(FrontierState(online, average, optimiser)), Report(loss / self.config.members)

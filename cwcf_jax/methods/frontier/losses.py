@@ -1,14 +1,16 @@
 """The loss of `frontier` on a batch of played steps."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from cwcf_jax.core.environment import Rows
-from cwcf_jax.methods.frontier import targets
+from cwcf_jax.methods.frontier import lanes
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.episodes import Steps
+from cwcf_jax.methods.frontier.targets import Targets
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Planner
@@ -17,43 +19,62 @@ POLICY_WEIGHT = 3.0  # of the gain and worth heads, against the classifier
 LOGIT_BOUND = 5.0
 
 
-def loss(
-    network: FrontierNetwork, config: FrontierConfig, planner: Planner, steps: Steps, rows: Rows, product: net.Product
-) -> jax.Array:
-    labels = rows.labels[steps.row]
-    wanted = (
-        targets.learnable(steps),
-        targets.gain(config, planner, steps, labels),
-        targets.worth(config, planner, steps, labels),
-    )
-    shape = steps.buys.T.shape
-    steps, labels, (learnable, gain, worth) = jax.tree.map(_by_environment, (steps, labels, wanted))
+class Lessons(NamedTuple):
+    """What each member learns from. Each field is [members, lanes, steps, ...]."""
 
-    bought = running_sums(planner, network.tables, steps, shape)
-    sums = jax.tree.map(jnp.add, bought, planner.opening(network.tables, rows.values[steps.row]))
-    outputs = net.forward(network, sums, steps.place, product, jax.lax.stop_gradient)
+    row: jax.Array
+    place: jax.Array
+    context: jax.Array
+    entropy: jax.Array
+    risk: jax.Array
+    buys: jax.Array
+    waits: jax.Array
+    positions: jax.Array
+    targets: Targets
 
-    total = optax.softmax_cross_entropy(outputs.logits, jax.nn.one_hot(labels, outputs.logits.shape[1]))
-    heads = share_loss(net.gain_logit(network, outputs, steps.test), steps.assessment.entropy, gain)
-    heads += share_loss(net.worth_logit(network, outputs, steps.test), steps.assessment.risk, worth)
-    total += POLICY_WEIGHT * jnp.where(learnable, heads, 0)
+    @classmethod
+    def of(cls, config: FrontierConfig, steps: Steps, targets: Targets) -> "Lessons":
+        state = steps.row, steps.place, steps.context, steps.assessment.entropy, steps.assessment.risk
+        played = cls(*state, steps.buys, steps.waits, steps.positions, targets)
+        lessons: Lessons = jax.tree.map(lambda array: lanes.to_learners(array.swapaxes(0, 1), config), played)
+        return lessons
+
+
+def loss(network: FrontierNetwork, planner: Planner, lessons: Lessons, rows: Rows, product: net.Product) -> jax.Array:
+    """Returns the sum over the members, so that each has the gradient that it would have alone."""
+    flat: Lessons = jax.tree.map(_flat, lessons)
+    labels, wanted = rows.labels[flat.row], flat.targets
+    opening = planner.opening(network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
+    sums = jax.tree.map(jnp.add, running_sums(planner, network, lessons), opening)
+    outputs = net.forward(network, sums, flat.place, flat.context, product, jax.lax.stop_gradient)
+
+    total = -(jax.nn.log_softmax(outputs.logits) * jax.nn.one_hot(labels, outputs.logits.shape[-1])).sum(axis=-1)
+    heads = share_loss(net.gain_logit(network, outputs, wanted.test, product), flat.entropy[..., None], wanted.gain)
+    heads += share_loss(net.worth_logit(network, outputs, wanted.test, product), flat.risk[..., None], wanted.worth)
+    total += POLICY_WEIGHT * jnp.where(wanted.is_real, heads, 0).mean(axis=-1)
     if planner.rules.problem.has_external:
-        error = jnp.asarray(planner.errors)[labels, rows.external[steps.row]]
-        total += share_loss(outputs.external, planner.errors.max(), error)
-    return total.mean()
+        errors = jnp.asarray(planner.scales.errors)
+        total += share_loss(outputs.external, errors.max(), errors[labels, rows.external[flat.row]])
+    return total.mean(axis=1).sum()
 
 
-def running_sums(planner: Planner, tables: Sums, steps: Steps, shape: tuple[int, ...]) -> Sums:
-    """For each step, the embeddings of the earlier purchases in its episode, summed by one small product per lane.
+def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons) -> Sums:
+    """Returns for each step the embeddings of the earlier purchases in its episode, by one small product per lane."""
+    test, member = lessons.targets.test[..., 0], _members(lessons.row)[:, None, None]
+    columns, present = planner.columns_of(test)
+    embedded = net.embed(network.tables, planner.bins, member[..., None], columns, lessons.positions, present)
 
-    The steps come flat, and `shape` is (environments, steps).
-    """
-    columns, present = planner.columns_of(steps.test)
-    embedded = net.embed(tables, planner.bins, columns, steps.positions, present)
-    ends = ~steps.buys.reshape(shape)
-    episode = jnp.cumsum(ends, axis=1) - ends
-    earlier = (episode[:, :, None] == episode[:, None, :]) & np.tri(shape[1], k=-1, dtype=bool)[None]
-    return Sums(*((earlier.astype(part.dtype) @ part.reshape(*shape, -1)).reshape(part.shape) for part in embedded))
+    def earlier_in(breaks: jax.Array) -> jax.Array:
+        """[..., steps, steps]: whether the second is a purchase before the first, with no break between them."""
+        part, before = jnp.cumsum(breaks, axis=-1) - breaks, np.tri(breaks.shape[-1], k=-1, dtype=bool)
+        return (part[..., :, None] == part[..., None, :]) & before[None, None] & lessons.buys[..., None, :]
+
+    is_in = earlier_in(~lessons.buys & ~lessons.waits)
+    if network.pending_table is None:
+        return Sums(*(_flat(is_in.astype(part.dtype) @ part) for part in embedded))
+    pending = earlier_in(~lessons.buys)
+    deep, additive = ((is_in & ~pending).astype(part.dtype) @ part for part in embedded)
+    return Sums(_flat(deep + pending.astype(deep.dtype) @ network.pending_table[member, test]), _flat(additive))
 
 
 def share_loss(logit: jax.Array, whole: jax.Array | float, target: jax.Array) -> jax.Array:
@@ -64,6 +85,9 @@ def share_loss(logit: jax.Array, whole: jax.Array | float, target: jax.Array) ->
     return whole * jax.nn.softplus(logit) - target * logit + 0.01 * jax.nn.relu(jnp.abs(logit) - LOGIT_BOUND) ** 2
 
 
-def _by_environment(array: jax.Array) -> jax.Array:
-    """[steps, environments, ...] to one flat axis, each environment's steps together."""
-    return array.swapaxes(0, 1).reshape(-1, *array.shape[2:])
+def _members(array: jax.Array) -> np.ndarray:
+    return np.arange(len(array), dtype=np.int32)
+
+
+def _flat(array: jax.Array) -> jax.Array:
+    return array.reshape(len(array), -1, *array.shape[3:])

@@ -4,100 +4,166 @@ Parameters are a `FrontierNetwork` whose tables hold cosine coefficients, not va
 are damped, so an embedding starts smooth and grows detail only where the rows insist.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from cwcf_jax.core import sharding
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
+from cwcf_jax.models.frontier.planner import CONTEXT_SIZE
 from cwcf_jax.problem.problem import Problem
+from cwcf_jax.problem.rules import Array
 
 MOST_BRANCH_UNITS = 64  # ranking the tests costs this many products for each one on offer
 MUON_SIZE = 0.2  # the root mean square of a Muon step, about that of Adam's
+MUON_MOMENTUM = 0.9
+RAMP_END = 4.0  # deviations from the mean
 _HEAD_DECAY = 0.05
 
 
-class Basis:
+class Basis(NamedTuple):
     """Turns coefficients into values at the knots."""
 
-    def __init__(self, config: FrontierConfig, distinct_values: np.ndarray, has_gaps: bool) -> None:
-        order = np.arange(config.bins + 1)
-        self._cosines = np.eye(len(order) + has_gaps, dtype=np.float32)  # a gap has a coefficient of its own
-        waves = np.cos(np.pi * np.outer(order, order) / config.bins)
-        self._cosines[: len(order), : len(order)] = waves / np.maximum(order, 1)[None] ** config.smoothness
+    cosines: Array  # [entries, entries]. A gap has a coefficient of its own.
+    used: Array  # [entries, columns]
+    own: Array | None  # [entries, columns]: for a column of categories, the size of what each has to itself
+    ramps: Array | None  # [entries, columns]: the values at the knots, which the last coefficient multiplies
+
+    @classmethod
+    def of(
+        cls, config: FrontierConfig, knots: np.ndarray, distinct: np.ndarray, is_nominal: np.ndarray, has_gaps: bool
+    ) -> Self:
+        order, entries = np.arange(config.bins + 1), config.bins + 1 + has_gaps
+        cosines, waves = np.eye(entries, dtype=np.float32), np.cos(np.pi * np.outer(order, order) / config.bins)
+        cosines[: len(order), : len(order)] = waves / np.maximum(order, 1)[None] ** config.smoothness
         # A column with two values needs two coefficients. More would only multiply its learning rate.
-        self._used = np.ones((len(self._cosines), len(distinct_values), 1), np.float32)
-        self._used[: len(order), :, 0] = order[:, None] < np.maximum(distinct_values, 2)[None]
+        used, own, ramps = np.ones((entries, len(knots)), np.float32), *np.zeros((2, entries, len(knots)), np.float32)
+        used[: len(order)] = order[:, None] < np.maximum(distinct, 2)[None]
+        own[: len(order), is_nominal], used[: len(order), is_nominal] = config.category_scale, 0
+        if config.ramp and config.bins > 2:
+            ramps[: len(order)] = config.ramp * np.clip(knots.T, -RAMP_END, RAMP_END) * (distinct > 2) * ~is_nominal
+            used[config.bins] = 0
+        return cls(cosines, used, own if is_nominal.any() else None, ramps if config.ramp else None)
 
-    def network(self, parameters: FrontierNetwork) -> FrontierNetwork:
-        def at_knots(table: jax.Array) -> jax.Array:
-            return jnp.dot(self._cosines, (table * self._used).reshape(len(table), -1)).reshape(table.shape)
+    def network(self, parameters: FrontierNetwork, bins: int) -> FrontierNetwork:
+        def at_knots(table: Array) -> Array:
+            xp = table.__array_namespace__()
+            flat = (table * self.used[None, :, :, None]).reshape(*table.shape[:2], -1)
+            values = (xp.broadcast_to(self.cosines, (len(table), *self.cosines.shape)) @ flat).reshape(table.shape)
+            if self.own is not None:
+                values += table * self.own[None, :, :, None]
+            if self.ramps is not None:
+                values += table[:, bins, None] * self.ramps[None, :, :, None]
+            return values.reshape(*parameters.tables.deep.shape[:-1], -1)
 
-        return parameters._replace(tables=Sums(*map(at_knots, parameters.tables)))
+        return parameters._replace(tables=Sums(*map(at_knots, parameters.stacked().tables)))
 
 
-def first_parameters(key: jax.Array, config: FrontierConfig, problem: Problem) -> FrontierNetwork:
+class Restraints(NamedTuple):
+    """The settings that vary with the table and shape no array. As arguments, they cause no new compilation."""
+
+    steps: Array
+    learning_rate: Array
+    table_rate: Array
+    additive_rate: Array
+    jitter: Array
+    sparsity: Array
+    weight_decay: Array
+    table_decay: Array
+    warm_up: Array
+    lookahead: Array
+    gain_label_share: Array
+    worth_label_share: Array
+    discount: Array
+    detours: Array
+    budget_share: Array
+
+    @classmethod
+    def of(cls, config: FrontierConfig) -> Self:
+        return cls(*(np.float32(getattr(config, name)) for name in cls._fields))
+
+
+def first_parameters(seed: list[int], config: FrontierConfig, problem: Problem, has_context: bool) -> FrontierNetwork:
+    """Draws them on the host, which is quicker than compiling the draw."""
+    random = np.random.default_rng(seed)
+    members = [_first_member(random, config, problem) for _ in range(config.members)]
+    network = jax.tree.map(lambda *leaves: np.stack(leaves), *members) if len(members) > 1 else members[0]
+    network = network if has_context else network._replace(context_kernel=None)
+    return network.map(lambda array: array.astype(np.float32))
+
+
+def _first_member(random: np.random.Generator, config: FrontierConfig, problem: Problem) -> FrontierNetwork:
     width, branch = config.width, min(config.width, MOST_BRANCH_UNITS)
     classes, tests, columns = len(problem.classes), len(problem.tests), len(problem.columns)
     entries = config.bins + 1 + problem.has_gaps
-    # One draw for all, since each one takes XLA a third of a second to compile.
-    counts = [2 * columns, 1, (config.depth - 1) * width, branch, classes]
-    rows = jnp.split(jax.random.normal(key, (sum(counts), width)), np.cumsum(counts[:-1]))
-    first_embeddings, bias, hidden, to_branch, from_belief = rows
-    deep = (
-        jnp.zeros((entries, columns, width)).at[:2].set(config.initial_scale * first_embeddings.reshape(2, -1, width))
-    )
+    deep, level = np.zeros((entries, columns, width)), np.zeros((3, width))
+    deep[:2], level[0] = random.normal(0, config.initial_scale, (2, columns, width)), random.normal(0, 0.1, width)
     return FrontierNetwork(
-        tables=Sums(deep, jnp.zeros((entries, columns, classes))),
-        level_kernel=jnp.zeros((3, width)).at[0].set(0.1 * bias[0]),
-        hidden_kernels=tuple((2 / width) ** 0.5 * hidden.reshape(config.depth - 1, width, width)),
-        hidden_biases=tuple(jnp.zeros(width) for _ in range(config.depth - 1)),
-        class_kernel=jnp.zeros((width, classes)),
-        class_bias=jnp.zeros(classes),
-        branch_kernel=(2 / width) ** 0.5 * to_branch.T,
-        belief_kernel=0.3 * from_belief[:, :branch],
-        branch_bias=jnp.zeros(branch),
-        state_kernel=jnp.zeros((branch, 3)),
-        state_bias=jnp.array([-2.0, -1.0, 0.0]),
-        gain_kernel=jnp.zeros((tests, branch)),
-        gain_bias=jnp.zeros(tests),
-        worth_kernel=jnp.zeros((tests, branch)),
-        worth_bias=jnp.zeros(tests),
+        tables=Sums(deep, np.zeros((entries, columns, classes))),
+        level_kernel=level,
+        hidden_kernels=tuple(random.normal(0, (2 / width) ** 0.5, (config.depth - 1, width, width))),
+        hidden_biases=tuple(np.zeros((config.depth - 1, width))),
+        class_kernel=np.zeros((width, classes)),
+        class_bias=np.zeros(classes),
+        branch_kernel=random.normal(0, (2 / width) ** 0.5, (width, branch)),
+        belief_kernel=random.normal(0, 0.3, (classes, branch)),
+        branch_bias=np.zeros(branch),
+        state_kernel=np.zeros((branch, 3)),
+        state_bias=np.array([-2.0, -1.0, 0.0]),
+        gain_kernel=np.zeros((tests, branch)),
+        gain_bias=np.zeros(tests),
+        worth_kernel=np.zeros((tests, branch)),
+        worth_bias=np.zeros(tests),
+        context_kernel=random.normal(0, 0.15, (CONTEXT_SIZE, branch)),
+        pending_table=random.normal(0, 0.3, (tests, width)) if problem.rounds else None,
     )
+
+
+class MuonState(NamedTuple):
+    count: Array
+    mu: tuple[Array, ...]  # the momentum of each hidden kernel
 
 
 class Optimiser:
     """Muon (Jordan, 2024) for the square hidden layers and Adam for the rest, with decoupled decay."""
 
     def __init__(self, config: FrontierConfig) -> None:
-        self._config = config
-        self._adam = optax.scale_by_adam(b2=0.99)
-        matrices = (optax.contrib.MuonDimensionNumbers(),) * (config.depth - 1)
-        muon = optax.contrib.scale_by_muon(ns_steps=4, beta=0.9, weight_dimension_numbers=matrices)
-        self._muon = optax.chain(muon, optax.scale(MUON_SIZE * config.width**0.5)) if config.muon else self._adam
+        self._adam, self._is_sparse, self._has_muon = optax.scale_by_adam(b2=0.99), bool(config.sparsity), config.muon
 
     def init(self, parameters: FrontierNetwork) -> Any:
-        return self._adam.init(parameters._replace(hidden_kernels=())), self._muon.init(parameters.hidden_kernels)
+        """Returns the state as NumPy arrays."""
+
+        def adam(tree: Any) -> Any:
+            return optax.ScaleByAdamState(np.zeros((), np.int32), *(jax.tree.map(np.zeros_like, tree) for _ in "mv"))
+
+        hidden = adam(parameters.hidden_kernels)
+        return adam(parameters._replace(hidden_kernels=())), (MuonState(*hidden[:2]),) if self._has_muon else hidden
 
     def descend(
-        self, parameters: FrontierNetwork, gradients: FrontierNetwork, state: Any, rate: jax.Array, progress: jax.Array
+        self,
+        parameters: FrontierNetwork,
+        gradients: FrontierNetwork,
+        state: Any,
+        restraints: Restraints,
+        rate: jax.Array,
+        progress: jax.Array,
     ) -> tuple[FrontierNetwork, Any]:
-        config = self._config
         direction, adam = self._adam.update(gradients._replace(hidden_kernels=()), state[0])
-        hidden, muon = self._muon.update(gradients.hidden_kernels, state[1])
-        decays = jax.tree.map(lambda _: 0.0, parameters)._replace(
-            tables=Sums(config.table_decay, 0.0),
-            hidden_kernels=(config.weight_decay,) * len(hidden),
-            class_kernel=config.weight_decay,
-            branch_kernel=config.weight_decay,
+        hidden, muon = (_muon if self._has_muon else self._adam.update)(gradients.hidden_kernels, state[1])
+        decays = parameters.map(lambda _: 0.0)._replace(
+            tables=Sums(restraints.table_decay, 0.0),
+            hidden_kernels=(restraints.weight_decay,) * len(hidden),
+            class_kernel=restraints.weight_decay,
+            branch_kernel=restraints.weight_decay,
             gain_kernel=_HEAD_DECAY,
             worth_kernel=_HEAD_DECAY,
         )
-        rates = jax.tree.map(lambda _: rate, parameters)._replace(
-            tables=Sums(config.table_rate * rate, config.additive_rate * rate)
+        rates = parameters.map(lambda _: rate)._replace(
+            tables=Sums(restraints.table_rate * rate, restraints.additive_rate * rate)
         )
         parameters = jax.tree.map(
             lambda weight, change, decay, rate: weight - rate * (change + decay * weight),
@@ -106,15 +172,38 @@ class Optimiser:
             decays,
             rates,
         )
-        if config.sparsity:
+        if self._is_sparse:
             # Late, since columns that tell something only together have no gradient until they have been met.
-            strength = config.sparsity * jnp.clip(10 * progress - 1, 0, 1)
+            strength = restraints.sparsity * jnp.clip(10 * progress - 1, 0, 1)
             tables = jax.tree.map(lambda table, rate: shrink(table, rate * strength), parameters.tables, rates.tables)
             parameters = parameters._replace(tables=tables)
         return parameters, (adam, muon)
 
 
+def _muon(gradients: tuple[jax.Array, ...], state: tuple[MuonState]) -> tuple[tuple[jax.Array, ...], tuple[MuonState]]:
+    """Orthogonalises the Nesterov momentum. Unlike Optax's, it shares the matrices out among the devices."""
+    count, beta = state[0].count + 1, MUON_MOMENTUM
+    mu = jax.tree.map(lambda old, new: beta * old + (1 - beta) * new, state[0].mu, gradients)
+    if not gradients:
+        return (), (MuonState(count, mu),)
+    ahead = beta / (1 - beta ** (count + 1)) * jnp.stack(mu) + (1 - beta) / (1 - beta**count) * jnp.stack(gradients)
+    width = ahead.shape[-1]
+    steps = sharding.shared_out(_orthogonalised, ahead.reshape(-1, width, width)).reshape(ahead.shape)
+    return tuple(MUON_SIZE * width**0.5 * steps), (MuonState(count, mu),)
+
+
+def _orthogonalised(matrices: jax.Array) -> jax.Array:
+    """Four steps of a Newton-Schulz iteration on each of [matrices, width, width]."""
+
+    def improve(_: int, x: jax.Array) -> jax.Array:
+        gram = x @ x.mT
+        return 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+
+    sizes = jnp.sqrt((matrices**2).sum(axis=(1, 2), keepdims=True))
+    return jnp.asarray(jax.lax.fori_loop(0, 4, improve, matrices / (sizes + 1e-8)))
+
+
 def shrink(table: jax.Array, amount: jax.Array) -> jax.Array:
     """The proximal step of a group lasso over columns. It silences a column whose gradient is mostly noise."""
-    size = jnp.sqrt((table[1:] ** 2).sum(axis=0).mean(axis=1) + 1e-12)
-    return table * jnp.maximum(1 - amount / size, 0)[None, :, None]
+    size = jnp.sqrt((table[..., 1:, :, :] ** 2).sum(axis=-3, keepdims=True).mean(axis=-1, keepdims=True) + 1e-12)
+    return table * jnp.maximum(1 - amount / size, 0)

@@ -1,65 +1,90 @@
-"""What the heads of `frontier` should have said, for steps [steps, environments] that were played.
+"""What the heads of `frontier` should have said, for steps [steps, lanes] that were played."""
 
-A target is meaningful only where `learnable` holds.
-"""
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from cwcf_jax.core import returns
-from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.methods.frontier.episodes import Steps
+from cwcf_jax.methods.frontier.episodes import Purchases, Steps
+from cwcf_jax.methods.frontier.parameters import Restraints
 from cwcf_jax.models.frontier.planner import Planner
 
 
-def learnable(steps: Steps) -> jax.Array:
-    """The purchases whose outcome was seen."""
-    return steps.buys.at[-1].set(False)
+class Targets(NamedTuple):
+    """Each field is [steps, lanes, purchases]: the one that was made, and then any probe."""
+
+    test: jax.Array
+    is_real: jax.Array  # the other fields mean something only here
+    gain: jax.Array
+    worth: jax.Array
 
 
-def gain(config: FrontierConfig, planner: Planner, steps: Steps, labels: jax.Array) -> jax.Array:
-    """The fall in cross-entropy (Gadgil et al., 2024), and a share of the best advantage that the test opened up."""
-    log_belief = jax.vmap(planner.log_belief)(steps.assessment.logits)
-    outcome = _outcome(steps, labels, config.gain_label_share)
-    fall = (outcome * planner.class_weights[None, None] * (_next(log_belief) - log_belief)).sum(axis=-1)
-    return fall + config.lookahead * jnp.maximum(_next(steps.assessment.advantage), 0)
+def of(planner: Planner, restraints: Restraints, trace_decay: float, steps: Steps, labels: jax.Array) -> Targets:
+    after, hindsight = jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), (steps.assessment, steps.hindsight))
+    made = Purchases(steps.test, steps.charge, steps.buys.at[-1].set(False), after, hindsight)
+
+    def one_step(bought: Purchases) -> tuple[jax.Array, jax.Array]:
+        return jax.vmap(lambda *each: _gain_and_saving(planner, restraints, *each))(steps, bought, labels)
+
+    gain, saving = one_step(made)
+    found = [Targets(made.test, made.is_real, gain, _worth(restraints, trace_decay, steps, made, saving))]
+    if (probe := steps.probe) is not None:
+        gain, saving = one_step(probe)
+        worth = saving + restraints.discount * jnp.maximum(probe.after.surplus, 0)
+        found.append(Targets(probe.test, probe.is_real, gain, worth))
+    targets: Targets = jax.tree.map(lambda *parts: jnp.stack(parts, axis=-1), *found)
+    return targets
 
 
-def worth(config: FrontierConfig, planner: Planner, steps: Steps, labels: jax.Array) -> jax.Array:
-    """How much of the objective the test saved, its own price aside, if the greedy policy goes on from there.
+def _gain_and_saving(
+    planner: Planner, restraints: Restraints, step: Steps, bought: Purchases, labels: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Returns two falls from before a purchase to after it, both as they look once every result is in.
 
-    A step's saving is the cost of the answer before it less that of the answer after it. Savings
-    are summed by Retrace, which cuts a trace where the greedy policy would stop and at an exploratory step.
+    The gain is the fall in cross-entropy (Gadgil et al., 2024), and a share of the best advantage that the test opened
+    up. The saving is the fall in the cost of the answer. Under rounds, it counts what later rounds would save too.
     """
-    now = steps.assessment
-    class_costs = _outcome(steps, labels, config.worth_label_share) @ planner.errors
-    costs = _next(now.ending_costs).at[..., : len(planner.errors)].set(class_costs)
-    before, after = (jnp.take_along_axis(costs, end[..., None], -1)[..., 0] for end in (now.ending, _next(now.ending)))
-    # Handing over has become cheaper by the test's price, which is no saving.
-    fall = before - after + jnp.where(now.ending == len(planner.errors), steps.charge, 0)
+    before, after, tilt = step.hindsight, bought.hindsight, step.tilt
+    rise = planner.log_belief(after.logits, tilt) - planner.log_belief(before.logits, tilt)
+    gain = (_outcome(after.logits, labels, restraints.gain_label_share) * planner.class_weights(tilt) * rise).sum(
+        axis=1
+    )
+    gain += restraints.lookahead * jnp.maximum(jnp.maximum(after.advantage, bought.after.advantage), 0)
 
-    surplus = jnp.maximum(now.surplus, 0)
-    on_policy = learnable(steps) & (steps.test == now.test) & (surplus > 0)
+    costs = planner.decision_costs(_outcome(after.logits, labels, restraints.worth_label_share), tilt)
+    costs = jnp.concatenate([costs, after.ending_costs[:, costs.shape[1] :]], axis=1)
+    endings = jnp.arange(costs.shape[1])[None]
+    saving = (costs * (endings == before.ending[:, None]) - costs * (endings == after.ending[:, None])).sum(axis=1)
+    if planner.rules.problem.has_external:  # Handing over has become cheaper by the test's price, which is no saving.
+        saving += jnp.where(before.ending == len(planner.rules.problem.classes), bought.charge, 0)
+    if planner.rules.problem.rounds:
+        saving += jnp.maximum(after.surplus, 0) - jnp.where(step.pending, jnp.maximum(before.surplus, 0), 0)
+    return gain, saving
+
+
+def _worth(restraints: Restraints, trace_decay: float, steps: Steps, made: Purchases, saving: jax.Array) -> jax.Array:
+    """Returns how much of the objective a test saved, its own price aside, if the greedy policy goes on from there.
+
+    Savings are summed by Retrace, which cuts a trace where the greedy policy would stop and at an exploratory step.
+    """
+    surplus = jnp.maximum(steps.assessment.surplus, 0)
+    on_policy = made.is_real & (made.test == steps.assessment.test) & (surplus > 0)
     trace = returns.Trace(
-        reward=fall - steps.charge,
-        discount=learnable(steps).astype(jnp.float32),
+        reward=saving - made.charge,
+        discount=restraints.discount * made.is_real,
         expected_value=surplus,
         taken_value=surplus,
         target_prob=on_policy.astype(jnp.float32),
-        behaviour_prob=jnp.ones_like(fall),
+        behaviour_prob=jnp.ones_like(saving),
     )
-    net_worth = jax.vmap(lambda trace: returns.retrace(trace, config.trace_decay, jnp.float32(0))[0], 1, 1)(trace)
-    return net_worth + steps.charge
+    return made.charge + jax.vmap(lambda trace: returns.retrace(trace, trace_decay, jnp.float32(0))[0], 1, 1)(trace)
 
 
-def _outcome(steps: Steps, labels: jax.Array, label_share: float) -> jax.Array:
+def _outcome(logits: jax.Array, labels: jax.Array, label_share: jax.Array) -> jax.Array:
     """Returns the class distribution that a step is scored on: a mixture of the label and the next belief.
 
     The next belief is a low-variance target but is biased when the classifier is miscalibrated. The label is unbiased.
     """
-    belief = jax.nn.softmax(_next(steps.assessment.logits))
+    belief = jax.nn.softmax(logits)
     return belief + label_share * (jax.nn.one_hot(labels, belief.shape[-1]) - belief)
-
-
-def _next(array: jax.Array) -> jax.Array:
-    return jnp.roll(array, -1, axis=0)

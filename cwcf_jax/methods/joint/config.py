@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.compiled import CompiledMethod
-from cwcf_jax.methods.method import PRESETS, Context, Task, round_up
+from cwcf_jax.methods.compiled import CompiledMethod, Learner
+from cwcf_jax.methods.method import WITH_PAPER, Context, Task, round_up
 from cwcf_jax.settings import AUTO, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class JointConfig(CompiledMethod):
-    presets = PRESETS
+class Joint(CompiledMethod):
+    """Shim et al. (2018): a classifier and an acquisition agent that share one set encoder."""
+
+    presets = WITH_PAPER
+    obeys = ("prerequisites",)  # Its reward for stopping is no error cost.
     per_shard = ("environments",)
 
     width: int = setting("Units in a hidden layer. The memory and the LSTM have half as many.", 32, at_least=2)
@@ -50,3 +53,8 @@ class JointConfig(CompiledMethod):
         shards, period = given.get("shards", context.shards), math.ceil(given.get("steps", values["steps"]) / 20)
         values |= {"evaluate_every": period, "epoch_length": period, "patience": 0, "rate_decay": 1.0}
         return values | {"shards": shards, "environments": round_up(128, shards)}
+
+    def learner(self, task: Task) -> Learner:
+        from cwcf_jax.methods.joint.agent import JointLearner
+
+        return JointLearner(self, task)

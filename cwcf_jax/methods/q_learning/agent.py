@@ -1,12 +1,10 @@
 """Algorithm 1: pre-train, fill the memory with a random agent, then learn and act in turn."""
 
-import dataclasses
 import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from cwcf_jax.core import exploration, replay, sharding
@@ -20,7 +18,6 @@ from cwcf_jax.methods.q_learning.losses import QLoss
 from cwcf_jax.methods.q_learning.own_network import FlaxQModel
 from cwcf_jax.models.model import Model
 from cwcf_jax.models.q import QModel
-from cwcf_jax.problem.rules import Rules
 
 
 class QState(NamedTuple):
@@ -48,6 +45,7 @@ class QLearner(Learner):
             module: Any = QNetwork(problem.action_count, config.width, config.depth, config.dueling)
         else:
             module = own_network.build(config.network, problem)
+        self.precision = config.precision
         self.q = QFunction(module, problem.observation_size, config.precision)
         self._optimiser = optax.chain(optax.clip_by_global_norm(config.max_gradient_norm), optax.scale_by_adam())
         self.warm_up = [Stage("pre-training", self._pretrain)] * config.pretrain + [
@@ -159,37 +157,3 @@ class QLearner(Learner):
 
     def _anneal(self, start: float, end: float, step: jax.Array) -> jax.Array:
         return optax.linear_schedule(start, end, self.config.exploration_steps)(step)
-
-
-class Retrace(QConfig):
-    """The full agent of Janisch et al. (2019): double Q-learning, a dueling head, Retrace and pre-training.
-
-    Attributes:
-      network: a Flax module from features [cases, observation_size] to values [cases, actions], or a function from
-        the number of actions to one. It takes the place of `width`, `depth`, `dueling` and `precision`.
-    """
-
-    def learner(self, task: Task) -> QLearner:
-        return QLearner(self, task)
-
-    def restore(self, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Model:
-        if entry["kind"] == FlaxQModel.kind and self.network is not None:
-            return FlaxQModel.with_network(self.network, entry, arrays, rules)
-        return super().restore(entry, arrays, rules)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DQN(Retrace):
-    """The same agent with plain one-step Q-learning."""
-
-    double_q: bool = False
-    dueling: bool = False
-    retrace: bool = False
-    pretrain: bool = False
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Linear(DQN):
-    """Q-learning with no hidden layer (Dulac-Arnold et al., 2011)."""
-
-    depth: int = 0

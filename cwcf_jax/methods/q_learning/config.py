@@ -4,14 +4,14 @@ import dataclasses
 from typing import Any
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.compiled import CompiledMethod
-from cwcf_jax.methods.method import PRESETS, Context, Task, round_up
+from cwcf_jax.methods.compiled import PRECISIONS, CompiledMethod
+from cwcf_jax.methods.method import WITH_PAPER, Context, Task, round_up
 from cwcf_jax.settings import AUTO, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QConfig(CompiledMethod):
-    presets = PRESETS
+    presets = WITH_PAPER
     hands_over = True
     per_shard = ("environments", "batch_steps", "memory_episodes")
 
@@ -48,9 +48,7 @@ class QConfig(CompiledMethod):
         "Weight of a pull on every test's value towards that of a useless test.", AUTO, at_least=0
     )
     average_policy: bool = setting("Evaluate and save the target network, a running mean of the online one.", AUTO)
-    precision: str = setting(
-        "Number type of the matrix products in training.", "float32", choices=("float32", "bfloat16")
-    )
+    precision: str = setting("Number type of the matrix products in training.", "float32", choices=tuple(PRECISIONS))
 
     def __post_init__(self) -> None:
         super().__post_init__()

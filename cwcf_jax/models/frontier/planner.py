@@ -4,19 +4,22 @@ Nothing here has a unit. Errors are measured against the cost of a typical error
 λ becomes a `level`, the errors that one mean price is worth. So the currency cannot affect what is learned.
 """
 
+import copy
 import dataclasses
 import math
-import operator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import FrontierNetwork, Outputs, Sums
-from cwcf_jax.models.layers import log_softmax, sigmoid
+from cwcf_jax.models.frontier.network import Opinion, Sums
+from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.problem.rules import Array, Case, Rules
 
 LEVEL_FLOOR = 1e-5  # added before the logarithm, so that a range may begin at λ = 0
+MONEY_SCALES = np.array([[1, 3, 9]], np.float32)  # in mean prices; the heads see exp(−money left / each)
+CONTEXT_GAIN = 3.0  # brings those inputs to the size of the branch's others
+CONTEXT_SIZE = 7
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,14 +32,28 @@ class Design:
     horizon: int  # the most tests bought for one case
     price_weight: float  # the nats that a unit of the objective is worth, when tests are ranked
     worth_share: float  # how far that ranking goes by worth, and not by information gain
+    worth_floor: float = 0.0  # the share of the risk that a test which tells nothing seems to be worth
+
+
+class Scales(NamedTuple):
+    """The planner's numbers that depend on the rows. Training passes them in, so one program serves many tables."""
+
+    knots: Array
+    errors: Array  # [classes, decisions], in typical errors
+    class_weights: Array  # [classes]
+    positive_share: Array  # []: of the typical error, that comes from missing the positive class
+    log_low: Array  # []: the ends of the trained range of levels
+    log_high: Array
 
 
 class Offer(NamedTuple):
-    """What each of a batch of cases may do next, and at what relative prices."""
+    """What each of a batch of cases may do next, and on what terms."""
 
     legal: Array  # [cases, actions]
-    prices: Array  # [cases, tests]
+    prices: Array  # [cases, tests], relative
     external_price: Array  # [cases]
+    context: Array  # [cases, CONTEXT_SIZE]
+    tilt: Array | None  # [cases]: a factor on the cost of missing the positive class
 
 
 class Assessment(NamedTuple):
@@ -61,97 +78,127 @@ class Planner:
     def __init__(self, rules: Rules, design: Design) -> None:
         self.rules, self.design, problem = rules, design, rules.problem
         self.bins = design.knots.shape[1] - 1
-        self.error_unit, self.class_weights = problem.error_weights(design.prior)
-        self.errors = (problem.error_matrix / self.error_unit).astype(np.float32)
-
+        self.error_unit, weights = problem.error_weights(design.prior)
         self.level_per_lambda = rules.mean_price / self.error_unit
         # Rounded, so that the last bits of a converted currency do not reach the training.
-        low, high = (float(np.float32(edge(design.lambdas) * self.level_per_lambda)) for edge in (min, max))
-        self._log_low, self._log_high = math.log(low + LEVEL_FLOOR), math.log(high + LEVEL_FLOOR)
-        self._free_columns = np.flatnonzero(rules.free[rules.test_of_column]).astype(np.int32)
+        levels = (float(np.float32(edge(design.lambdas) * self.level_per_lambda)) for edge in (min, max))
+        low, high = (np.float32(math.log(level + LEVEL_FLOOR)) for level in levels)
+        errors = (problem.decision_costs / self.error_unit).astype(np.float32)
+        positive_share = np.float32((design.prior * weights)[problem.positive or 0])
+        self.scales = Scales(design.knots, errors, weights, positive_share, low, high)
+        self.free_columns = np.flatnonzero(rules.free[rules.test_of_column]).astype(np.int32)
+        self._most_paid = design.horizon + int(rules.free.sum())
+        self._is_ending = np.arange(problem.action_count)[None] < problem.terminal_count
+        self._is_positive = np.arange(len(problem.classes))[None] == problem.positive
+
+    def with_scales(self, scales: Scales) -> Self:
+        planner = copy.copy(self)
+        planner.scales = scales
+        return planner
 
     def level_at(self, place: Array) -> Array:
         """The level at a place from −1 to 1, evenly spread on a logarithmic scale."""
-        xp = place.__array_namespace__()
-        logarithm = self._log_low + (place + 1) / 2 * (self._log_high - self._log_low)
-        return xp.maximum(xp.exp(logarithm) - LEVEL_FLOOR, 0)
+        xp, low, high = place.__array_namespace__(), self.scales.log_low, self.scales.log_high
+        return xp.maximum(xp.exp(low + (place + 1) / 2 * (high - low)) - LEVEL_FLOOR, 0)
 
     def place_of(self, level: Array) -> Array:
-        xp = level.__array_namespace__()
-        span = self._log_high - self._log_low
-        if span < 1e-3:
-            return xp.zeros_like(level)
-        return xp.clip(2 * (xp.log(level + LEVEL_FLOOR) - self._log_low) / span - 1, -1, 1)
+        xp, span = level.__array_namespace__(), self.scales.log_high - self.scales.log_low
+        place = 2 * (xp.log(level + LEVEL_FLOOR) - self.scales.log_low) / xp.maximum(span, 1e-3) - 1
+        return xp.minimum(xp.maximum(place, -1), 1) * (span >= 1e-3)
 
-    def offer(self, case: Case) -> Offer:
-        xp, rules = case.seen.__array_namespace__(), self.rules
-        is_ending = np.arange(rules.problem.action_count) < rules.problem.terminal_count
-        within_horizon = case.paid.sum(axis=1, keepdims=True) < self.design.horizon + int(rules.free.sum())
-        external_price = xp.zeros((), dtype=xp.float32)
+    def offer(self, case: Case, order: Array | None = None, tilt: Array | None = None) -> Offer:
+        """Returns the terms for one more test, after those in `order` whose results are not in yet."""
+        xp, rules, legal, billed = case.seen.__array_namespace__(), self.rules, case.legal, case
+        if order is not None:
+            billed = case.replace(paid=case.paid | order, spent=case.spent + case.bill(order))
+            legal = xp.concat([legal[:, : rules.problem.terminal_count], case.may_join(order)], axis=1)
+        legal = legal & ((billed.paid.sum(axis=1, keepdims=True) < self._most_paid) | self._is_ending)
+        external_price, prices = xp.zeros((), dtype=xp.float32), billed.relative_prices
         if rules.problem.has_external:
-            external_price = rules.money(case.bill(case.remaining)) / rules.mean_price
-        return Offer(case.legal & (within_horizon | is_ending[None]), case.relative_prices, external_price)
+            external_price = case.bill(case.remaining) / case.terms.ticks_per_price
+        if tilt is not None:
+            prices = prices / self._typical_error(tilt)
+        return Offer(legal, prices, external_price, self._context(billed, tilt), tilt)
 
-    def opening(self, tables: Sums, values: Array) -> Sums:
-        """The sums before any purchase, from `values` [cases, columns]: the free columns, and gaps that show."""
-        xp = values.__array_namespace__()
-        sums = Sums(*(xp.zeros((len(values), table.shape[-1]), dtype=table.dtype) for table in tables))
-        if len(self._free_columns):
-            columns = xp.broadcast_to(self._free_columns, (len(values), len(self._free_columns)))
-            places = net.positions(self.design.knots, columns, values[:, self._free_columns])
-            sums = net.embed(tables, self.bins, columns, places, columns >= 0)
+    def opening(self, tables: Sums, member: Array, values: Array) -> Sums:
+        """Returns the sums before any purchase: the free columns of `values` [..., columns], and gaps that show."""
+        xp, shape = values.__array_namespace__(), np.broadcast_shapes(member.shape, (*values.shape[:-1], 1))[:-1]
+        sums = Sums(*(xp.zeros((*shape, table.shape[-1]), dtype=table.dtype) for table in tables))
+        if len(self.free_columns):
+            columns = xp.broadcast_to(self.free_columns, (*values.shape[:-1], len(self.free_columns)))
+            places = net.positions(self.scales.knots, columns, values[..., self.free_columns])
+            sums = net.embed(tables, self.bins, member, columns, places, columns >= 0)
         if self.rules.gaps_are_known:
             gaps = xp.isnan(values).astype(xp.float32)
-            sums = Sums(*(part + gaps @ table[-1] for part, table in zip(sums, tables, strict=True)))
+            sums = Sums(*(part + gaps @ table[:, -1] for part, table in zip(sums, tables, strict=True)))
         return sums
 
     def columns_of(self, test: Array) -> tuple[Array, Array]:
-        """[cases] tests to their columns [cases, widest panel], and which of those are not padding."""
+        """Turns tests [...] into their columns [..., widest panel], and which of those are not padding."""
         xp = test.__array_namespace__()
         columns = xp.asarray(self.rules.columns_of_test)[test]
-        return columns, xp.arange(columns.shape[1])[None] < xp.asarray(self.rules.column_counts)[test][:, None]
+        slots = xp.broadcast_to(xp.arange(columns.shape[-1]), columns.shape)
+        return columns, slots < xp.asarray(self.rules.column_counts)[test][..., None]
 
-    def log_belief(self, logits: Array) -> Array:
-        """Log-probabilities tilted towards the classes that are costly to miss. Under 0/1 errors, the plain ones."""
-        return log_softmax(logits + np.log(self.class_weights)[None])
+    def class_weights(self, tilt: Array | None) -> Array:
+        """[cases or 1, classes]: the cost of missing each, in typical errors."""
+        return self.scales.class_weights[None] * self._emphasis(tilt)
 
-    def assess(
-        self, network: FrontierNetwork, sums: Sums, level: Array, offer: Offer, product: net.Product = operator.matmul
-    ) -> Assessment:
-        return self.survey(network, sums, level, offer, product)[0]
+    def log_belief(self, logits: Array, tilt: Array | None) -> Array:
+        """Log-probabilities that lean to the classes which are costly to miss. Under 0/1 errors, the plain ones."""
+        return log_softmax(logits + logits.__array_namespace__().log(self.class_weights(tilt)))
 
-    def survey(
-        self, network: FrontierNetwork, sums: Sums, level: Array, offer: Offer, product: net.Product = operator.matmul
-    ) -> tuple[Assessment, Outputs, Array]:
-        """The assessment, the outputs behind it, and every test's advantage."""
-        xp, terminal_count = level.__array_namespace__(), self.rules.problem.terminal_count
-        outputs = net.forward(network, sums, self.place_of(level), product)
-        probabilities = xp.exp(log_softmax(outputs.logits))
-        entropy = -(probabilities * self.class_weights[None] * self.log_belief(outputs.logits)).sum(axis=1)
-        ending_costs = self._ending_costs(outputs, probabilities, level, offer)
-        ending, least = _best(-ending_costs, offer.legal[:, :terminal_count])
+    def decision_costs(self, probabilities: Array, tilt: Array | None) -> Array:
+        """[cases, decisions]: the expected cost of each class, and of a referral."""
+        costs = (probabilities * self._emphasis(tilt)) @ self.scales.errors
+        if tilt is None or not self.rules.problem.has_referral:
+            return costs
+        referral = self.scales.errors[0, -1] / self._typical_error(tilt)
+        return costs.__array_namespace__().concat([costs[:, :-1], referral], axis=1)
 
-        gains = entropy[:, None] * sigmoid(net.every_gain_logit(network, outputs, product))
-        if share := self.design.worth_share:
-            worths = -least[:, None] * sigmoid(net.every_worth_logit(network, outputs, product))
-            gains += share * (self.design.price_weight * worths - gains)
-        advantages = gains - self.design.price_weight * level[:, None] * offer.prices
-        test, advantage = _best(advantages, offer.legal[:, terminal_count:])
-        worth = -least * sigmoid(net.worth_logit(network, outputs, test))
+    def assess(self, opinion: Opinion, level: Array, offer: Offer) -> tuple[Assessment, Array]:
+        """Returns the assessment, and every test's advantage."""
+        xp, terminal_count, design = level.__array_namespace__(), self.rules.problem.terminal_count, self.design
+        probabilities, weights = xp.exp(log_softmax(opinion.logits)), self.class_weights(offer.tilt)
+        entropy = -(probabilities * weights * self.log_belief(opinion.logits, offer.tilt)).sum(axis=1)
+        ending_costs = self.decision_costs(probabilities, offer.tilt)
+        if self.rules.problem.has_external:
+            handing_over = self.scales.errors.max() * opinion.external_share() + level * offer.external_price
+            ending_costs = xp.concat([ending_costs, handing_over[:, None]], axis=1)
+        ending, least = best(-ending_costs, offer.legal[:, :terminal_count])
+
+        gains = entropy[:, None] * opinion.gain_shares()
+        if design.worth_share:
+            gains += design.worth_share * (design.price_weight * -least[:, None] * opinion.worth_shares() - gains)
+        advantages = gains - design.price_weight * level[:, None] * offer.prices
+        test, advantage = best(advantages, offer.legal[:, terminal_count:])
+        worth = -least * (opinion.worth_share(test) - design.worth_floor)
         price = offer.prices[xp.arange(len(test)), test]
         surplus = xp.where(advantage > -xp.inf, worth - level * price, -xp.inf)
-        assessment = Assessment(outputs.logits, entropy, ending_costs, ending, -least, test, advantage, surplus)
-        return assessment, outputs, advantages
+        return Assessment(opinion.logits, entropy, ending_costs, ending, -least, test, advantage, surplus), advantages
 
-    def _ending_costs(self, outputs: Outputs, probabilities: Array, level: Array, offer: Offer) -> Array:
-        risks = probabilities @ self.errors
-        if not self.rules.problem.has_external:
-            return risks
-        handing_over = self.errors.max() * sigmoid(outputs.external) + level * offer.external_price
-        return level.__array_namespace__().concat([risks, handing_over[:, None]], axis=1)
+    def _typical_error(self, tilt: Array) -> Array:
+        """[cases, 1]. Everything is divided by it, so that tilted cases weigh no more in training than others."""
+        return 1 + (tilt[:, None] - 1) * self.scales.positive_share
+
+    def _emphasis(self, tilt: Array | None) -> Array:
+        return 1 if tilt is None else (1 + (tilt[:, None] - 1) * self._is_positive) / self._typical_error(tilt)
+
+    def _context(self, case: Case, tilt: Array | None) -> Array:
+        xp, terms = case.seen.__array_namespace__(), case.terms
+        money, rounds, leaning = (xp.zeros((len(case.seen), size), dtype=xp.float32) for size in (3, 2, 2))
+        if terms.budget is not None:
+            left = (terms.budget - case.spent).astype(xp.float32) / terms.ticks_per_price
+            money = xp.exp(-xp.maximum(left, 0)[:, None] / MONEY_SCALES)
+        if terms.rounds is not None:
+            left = xp.maximum(terms.rounds - case.rounds, 1).astype(xp.float32)
+            rounds = xp.stack([(left == 1) - xp.float32(0.5), 2 / left - 1], axis=1)
+        if tilt is not None:
+            leaning = xp.stack([xp.log(tilt) / 3, 1 / (1 + tilt) - 0.5], axis=1)
+        return CONTEXT_GAIN * xp.concat([money, rounds, leaning], axis=1)
 
 
-def _best(values: Array, legal: Array) -> tuple[Array, Array]:
+def best(values: Array, legal: Array) -> tuple[Array, Array]:
     """Each row's first legal maximum, and its value. On a CPU, XLA's argmax takes several times as long."""
     xp = values.__array_namespace__()
     values = xp.where(legal & ~xp.isnan(values), values, -xp.inf)

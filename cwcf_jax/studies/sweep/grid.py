@@ -21,7 +21,7 @@ from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.trainer import Launch
 
 Grid = Mapping[str, Any]  # flags by name. A list holds alternatives; a tuple, such as that of λ, is one value.
-_FILES = ("data", "validation_data", "test_data", "costs", "error_costs", "hpc")
+_FILES = ("data", "validation_data", "test_data", "costs", "error_costs", "hpc", "logs")
 _FIELDS = RunConfig.settings()
 # How a run is carried out. A table's files may move, but what they hold tells runs apart.
 _MEANS = {name for name, field in _FIELDS.items() if not field.changes_result} - {

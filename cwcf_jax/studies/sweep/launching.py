@@ -40,6 +40,9 @@ def launch(config: LaunchConfig, sweep: Path, runs: Sequence[PlannedRun]) -> dic
         TaskFolder(sweep / run.name).task_text(run.flags)  # refuses before anything is written
     before = statuses(sweep, {run.name: run.flags["report"] for run in runs})
     missing = [run for run in runs if before[run.name].state in TO_DO]
+    if not (config.status or config.dry_run):
+        for name in (name for name, status in before.items() if status.state == "running"):
+            print(f"passed over, as another process has it: {name}")
     if config.status:
         print(table(before))
     elif config.dry_run and config.slurm and missing:
@@ -47,8 +50,10 @@ def launch(config: LaunchConfig, sweep: Path, runs: Sequence[PlannedRun]) -> dic
     elif config.dry_run or not missing:
         print(*(run.name for run in missing), f"{len(missing)} to run; {summary(before)}", sep="\n")
     elif config.slurm:
+        earlier = slurm.live_arrays(TaskFolder.all_in(sweep))
         for array in slurm.arrays(missing):
-            print(f"submitted {len(array)} runs as Slurm job {slurm.submit(config, sweep, array, config.jobs)}")
+            earlier = [slurm.submit(config, sweep, array, config.jobs, earlier)]
+            print(f"submitted {len(array)} runs as Slurm job {earlier[0]}")
     else:
         return _run_here(config, sweep, before, missing)
     return before | (statuses(sweep, {run.name: False for run in missing}) if config.slurm else {})

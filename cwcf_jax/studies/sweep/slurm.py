@@ -33,6 +33,7 @@ exec >>"$run/log.txt" 2>&1
 export PYTHONUTF8=1
 
 # USR1 is the warning before the time limit. TERM is a cancellation, or a pre-emption that Slurm itself requeues.
+# A pre-emption with a grace time signals the tasks alone, and shows only in their exit status.
 warned= ended=
 trap 'warned=1' USR1
 trap 'ended=1' TERM
@@ -45,8 +46,8 @@ done
 wait $step
 status=$?
 
-if [[ $status != 0 && $warned && ! $ended ]]; then
-    if [[ ! -d $run/checkpoints ]]; then
+if [[ $status != 0 && ($warned || $status == 143) && ! $ended && $(squeue -h -j "$job" -o %T) == RUNNING ]]; then
+    if [[ $warned && ! -d $run/checkpoints ]]; then
         echo "The time limit came before any checkpoint. Raise --slurm_time."
     elif (( ${{SLURM_RESTART_COUNT:-0}} >= {most_requeues} )); then
         echo "The job has been requeued {most_requeues} times. Submit the sweep again to go on."
@@ -119,8 +120,10 @@ def arrays(runs: Sequence[PlannedRun]) -> list[Sequence[PlannedRun]]:
     return [runs[first : first + MOST_TASKS] for first in range(0, len(runs), MOST_TASKS)]
 
 
-def submit(config: SlurmConfig, sweep: Path, runs: Sequence[PlannedRun], jobs: int | None) -> str:
-    """Returns the array's job number. The script is kept in the sweep's folder."""
+def submit(
+    config: SlurmConfig, sweep: Path, runs: Sequence[PlannedRun], jobs: int | None, earlier: Sequence[str]
+) -> str:
+    """Returns the array's job number. Slurm limits each array alone, so under `jobs` it waits for `earlier` ones."""
     if not shutil.which("sbatch"):
         raise CwcfError("--slurm needs sbatch, which is not on the PATH; --dry_run prints the script")
     folders = [TaskFolder(sweep / run.name) for run in runs]
@@ -129,7 +132,8 @@ def submit(config: SlurmConfig, sweep: Path, runs: Sequence[PlannedRun], jobs: i
     (sweep / "slurm").mkdir(exist_ok=True)
     script = sweep / "slurm" / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}.sh"
     files.write_text(script, config.script(sweep, runs, jobs))
-    number = _ask("sbatch", "--parsable", str(script.absolute())).splitlines()[-1].split(";")[0]
+    waiting = [f"--dependency=afterany:{':'.join(earlier)}"] if jobs and earlier else []
+    number = _ask("sbatch", "--parsable", *waiting, str(script.absolute())).splitlines()[-1].split(";")[0]
     for index, folder in enumerate(folders):
         files.write_text(folder.slurm_job, f"{number}_{index}\n")
     return number
@@ -141,6 +145,12 @@ def live_jobs(folders: Sequence[TaskFolder]) -> dict[str, str]:
         return {}
     lines = _ask("squeue", "--noheader", "--array", f"--name={JOB_NAME}", "--format=%i %T").splitlines()
     return {fields[0]: fields[1] for fields in map(str.split, lines) if len(fields) == 2}
+
+
+def live_arrays(folders: Sequence[TaskFolder]) -> list[str]:
+    """Returns the numbers of the arrays that still have a task of one of these runs."""
+    tasks = {folder.slurm_job.read_text(errors="replace").strip() for folder in folders if folder.slurm_job.exists()}
+    return sorted({task.partition("_")[0] for task in tasks & live_jobs(folders).keys()})
 
 
 def _ask(*command: str) -> str:

@@ -3,15 +3,14 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import filelock
 
 from cwcf_jax import files
 from cwcf_jax.errors import CwcfError, refuse_newer
 from cwcf_jax.settings import flagfile_text
+from cwcf_jax.training import locks
 from cwcf_jax.training.run_folder import RunFolder
 
 FORMAT = 1
@@ -32,7 +31,7 @@ class TaskFolder(RunFolder):
         self.log = path / "log.txt"
         self.slurm_job = path / "slurm_job.txt"
         self._state = path / "state.json"
-        self._lock = filelock.FileLock(path / ".task.lock")
+        self._lock = path / ".task.lock"
 
     @classmethod
     def all_in(cls, sweep: Path) -> list["TaskFolder"]:
@@ -67,18 +66,9 @@ class TaskFolder(RunFolder):
         except (FileNotFoundError, ValueError, KeyError, TypeError):  # a note only: the next attempt writes another
             return Status("waiting")
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[bool]:
+    def held(self) -> contextlib.AbstractContextManager[bool]:
         """Whether this process has the run. It waits a moment, for a look at the status also takes the lock."""
-        try:
-            self._lock.acquire(timeout=2)
-        except filelock.Timeout:
-            yield False
-            return
-        try:
-            yield True
-        finally:
-            self._lock.release()
+        return locks.held(self._lock, wait=2)
 
     def status(self, jobs: Mapping[str, str], with_report: bool = False) -> Status:
         """`jobs` gives the state of each of Slurm's jobs that have not ended."""
@@ -99,13 +89,11 @@ class TaskFolder(RunFolder):
         return noted if noted.state in TO_DO else Status("waiting")
 
     def _is_held(self) -> bool:
-        if not Path(self._lock.lock_file).exists():
+        if not self._lock.exists():
             return False
         try:
-            with self._lock.acquire(blocking=False):
-                return False
-        except filelock.Timeout:
-            return True
+            with locks.held(self._lock) as is_free:
+                return not is_free
         except PermissionError:  # someone else's sweep
             return self.noted().state == "running"
 

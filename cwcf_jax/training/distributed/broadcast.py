@@ -1,8 +1,10 @@
 """Messages between the processes of one run. They travel as gradients do, so they need no port of their own."""
 
+import contextlib
 import io
 import json
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from cwcf_jax.training import hardware
 
 _PIECE_WORDS = (2**8, 2**13, 2**20)  # each size is compiled once
+IDLE_SECONDS = 3  # between the signs of life that process 0 gives while it works alone
 
 
 class Message(NamedTuple):
@@ -30,11 +33,31 @@ class Broadcast:
         self._own, mesh = hosts[self.rank][0], Mesh(np.array([devices[0] for devices in hosts]), ("hosts",))
         self._rows = NamedSharding(mesh, PartitionSpec("hosts"))
         self._reduce = jax.jit(lambda rows: jnp.max(rows, axis=0), out_shardings=NamedSharding(mesh, PartitionSpec()))
+        self.turn = threading.RLock()  # held by process 0 from an order until all have carried it out
         self.highest(0)  # connects now, for Gloo gives a latecomer only half a minute
 
     def highest(self, number: int) -> int:
         """Of the numbers that the processes give."""
         return int(self._maximum(np.array([number], np.uint32))[0])
+
+    @contextlib.contextmanager
+    def keeping_alive(self) -> Iterator[None]:
+        """On process 0: keeps the others' wait for an order short, since a collective that waits too long is fatal."""
+        ended = threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(IDLE_SECONDS):
+                with self.turn, contextlib.suppress(jax.errors.JaxRuntimeError):  # The next order meets it too.
+                    if not ended.is_set():
+                        self.send(Message("wait", {}))
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            with self.turn:
+                pass
 
     def send(self, message: Message) -> None:
         content, header = io.BytesIO(), json.dumps([message.order, message.details]).encode()
@@ -44,6 +67,11 @@ class Broadcast:
         self._spread(content.getvalue())
 
     def receive(self) -> Message:
+        while (message := self._next()).order == "wait":
+            pass
+        return message
+
+    def _next(self) -> Message:
         whole = self._spread(b"")
         content, arrays = io.BytesIO(whole), []
         order, details = json.loads(content.readline())

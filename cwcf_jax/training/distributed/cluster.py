@@ -6,8 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.settings import Settings, setting
 
@@ -69,6 +67,8 @@ def join(config: ClusterConfig) -> int:
     config = config.resolved(os.environ)
     if config.cluster != "tpu" and (config.processes or 1) == 1:
         return 1
+    import jax
+
     # JAX would take SIGTERM for itself. The processes pass on that and Ctrl-C alike.
     jax.config.update("jax_enable_preemption_service", False)
     # From JAX 0.12, programs that were traced from different call stacks do not find each other in a collective.

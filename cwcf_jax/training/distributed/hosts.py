@@ -4,23 +4,22 @@ It alone reads the clock, evaluates, and touches the run folder. So the processe
 decisions and wait for each other for ever, and they need no shared disk.
 """
 
+import contextlib
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import jax
 
-from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.sharding import Devices, Sharded
-from cwcf_jax.data.dataset import Dataset
+from cwcf_jax.data.dataset import Dataset, Split
 from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.methods.compiled import CompiledMethod, Learner
-from cwcf_jax.methods.method import Task
 from cwcf_jax.settings import from_json
-from cwcf_jax.training import hardware, loading, signals
+from cwcf_jax.training import hardware, loading, signals, tasks
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.chunks import Chunks, Tally
 from cwcf_jax.training.config import RunConfig
@@ -49,7 +48,8 @@ def on_process_0(launch: Launch, train: Callable[[Cache], Any]) -> Any:
 
 def _lead(broadcast: Broadcast, train: Callable[[Cache], Any]) -> Any:
     try:
-        outcome = train(_LeadingCache(broadcast))
+        with broadcast.keeping_alive():
+            outcome = train(_LeadingCache(broadcast))
     except signals.Interrupted as interrupted:
         broadcast.send(Message("end", {"signal": interrupted.number}))
         raise
@@ -80,41 +80,48 @@ class _LeadingCache(Cache):
         self._broadcast = broadcast
 
     def _chunks(
-        self, run: RunConfig, method: CompiledMethod, dataset: Dataset, learner: Learner, devices: Devices
+        self, run: RunConfig, method: CompiledMethod, dataset: Dataset, train: Split, learner: Learner, devices: Devices
     ) -> Chunks:
         flags = run.as_flags(changes_result=True) | method.as_flags(changes_result=True)
         details = {"flags": flags, "data": loading.describe(dataset), "devices": len(devices.devices)}
-        answers = [dataset.external_answers()] if dataset.problem.has_external else []
-        self._broadcast.send(Message("prepare", details, answers))
-        if failed := self._broadcast.highest(0):
-            raise CwcfError(f"process {failed} could not start; its log says why")
-        return _LeadingChunks(self._broadcast, learner, devices, dataset, run.seed)
+        answers = [dataset.as_drawn.external_answers()] if dataset.problem.has_external else []
+        with self._broadcast.turn:
+            self._broadcast.send(Message("prepare", details, answers))
+            if failed := self._broadcast.highest(0):
+                raise CwcfError(f"process {failed} could not start; its log says why")
+            return _LeadingChunks(self._broadcast, learner, devices, train, run.seed)
 
 
 class _LeadingChunks(Chunks):
     """Announces whatever involves the others' devices."""
 
-    def __init__(self, broadcast: Broadcast, learner: Learner, devices: Devices, dataset: Dataset, seed: int) -> None:
-        super().__init__(learner, devices, dataset.splits["train"], seed)
+    def __init__(self, broadcast: Broadcast, learner: Learner, devices: Devices, train: Split, seed: int) -> None:
+        super().__init__(learner, devices, train, seed)
         self._broadcast = broadcast
 
     def first_state(self) -> Sharded:
-        self._broadcast.send(Message("begin", {}))
-        return super().first_state()
+        with self._announced(Message("begin", {})):
+            return super().first_state()
 
     def place(self, state: Sharded) -> Sharded:
-        self._broadcast.send(Message("place", {}, jax.tree.leaves(state)))
-        return super().place(state)
+        with self._announced(Message("place", {}, jax.tree.leaves(state))):
+            return super().place(state)
 
     def fetch(self, state: Sharded) -> Sharded:
-        self._broadcast.send(Message("fetch", {}))
-        return super().fetch(state)
+        with self._announced(Message("fetch", {})):
+            return super().fetch(state)
 
     def run(self, state: Sharded, stage: int, tally: Tally, **options: Any) -> tuple[Sharded, Tally]:
-        self._broadcast.send(Message("run", {"stage": stage, "tally": tally, "options": options}))
-        if number := self._broadcast.highest(0):
-            signal.raise_signal(number)  # another process was asked to stop, and so the run is
-        return super().run(state, stage, tally, **options)
+        with self._announced(Message("run", {"stage": stage, "tally": tally, "options": options})):
+            if number := self._broadcast.highest(0):
+                signal.raise_signal(number)  # another process was asked to stop, and so the run is
+            return super().run(state, stage, tally, **options)
+
+    @contextlib.contextmanager
+    def _announced(self, message: Message) -> Iterator[None]:
+        with self._broadcast.turn:
+            self._broadcast.send(message)
+            yield
 
 
 def _follow(broadcast: Broadcast, launch: Launch, stop_if_asked: Callable[[], None]) -> None:
@@ -156,12 +163,11 @@ def _prepare(launch: Launch, message: Message) -> Chunks:
         dataset = dataset.with_external(answers)
     if loading.describe(dataset) != message.details["data"]:
         raise CwcfError(f"process {jax.process_index()} has other data or prices than process 0")
-    method, train = launch.method_of(run, flags), dataset.splits["train"]
+    method = launch.method_of(run, flags)
     assert isinstance(method, CompiledMethod)
-    learner = method.learner(Task(Environment(dataset.problem), train, run.lambda_))
-    return Chunks(
-        learner, hardware.choose_devices(message.details["devices"], method.shards, "shard_map"), train, run.seed
-    )
+    task = tasks.of(run, method, tasks.arranged(run, method, dataset))
+    devices = hardware.choose_devices(message.details["devices"], method.shards, "shard_map", run.deterministic)
+    return Chunks(method.learner(task), devices, task.train, run.seed)
 
 
 def _signal_number(stop_if_asked: Callable[[], None]) -> int:

@@ -1,0 +1,119 @@
+"""Boosted trees as a second belief. They learn from the states that the policy visits, and held-out rows weigh them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cwcf_jax.data.dataset import Split
+from cwcf_jax.methods import boosted
+from cwcf_jax.methods.method import Candidate, Context, Task
+from cwcf_jax.models.layers import log_softmax
+from cwcf_jax.models.trees import tree_inputs
+from cwcf_jax.runtime import rollout
+
+MOST_WORK = 400_000  # states × trees in a round
+LEAST_STATES = 10_000  # with fewer than this, of all that there are, trees would have no chance
+MOST_ROUNDS, MOST_TREES = 300, 1000
+LEAST_GAIN = 0.005  # as a share of the cross-entropy
+SURE = 2.0  # standard errors by which the gain must exceed 0
+SHARES = np.array([0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])  # of the trees, in the blend
+
+
+class States(NamedTuple):
+    """Each field has one entry per visited state."""
+
+    inputs: np.ndarray
+    logits: np.ndarray  # by a member that has not seen the row, where there is one
+    row: np.ndarray
+    weights: np.ndarray
+
+
+def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
+    """Returns the candidate with trees in its belief, or as it is if they bring nothing."""
+    train, classes, members = task.train, len(task.prior), len(candidate.held_out)
+    per_round = 1 if classes == 2 else classes
+    if train.folds is None or MOST_WORK / per_round < min(LEAST_STATES, 3 * len(train)):
+        return candidate
+    states = _visited(candidate.held_out, task, MOST_WORK // per_round, np.random.default_rng(context.seed))
+    labels, folds, settings = train.labels[states.row], train.folds[states.row], _settings(task, states, context.seed)
+
+    def rows(chosen: np.ndarray) -> boosted.Rows:
+        return states.inputs[chosen], labels[chosen], states.weights[chosen]
+
+    def without(fold: int) -> Any:
+        rounds = min(MOST_ROUNDS, MOST_TREES // per_round)
+        return boosted.fit(settings, rows(folds != fold), rounds, rows(folds == fold))
+
+    def judged(boosters: Sequence[Any]) -> tuple[float, float]:
+        held, others = folds < len(boosters), np.zeros_like(states.logits)
+        for fold, booster in enumerate(boosters):
+            others[folds == fold] = boosted.logits(booster, states.inputs[folds == fold])
+        return _share(States(*(field[held] for field in states)), others[held], labels[held], task)
+
+    boosters = boosted.side_by_side(without, range(min(members, 2)))
+    if judged(boosters)[1] < 0.5 * SURE:
+        return candidate
+    boosters += boosted.side_by_side(without, range(len(boosters), members))
+    share, certainty = judged(boosters)
+    if certainty < SURE:
+        return candidate
+    rounds = round(1.1 * np.mean([booster.current_iteration() for booster in boosters]))
+    boosters.insert(0, boosted.fit(settings, rows(folds >= 0), rounds))
+    context.say(f"boosted trees make up {share:.0%} of the belief")
+    model, *held_out = (
+        dataclasses.replace(one, trees=boosted.as_trees(booster, classes, share), network_share=1 - share)  # type: ignore[type-var]
+        for one, booster in zip((candidate.model, *candidate.held_out), boosters, strict=True)
+    )
+    return candidate._replace(model=model, held_out=held_out)
+
+
+def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Generator) -> States:
+    """Plays each row at a λ of its own. A quarter start after random purchases, and with some tests unavailable."""
+    train: Split = task.train.head(most // 4)
+    assert train.folds is not None
+    parts, (low, high) = [], members[0].lambda_range()
+    for number, member in enumerate(members):
+        own = np.flatnonzero(train.folds % len(members) == number)
+        own = np.tile(own, int(np.clip(4000 // len(train), 1, 3)))
+        for rows in np.array_split(own, -(-len(own) // rollout.BATCH_ROWS)):
+            values, strays = train.values[rows], random.random((len(rows), 1)) < 0.25
+            case = task.rules.case(values)
+            case = case.replace(closed=case.closed | (strays & ~case.seen & (random.random(case.seen.shape) < 0.25)))
+            case = rollout.wander(case, values, random, 1, strays * 0.5)
+            lambdas = np.exp(random.uniform(np.log(low + 1e-30), np.log(high + 1e-30), len(rows))) / 2
+            for step in rollout.steps(member, case, values, lambdas):
+                parts.append((tree_inputs(case), step.choice.logits, rows[step.rows]))
+                case = step.case.take(np.flatnonzero(step.choice.action >= task.problem.terminal_count))
+    inputs, logits, row = map(np.concatenate, zip(*parts, strict=True))
+    kept = np.sort(random.permutation(len(row))[:most])
+    weights = np.ones(len(train)) if train.weights is None else train.weights / train.weights.mean()
+    return States(inputs[kept], logits[kept], row[kept], weights[row[kept]])
+
+
+def _settings(task: Task, states: States, seed: int) -> dict[str, Any]:
+    """A row comes in several states, so a leaf needs that many times the usual count."""
+    copies, rows = len(states.row) / len(np.unique(states.row)), len(task.train)
+    return boosted.options(len(task.prior), seed) | {
+        "learning_rate": 0.1,
+        "num_leaves": int(np.clip(rows**0.5 / 2, 8, 63)),
+        "max_depth": 10,
+        "min_data_in_leaf": round(copies * np.clip(rows / 100, 3, 10)),
+        "lambda_l2": copies,
+        "feature_fraction": 0.7,
+        "extra_trees": rows < 2000,
+    }
+
+
+def _share(states: States, others: np.ndarray, labels: np.ndarray, task: Task) -> tuple[float, float]:
+    """Returns the trees' best share, and by how many standard errors its gain exceeds 0. A row counts once."""
+    _, class_weights = task.problem.error_weights(task.prior)
+    blends = states.logits + SHARES[:, None, None].astype(np.float32) * (others - states.logits)
+    losses = -log_softmax(blends + np.log(class_weights))[:, np.arange(len(labels)), labels]
+    losses *= states.weights * class_weights[labels]
+    best = int(losses.sum(axis=1).argmin())
+    gains = np.bincount(np.unique(states.row, return_inverse=True)[1], losses[0] - losses[best])
+    if gains.sum() <= LEAST_GAIN * losses[0].sum():
+        return 0.0, 0.0
+    return float(SHARES[best]), float(gains.mean() / (gains.std() / len(gains) ** 0.5 + 1e-30))

@@ -1,0 +1,31 @@
+"""The method `frontier`: its members are trained, trees may join their belief, and each tilt gets a model."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from cwcf_jax.methods.compiled import Learner
+from cwcf_jax.methods.frontier import blending
+from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.methods.method import Candidate, Context, Task
+
+
+class Frontier(FrontierConfig):
+    """The default method: one training for the whole cost-accuracy curve."""
+
+    def learner(self, task: Task) -> Learner:
+        from cwcf_jax.methods.frontier.learner import FrontierLearner
+
+        return FrontierLearner(self, task)
+
+    def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
+        (candidate,) = context.train(self)
+        if self.boosting and candidate.held_out and not task.problem.has_external:
+            candidate = blending.with_trees(candidate, task, context)
+        if not task.tilts:
+            yield candidate
+        for tilt in task.tilts:
+            model, *held_out = (
+                dataclasses.replace(one, tilt=tilt)  # type: ignore[type-var]
+                for one in (candidate.model, *candidate.held_out)
+            )
+            yield candidate._replace(model=model, held_out=held_out, tilt=tilt)

@@ -1,0 +1,1 @@
+"""`protocol`: a flowchart that is the policy. docs/clinical.md explains it."""

@@ -1,0 +1,88 @@
+"""A protocol as a flowchart on one page. It reads from top to bottom, and each answer is set in below its question."""
+
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cwcf_jax import files
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.models.protocol import ProtocolModel
+from cwcf_jax.problem import text
+from cwcf_jax.problem.scores import amount
+from cwcf_jax.report import templates
+from cwcf_jax.runtime.saved import SavedPolicy
+
+PAGE_WIDTH = 760  # in the drawing's units, of which a letter takes about `LETTER`
+LETTER, LINE, PADDING, GAP, INDENT = 7.4, 18, 7, 9, 62
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    lines: list[tuple[str, bool]]  # each with whether it is bold
+    is_answer: bool
+    branch: str  # yes or no, to the question of `parent`
+    parent: int | None
+
+
+def write(path: Path, saved: SavedPolicy) -> None:
+    model = saved.learned(None)[0]
+    if not isinstance(model, ProtocolModel):
+        raise CwcfError("only a policy of --method=protocol is a flowchart; train one with the same data and flags")
+    if path.suffix.lower() not in (".svg", ".html"):
+        raise CwcfError(f"--protocol must end in .svg or .html, not {path.name!r}")
+    drawing = svg(saved, model)
+    is_page = path.suffix.lower() == ".html"
+    files.write_text(path, templates.render("protocol.html", {}, drawing=drawing, saved=saved) if is_page else drawing)
+
+
+def svg(saved: SavedPolicy, model: ProtocolModel) -> str:
+    """Returns the drawing, in which every name is escaped."""
+    boxes: list[Box] = []
+
+    def add(node: int, depth: int, branch: str, parent: int | None) -> None:
+        x, is_answer = 4 + INDENT * depth, bool(model.column[node] < 0)
+        texts = _answer(saved, model, node) if is_answer else _question(saved, model, node)
+        room = max(int((PAGE_WIDTH - x - 2 * PADDING) / LETTER), 20)
+        lines = [(part, is_bold) for line, is_bold in texts for part in textwrap.wrap(text.tidy(line), room)]
+        width = 2 * PADDING + LETTER * max(len(line) for line, _ in lines)
+        y = boxes[-1].y + boxes[-1].height + GAP if boxes else 4
+        boxes.append(Box(x, y, width, LINE * len(lines) + 2 * PADDING - 4, lines, is_answer, branch, parent))
+        if not is_answer:
+            place, (low, high) = len(boxes) - 1, model.children[node].tolist()
+            add(high, depth + 1, "yes", place)
+            add(low, depth + 1, "no", place)
+
+    add(0, 0, "", None)
+    size = max(PAGE_WIDTH, *(box.x + box.width + 4 for box in boxes)), boxes[-1].y + boxes[-1].height + 36
+    return templates.render("flowchart.svg", {}, boxes=boxes, size=size, line=LINE, padding=PADDING)
+
+
+def _question(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[tuple[str, bool]]:
+    problem, threshold, lines = saved.problem, float(model.raw_threshold[node]), list[tuple[str, bool]]()
+    wanted, seen = model.orders[node].copy(), ~model.orders[node]
+    while wanted.any():  # Prerequisites come first.
+        ready = wanted & saved.rules.unlocked(seen)
+        tests = [problem.tests[number] for number in np.flatnonzero(ready)]
+        names = ", ".join(f"{test.name} ({amount(test.price)})" for test in tests)
+        lines.append((f"{'Then order' if lines else 'Order'} {names}.", False))
+        wanted, seen = wanted & ~ready, seen | ready
+    column = problem.columns[model.column[node]]
+    if categories := saved.encoding.categories.get(column):
+        names = ", ".join(name for name, code in categories.codes.items() if code > threshold)
+        question = f"Is {column} {'one of ' * (', ' in names)}{names}?"
+    else:
+        question = f"Is {column} above {saved.encoding.shown(column, threshold) or f'{threshold:.12g}'}?"
+    return [*lines, (question, True), (f"Without a result: {'no' if model.gap_goes_left[node] else 'yes'}.", False)]
+
+
+def _answer(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[tuple[str, bool]]:
+    counts, answer, classes = model.counts[node], int(model.answer[node]), saved.problem.classes
+    if answer == len(classes):
+        return [("Refer to a person", True), (f"{counts.sum():,.0f} cases", False)]
+    wrong = 1 - counts[answer] / max(counts.sum(), 1e-30)
+    return [(f"Answer {classes[answer]}", True), (f"{counts.sum():,.0f} cases, {wrong:.1%} wrong", False)]

@@ -1,0 +1,101 @@
+"""What has happened in one case so far: its answers, its rounds and its bill."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cwcf_jax.problem.rules import Case, step
+from cwcf_jax.runtime.saved import SavedPolicy
+
+
+@dataclasses.dataclass(eq=False)
+class Ledger:
+    """A session works on a copy, and keeps it only once a whole step has succeeded."""
+
+    saved: SavedPolicy
+    case: Case  # a batch of one
+    answers: dict[str, Any] = dataclasses.field(default_factory=dict)  # by column, as given; None for a gap
+    bill: dict[str, float] = dataclasses.field(default_factory=dict)
+    # Each test's answer, or None if it was unavailable.
+    history: list[tuple[str, dict[str, Any] | None]] = dataclasses.field(default_factory=list)
+    orders: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # of each round
+    pending: tuple[int, ...] = ()  # the tests of the last round that have no answer yet
+    before: Case | None = None  # at the start of that round
+    handing_over: bool = False
+    stopped: bool = False
+
+    def copy(self) -> "Ledger":
+        containers = self.answers.copy(), self.bill.copy(), self.history.copy(), self.orders.copy()
+        return Ledger(self.saved, self.case, *containers, self.pending, self.before, self.handing_over, self.stopped)
+
+    def mask(self, tests: Iterable[int]) -> np.ndarray:
+        mask = np.zeros_like(self.case.seen)
+        mask[0, list(tests)] = True
+        return mask
+
+    def open_columns(self, test: int) -> tuple[str, ...]:
+        return tuple(column for column in self.saved.problem.tests[test].columns if column not in self.answers)
+
+    def record(self, answers: Mapping[str, Any]) -> None:
+        """Encodes and scales raw values, and keeps them. Nothing is charged."""
+        saved, values = self.saved, self.case.values.copy()
+        encoded = [saved.encoding.encode(column, raw) for column, raw in answers.items()]
+        self.answers |= {
+            column: raw if number == number else None
+            for (column, raw), number in zip(answers.items(), encoded, strict=True)
+        }
+        positions = [saved.position[column] for column in answers]
+        values[0, positions] = saved.scaling.apply(np.array(encoded, np.float32), positions)
+        self.case = self.case.replace(values=values)
+
+    def order(self, tests: Iterable[int]) -> None:
+        """Opens a round. In each group, the test with the cheapest set-up comes first, and pays it."""
+        terms = self.case.terms
+        self.pending = tuple(sorted(tests, key=lambda test: terms.price[test] - terms.later_price[test]))
+        self.orders.append(self.pending)
+        self.before = self.case
+
+    def prices(self, tests: Iterable[int]) -> dict[int, float]:
+        """Returns what each of some tests of the open round costs, if those are all that it brings."""
+        assert self.before is not None
+        case, found = self.before, dict[int, float]()
+        for test in (test for test in self.orders[-1] if test in tests):
+            if found:
+                case = self.before.replace(paid=self.before.paid | self.mask(found))
+            found[test] = float(case.prices[0, test])
+        return found
+
+    def enter(self, number: int, values: dict[str, Any] | None) -> None:
+        """Takes the result of a free or a pending test. With None it could not be had, and is not charged."""
+        problem, columns = self.saved.problem, self.open_columns(number)
+        test = problem.tests[number]
+        self.record({column: None if values is None else values[column] for column in columns})
+        self.history.append((test.name, None if values is None else {name: self.answers[name] for name in columns}))
+        if self.saved.rules.free[number]:
+            return
+        assert self.before is not None
+        self.pending, case, own = (
+            tuple(other for other in self.pending if other != number),
+            self.case,
+            self.mask([number]),
+        )
+        if values is not None:
+            # The round is billed as a whole, so that the order of its answers changes nothing.
+            done = [other for other in self.orders[-1] if other == number or problem.tests[other].name in self.bill]
+            for other, price in self.prices(done).items():
+                self.bill.pop(problem.tests[other].name, None)
+                self.bill[problem.tests[other].name] = price
+            paid = step(self.before, own if len(done) == 1 else self.mask(done), case.values)
+            case = case.replace(seen=case.seen | own, paid=paid.paid, spent=paid.spent, rounds=paid.rounds)
+        # A model that was shown gaps beforehand has never seen one bought.
+        if values is None or (problem.missing == "unavailable" and all(self.answers[c] is None for c in test.columns)):
+            case = case.replace(closed=case.closed | own, seen=case.seen & ~own)
+        self.case = case
+
+    @property
+    def rounds(self) -> tuple[tuple[str, ...], ...]:
+        """The names of the tests that were paid for, by round."""
+        names = ([self.saved.problem.tests[test].name for test in order] for order in self.orders)
+        return tuple(filter(None, (tuple(name for name in order if name in self.bill) for order in names)))

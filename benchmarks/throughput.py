@@ -25,9 +25,9 @@ from cwcf_jax.core.environment import Environment, Rows, State
 from cwcf_jax.core.sharding import Devices, Sharded
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.compiled import PRECISIONS
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.parameters import MOST_BRANCH_UNITS
-from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.settings import Settings, setting
@@ -46,8 +46,10 @@ def frontier_flops(config: FrontierConfig, problem: Problem) -> float:
     """Twice the multiply-adds of the dense layers in one update. Muon's own products are left out."""
     width, branch, classes = config.width, min(config.width, MOST_BRANCH_UNITS), len(problem.classes)
     body = (config.depth - 1) * width**2 + width * (classes + branch) + branch * (classes + 3)
-    # A step is played once, ranking every test, and then learned from in a forward and a backward pass.
-    return 2.0 * config.environments * config.lane_steps * (4 * body + branch * len(problem.tests))
+    # A step is played once, ranking every test. Then the members learn from it, in a forward and a backward pass.
+    learners = config.members * (1 - 1 / config.folds if config.folds > 1 else 1)
+    played = (1 + config.probes) * (body + branch * len(problem.tests))
+    return 2.0 * config.lanes_per_shard * config.shards * config.lane_steps * (played + 3 * learners * body)
 
 
 def q_flops(config: QConfig, problem: Problem) -> float:
@@ -85,11 +87,12 @@ def timer(devices: Devices, work: Callable[[Any, Any], Any], local: Any, shared:
 
 def matrix_products(devices: Devices, size: int, precision: str) -> Timer:
     repeats = max(1, int(3e10 / (2 * size**3))) if jax.default_backend() == "cpu" else 50
-    rotation = np.roll(np.eye(size, dtype=jnp.dtype(precision)), 1, axis=0)
+    rotation = np.roll(np.eye(size, dtype=jnp.dtype(precision.removeprefix("tensor"))), 1, axis=0)
     start = np.random.default_rng(0).normal(size=(size, size)).astype(rotation.dtype)
 
     def work(matrix: jax.Array, factor: jax.Array) -> jax.Array:
-        return jax.lax.fori_loop(0, repeats, lambda _, matrix: matrix @ factor, matrix)
+        with jax.default_matmul_precision(PRECISIONS[precision]):
+            return jax.lax.fori_loop(0, repeats, lambda _, matrix: matrix @ factor, matrix)
 
     return timer(devices, work, start, rotation, 2 * size**3 * repeats)
 
@@ -122,8 +125,8 @@ def measure(given: dict[str, Any]) -> dict[str, Any]:
     devices, env, train = hardware.choose_devices(run.devices, config.shards, run.spmd), task.env, task.train
 
     def updates_on(rows: Split) -> Updates:
-        task = Task(env, rows, run.lambda_)
-        return Updates(config.learner(task), devices, task)
+        own = dataclasses.replace(task, train=rows)
+        return Updates(config.learner(own), devices, own)
 
     updates = updates_on(train)
     host_gigabytes = peak_gigabytes()  # now, before the other timers add theirs
@@ -132,7 +135,7 @@ def measure(given: dict[str, Any]) -> dict[str, Any]:
     timers: dict[Any, Timer] = {size: matrix_products(devices, size, config.precision) for size in sizes}
     timers |= {"updates": updates, "environment": environment_steps(devices, env, train)}
     if benchmark.row_factor > 1:
-        larger = Split(*(np.concatenate([column] * benchmark.row_factor) for column in vars(train).values()))
+        larger = train.take(np.tile(np.arange(len(train)), benchmark.row_factor))
         timers["larger"] = updates_on(larger)
 
     rounds = [{name: timed() for name, timed in timers.items()} for _ in range(benchmark.rounds)]

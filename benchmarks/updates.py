@@ -5,11 +5,10 @@ import sys
 import time
 from typing import Any
 
-from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.sharding import Devices
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import CompiledMethod, Context, Learner, Task
-from cwcf_jax.training import chunks, hardware, loading
+from cwcf_jax.training import chunks, hardware, loading, tasks
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.trainer import Launch
 
@@ -17,12 +16,12 @@ from cwcf_jax.training.trainer import Launch
 def configured(given: dict[str, Any]) -> tuple[RunConfig, CompiledMethod, Task]:
     """Returns what a run with these flags would train."""
     run, dataset = loading.load(RunConfig.from_flags(given), lambda _: None)
-    task = Task(Environment(dataset.problem), dataset.splits["train"], run.lambda_)
     context = Context(run.seed, run.preset, run.dataset or "", hardware.start_backend(run.devices))
-    method = Launch(given).method_of(run, given).resolved(task, context)
+    method = Launch(given).method_of(run, given)
+    method = method.resolved(tasks.of(run, method, dataset), context)
     if not isinstance(method, CompiledMethod):
         raise CwcfError(f"--method={run.method} has no compiled step")
-    return run, method, task
+    return run, method, tasks.of(run, method, tasks.arranged(run, method, dataset))
 
 
 class Updates:

@@ -1,6 +1,7 @@
 """Small problems and runs that several test files share."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import socket
@@ -19,6 +20,8 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods import Context, Task
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem, Test
+from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.training.checkpoints import Checkpoints
 from cwcf_jax.training.chunks import Chunks, Tally
 
@@ -27,7 +30,7 @@ AWKWARD = """it's "a" $(touch hit) `touch hit`; %j & *"""
 SMALL = {"width": 16, "environments": 32, "batch_steps": 128, "memory_episodes": 64, "pretrain_steps": 20}
 PAPER_LOSS = {"terminal_weight": 0.0, "action_gap": 0.0, "shrinkage": 0.0, "average_policy": False}
 SMALL_FLAGS = ["--method=retrace", *(f"--{name}={value}" for name, value in SMALL.items())]
-SMALL_FRONTIER = {"width": 16, "environments": 16, "bins": 4}
+SMALL_FRONTIER = {"width": 16, "environments": 16, "bins": 4, "members": 2, "folds": 2}
 
 
 def random_problem(seed):
@@ -51,6 +54,24 @@ def random_problem(seed):
         has_gaps=bool(seed & 12),
         missing="unavailable" if seed & 8 else "blank",
     )
+
+
+def with_rules(problem, seed):
+    """Adds prerequisites, and by the seed's bits rounds and referral."""
+    random, tests = np.random.RandomState(seed), list(problem.tests)
+    for number in range(2, len(tests)):
+        required = tuple(f"t{other}" for other in range(number) if random.rand() < 0.25)
+        tests[number] = dataclasses.replace(tests[number], requires=required)
+    rules = {"rounds": 1 + seed % 3 if seed & 16 else None, "refer_cost": 1.2 if seed & 2 else None, "positive": 1}
+    return dataclasses.replace(problem, tests=tuple(tests), has_external=False, **rules)
+
+
+def random_policy(problem, seed=0, **changes):
+    """An untrained `frontier` ensemble that buys much, and differently from case to case."""
+    learner = make_frontier(problem, (1e-4, 0.1))
+    model = dataclasses.replace(learner.model((random_network(learner, seed), 1.0)), **changes)
+    scaling = Scaling(*(np.full(len(problem.columns), value, "f") for value in (0, 1)))
+    return SavedPolicy(problem, scaling, {(1e-4, 0.1): model}, chosen_lambda=0.01)
 
 
 def random_split(problem, count, seed=0):
@@ -79,15 +100,15 @@ def make_agent(problem, method="retrace", rows=1, **given):
     return configure(method, **SMALL | given).learner(make_task(problem, rows))
 
 
-def make_frontier(problem, lambdas=(0.003, 0.1), **given):
-    task = make_task(problem, 200, lambdas)
+def make_frontier(problem, lambdas=(0.003, 0.1), tilts=(), **given):
+    task = dataclasses.replace(make_task(problem, 200, lambdas), tilts=tilts)
     return configure("frontier", task=task, **SMALL_FRONTIER | given).learner(task)
 
 
 def random_network(frontier, seed=0):
     """Large enough everywhere to make decisions vary."""
     random = np.random.RandomState(seed)
-    shapes = jax.eval_shape(frontier.init, jax.random.key(0)).shared.online
+    shapes = frontier.init(jax.random.key(0)).shared.online
     return jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype("f"), shapes)
 
 

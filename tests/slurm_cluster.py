@@ -39,7 +39,10 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 NodeName=localhost NodeHostname={host} NodeAddr={address} CPUs=2 RealMemory=64000
-PartitionName=main Nodes=ALL Default=YES State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=main Nodes=ALL Default=YES State=UP GraceTime=120
+PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
 """
 
 

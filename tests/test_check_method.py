@@ -19,6 +19,8 @@ QUICK |= {
     "expected_utility": {"width": 8} | ONCE,
     "budget_prune": {"trees": 3, "steps": 5},
     "adapt_gbrt": {"steps": 2, "depth": 2, "alternations": 1},
+    "cascade": {"horizon": 3, "folds": 2},
+    "protocol": {"max_nodes": 7, "yardstick": False},
     "cegb": {"steps": 5},
 }
 

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 from cwcf_jax import CostlyClassifier, CwcfError, Policy
 from tests.clinic import patients
@@ -56,7 +57,7 @@ def test_clone_pipeline_and_cross_validation():
     ("arguments", "message"),
     [
         ({"costs": [1, 2]}, "2 price.* for the 7 columns"),
-        ({"costs": COSTS | {"scna": 1}}, "did you mean 'scan'"),
+        ({"costs": {name.replace("scan", "scna"): 1 for name in COSTS}}, "did you mean 'scan'"),
         ({"costs": pd.DataFrame({"feature": ["age"], "cost": [1]})}, "no price for 'région'"),
         ({"lambda_": -1}, "lambda must be at least 0"),
         ({"options": {"widht": 3}}, "did you mean 'width'"),
@@ -66,3 +67,15 @@ def test_clone_pipeline_and_cross_validation():
 def test_bad_arguments(arguments, message):
     with pytest.raises(CwcfError, match=message):
         CostlyClassifier(**arguments).fit(X, Y)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks():
+    reason = "rows are held out at random, so a weight and a repeated row give different splits"
+    expected = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    results = check_estimator(
+        CostlyClassifier(method="lasso", lambda_=0.001), expected_failed_checks=expected, on_fail=None
+    )
+    assert len(results) > 50
+    assert {result["check_name"]: str(result["exception"]) for result in results if result["status"] == "failed"} == {}

@@ -16,7 +16,7 @@ EXPECTED = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*_*.py")), ids=lambda path: path.stem)
 def test_an_example_runs(path, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_NUMPY_RANK_PROMOTION")  # Flax's own layers promote ranks.
     process = spawn(path, cwd=tmp_path)

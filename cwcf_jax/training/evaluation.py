@@ -12,6 +12,7 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import Learner
 from cwcf_jax.methods.method import Candidate
+from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.model import Model
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.rules import Rules
@@ -19,6 +20,7 @@ from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import over_stakes
 
 LEAST_COMPILED_CELLS = 20_000  # of the validation rows; fewer are played before a compilation would end
+DEPLOYED = "validation, by the deployed model"  # the name of a split
 Play = Callable[[str, float], scores.Record]  # from a split's name and a λ
 
 
@@ -68,7 +70,8 @@ class LearnerEvaluator:
 class ScoredModel:
     """A model with its scores, each computed when it is first wanted."""
 
-    def __init__(self, model: Model, rules: Rules, play: Play) -> None:
+    def __init__(self, model: Model, rules: Rules, play: Play, is_out_of_fold: bool = False) -> None:
+        self._is_out_of_fold = is_out_of_fold
         self.model, self._problem, self._play = model, rules.problem, functools.lru_cache(maxsize=2)(play)
         self._scores: dict[tuple[str, float], tuple[scores.Score, scores.Score]] = {}
 
@@ -84,3 +87,18 @@ class ScoredModel:
                 scores.full_score(self._problem, record, lambda_),
             )
         return self._scores[key][full]
+
+    def outlook(self, lambda_: float) -> scores.Score:
+        """Returns the validation score by which a λ is chosen.
+
+        Out-of-fold rows are few, so their error is smoothed by the risk that the models state. And those are not the
+        model that is deployed, which may spend more, as it buys a test for all cases that only some of them buy.
+        """
+        found = self.score("validation", lambda_, full=True)
+        if not self._is_out_of_fold or (record := self.record("validation", lambda_)).logits is None:
+            return found
+        stated = (softmax(record.logits) @ self._problem.decision_costs).min(axis=1)
+        stated = stated if record.stakes is None else stated * record.stakes
+        error = (scores.softened_objective(self._problem, record, 0.0) + record.mean(stated)) / 2
+        dearer = max(found, self.score(DEPLOYED, lambda_, full=True), key=lambda score: score["mean_cost"])
+        return found | {"error_cost": error, "mean_cost": dearer["mean_cost"], "mean_cost_se": dearer["mean_cost_se"]}

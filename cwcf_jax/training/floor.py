@@ -87,7 +87,7 @@ class Floor:
         """Chooses λ without the certifying rows, by the tilt that each is likely to be certified at."""
 
         def validate(lambda_: float) -> Score:
-            found = self._planned(lambda_)[1].score("validation", lambda_, full=True)
+            found = self._planned(lambda_)[1].outlook(lambda_)
             low, high = found.get("specificity_low", 0), found.get("specificity_high", 0)
             return found | {"error_cost": 1 - found.get("specificity", 0), "error_cost_se": (high - low) / 2 / scores.Z}
 

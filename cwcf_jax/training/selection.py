@@ -89,9 +89,11 @@ class FinalEvaluation:
         self._jobs, self._mean_budget, self._guess = jobs, mean_budget, guess
         lambdas = [lambda_ for job in jobs for lambda_ in job]
         self.choice = choice or trade_off.choose(
-            lambda value: self._score("validation", value), lambdas, len(jobs) == 1, mean_budget
+            lambda value: self.serving(value).outlook(value), lambdas, len(jobs) == 1, mean_budget
         )
-        self.guessing = tuple(value for value in sorted({*lambdas, self.choice.lambda_}) if self.serving(value) is guess)
+        self.guessing = tuple(
+            value for value in sorted({*lambdas, self.choice.lambda_}) if self.serving(value) is guess
+        )
 
     @property
     def models(self) -> dict[tuple[float, ...], Model]:

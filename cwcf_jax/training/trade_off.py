@@ -13,6 +13,8 @@ from cwcf_jax.problem.scores import Score, amount
 POINTS = 8
 BISECTIONS = 7
 SAME_SPEND = 1.05
+STEEP = 1.3  # a ratio between the spends at neighbouring values of λ
+BUDGET_MARGIN = 2.33  # standard errors: as many new rows then overspend one time in twenty
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +45,7 @@ def sensible_lambdas(
 def choose(
     validate: Callable[[float], Score], lambdas: Sequence[float], spans: bool, mean_budget: float | None
 ) -> Choice:
-    """If the policy `spans` the range, a λ between the listed ones may be chosen to use up a mean budget."""
+    """If the policy `spans` the range, a λ between the listed ones may be chosen."""
     scores = {lambda_: validate(lambda_) for lambda_ in sorted(lambdas)}
     if mean_budget is not None:
         return _within(mean_budget, scores, validate if spans else None)
@@ -51,6 +53,15 @@ def choose(
         return Choice(lambdas[0], "the only λ that was trained")
     best = min(scores.values(), key=lambda score: score["error_cost"])
     good = [value for value in scores if scores[value]["error_cost"] <= best["error_cost"] + best["error_cost_se"]]
+    if spans and len(scores) >= POINTS:
+        # Where the spend falls steeply between two values, the least noise would otherwise tip it from one to the other.
+        low = min(good, key=lambda value: scores[value]["mean_cost"])
+        high = min((value for value in scores if value > low), default=low)
+        while low and scores[low]["mean_cost"] > STEEP * scores[high]["mean_cost"] and high > 1.2 * low:
+            middle = float(f"{math.sqrt(low * high):.3g}")
+            scores[middle] = validate(middle)
+            is_good = scores[middle]["error_cost"] <= best["error_cost"] + best["error_cost_se"]
+            low, high, good = (middle, high, [*good, middle]) if is_good else (low, middle, good)
     return Choice(
         _steadiest(min(good, key=lambda value: scores[value]["mean_cost"]), good, scores),
         "the cheapest point whose validation error is within one standard error of the best",
@@ -70,7 +81,7 @@ def _steadiest(chosen: float, allowed: Sequence[float], scores: dict[float, Scor
 def _within(budget: float, scores: dict[float, Score], validate: Callable[[float], Score] | None) -> Choice:
     def is_safe(value: float) -> bool:
         """With a margin, since the point that just fits these rows would overspend on half of all others."""
-        return scores[value]["mean_cost"] + scores[value]["mean_cost_se"] <= budget * (1 + 1e-9)
+        return scores[value]["mean_cost"] + BUDGET_MARGIN * scores[value]["mean_cost_se"] <= budget * (1 + 1e-9)
 
     high = next(filter(is_safe, scores), None)
     low = max((value for value in scores if high and value < high), default=None)

@@ -125,7 +125,7 @@ class Trainer:
         final = FinalEvaluation(selection.jobs(), run.mean_budget, limit.choose() if limit else None, self._guess())
         lambda_, chosen = final.choice.lambda_, final.chosen()
         if limit:
-            chosen |= limit.verdict(final.choice, final.serving(lambda_).score("validation", lambda_)["mean_cost"])
+            chosen |= limit.verdict(final.choice, final.serving(lambda_).outlook(lambda_)["mean_cost"])
         progress = member.progress if member else selection.progress()
         trained = (
             [point | {"candidate": selection.settings(point["lambda"])} for point in progress.points]
@@ -165,7 +165,8 @@ class Trainer:
 
     @functools.cached_property
     def _splits(self) -> dict[str, Split]:
-        return self.dataset.splits | (floor.splits_of(self.dataset) if self._run.sensitivity else {})
+        deployed = {evaluation.DEPLOYED: dataclasses.replace(self.dataset.splits["validation"].head(3000), folds=None)}
+        return self.dataset.splits | deployed | (floor.splits_of(self.dataset) if self._run.sensitivity else {})
 
     def _select(self) -> tuple[Selection, Selection | None, floor.Floor | None]:
         """Runs the method, and returns its selection, that of its yardstick, and the floor that chose for it.
@@ -243,6 +244,8 @@ class Trainer:
     def _scored(self, candidate: Candidate) -> evaluation.ScoredModel:
         model, rules = candidate.model, self._task.rules
         under_numpy = functools.partial(evaluation.play, candidate, rules, self._splits)
+        if self.dataset.splits["validation"].folds is not None:
+            return evaluation.ScoredModel(model, rules, under_numpy, is_out_of_fold=True)
         return evaluation.ScoredModel(model, rules, self._plays.get(id(model), (model, under_numpy))[1])
 
     def _finished(

@@ -63,8 +63,8 @@ def test_scores_equal_scikit_learns():
     random = np.random.RandomState(0)
     labels = (random.rand(200) < 0.3).astype(int)
     class_scores = random.randint(4, size=(200, 2)) + np.eye(2)[labels]
-    record = scores.Record(labels, class_scores.argmax(axis=1), random.rand(200), np.ones(200))
-    found = scores.full_score(Problem.one_test_per_column(["x"], (0, 1)), record, 0.1, class_scores)
+    record = scores.Record(labels, class_scores.argmax(axis=1), random.rand(200), np.ones(200), class_scores)
+    found = scores.full_score(Problem.one_test_per_column(["x"], (0, 1)), record, 0.1)
     assert found["auroc"] == pytest.approx(roc_auc_score(labels, class_scores[:, 1] - class_scores[:, 0]))
     assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(labels, record.prediction))
     assert found["mean_cost_se"] == pytest.approx(record.cost.std(ddof=1) / 200**0.5)

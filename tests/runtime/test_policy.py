@@ -131,8 +131,8 @@ def test_refuses_a_missing_or_newer_file(tmp_path, monkeypatch):
 def test_needs_numpy_only(tmp_path):
     storage.write(tmp_path / "policy.npz", saved())
     program = (
-        "import sys; before = set(sys.modules); from cwcf_jax import Policy;"
+        "import sys, numpy.random, numpy.ma; before = set(sys.modules); from cwcf_jax import Policy;"
         "print(Policy.load(sys.argv[1]).classify(lambda column: 40, 0.01).label,"
-        "*sorted({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))"
+        "*sorted({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {'numpy'}))"
     )
-    assert spawn("-c", program, tmp_path).communicate() == ("ill cwcf_jax numpy\n", "")
+    assert spawn("-c", program, tmp_path).communicate() == ("ill cwcf_jax\n", "")

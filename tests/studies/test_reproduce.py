@@ -5,12 +5,12 @@ import dataclasses
 
 import numpy as np
 import pytest
-from cwcf_jax.methods.interface import Context
 
 from cwcf_jax import Policy
 from cwcf_jax.cli import main
 from cwcf_jax.data.builtin import cube, registry
 from cwcf_jax.data.dataset import cut
+from cwcf_jax.methods import Context
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.runtime import storage

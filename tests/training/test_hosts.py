@@ -64,6 +64,24 @@ def test_two_processes_match_one_and_only_the_first_writes(start, tmp_path):
     assert "process" not in (run / "config.flags").read_text()
 
 
+def test_the_others_outlast_a_long_wait_for_process_0(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_collective_timeout_seconds=20")
+    program = (
+        "import sys, time; from cwcf_jax.data import external; from cwcf_jax.cli import main; fit = external.predict;"
+        "external.predict = lambda *given, **more: time.sleep(25) or fit(*given, **more); main(sys.argv[1:])"
+    )
+    flags = ["train", "--dataset=wine", *SMALL_FLAGS, "--steps=5", "--hpc=fake", "--devices=2", "--noreport"]
+    flags += [f"--coordinator=127.0.0.1:{free_ports(1)[0]}", "--processes=2", f"--workdir={tmp_path}"]
+    pair = [spawn("-c", program, *flags, f"--process_id={rank}") for rank in range(2)]
+    try:
+        logs = list(map(finish, pair))
+        assert "fitting the external classifier" in logs[0]
+    finally:
+        for process in pair:
+            process.kill()
+
+
 def test_a_signal_to_one_saves_all_and_a_killed_process_fails_the_job(start, tmp_path, monkeypatch):
     flags = [
         "--dataset=wine",

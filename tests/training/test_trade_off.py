@@ -16,7 +16,7 @@ def validate(lambda_):
 
 def test_a_mean_budget_is_used_up_but_for_a_margin():
     choice = trade_off.choose(validate, LAMBDAS, True, 40)
-    assert choice.mean_budget_met and 38.5 < 1 / choice.lambda_ <= 39.5
+    assert choice.mean_budget_met and 38 < 1 / choice.lambda_ <= 40 - 2.33 * 0.5
     assert trade_off.choose(validate, LAMBDAS, False, 40).lambda_ == 0.1
 
 
@@ -54,3 +54,11 @@ def test_the_range_follows_the_unit_of_the_prices(mean_budget):
     np.testing.assert_allclose(lambdas(1000) * 1000, lambdas(1))
     np.testing.assert_allclose(lambdas(1, error_costs=((0, 100), (100, 0))), lambdas(1) * 100)
     assert lambdas(0).tolist() == [0]
+
+
+def test_over_a_whole_range_the_recommendation_does_not_jump_with_a_little_noise():
+    def recommended(margin):
+        lambdas = np.geomspace(1e-4, 1e3, 8).tolist()
+        return trade_off.choose(lambda value: validate(value) | {"error_cost_se": margin}, lambdas, True, None).lambda_
+
+    assert recommended(0.095) / recommended(0.085) < 1.5

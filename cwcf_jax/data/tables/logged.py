@@ -44,7 +44,7 @@ def alone(config: TableConfig, entries: Sequence[prices.Entry] | None, say: Say,
         )
     whole = [line for line in basis if learned <= logs.values_of(line[1]).keys()]
     sheet = _sheet(path, whole, columns, learned)
-    config = dataclasses.replace(config, label=LABEL, logs=None)
+    config = dataclasses.replace(config, label=LABEL)
     table = reading.assemble(
         {"train": sheet}, config, entries, lambda line: None if "no value" in line else say(line), held_out
     )

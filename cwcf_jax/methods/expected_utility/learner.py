@@ -1,6 +1,5 @@
 """Training the classifier and the Gaussian imputers of `expected_utility`."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -108,7 +108,9 @@ class FrontierConfig(CompiledMethod):
         steps, shards = given.get("steps", values["steps"]), given.get("shards", context.shards)
         horizon = min(given.get("horizon", _horizon(task)), tests)
         # Each member of an ensemble learns from all environments but its own, so fewer serve.
-        steps_at_once = {1: 1536, 2: 1280}.get(values["members"], 640) * (1.5 if context.preset == "best" else 1)
+        steps_at_once = {1: 2560 if is_hungry and not is_vast else 1536, 2: 1280}.get(values["members"], 640) * (
+            1.5 if context.preset == "best" else 1
+        )
         environments = max(steps_at_once / max(horizon + 1, LEAST_LANE_STEPS), 40) * (8 * context.accelerators or 1)
         unit = shards * max(values["folds"], values["members"])
         prices = {price for test in task.problem.tests if test.price for price in (test.price, test.later_price)}
@@ -126,9 +128,9 @@ class FrontierConfig(CompiledMethod):
             "probes": context.preset != "fast" and not is_hungry,
         }
         numbers = {
-            "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.006),
+            "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.008 if is_hungry else 0.006),
             "warm_up": 0.1 if is_vast else 0.4,
-            "table_rate": 3 if is_vast else 1,
+            "table_rate": 1,
             "additive_rate": 1 if is_vast else 3,
             "initial_scale": 0.1 if is_vast else 0.3,
             "lookahead": 0.4 * trust,
@@ -137,11 +139,17 @@ class FrontierConfig(CompiledMethod):
             # A label is a fair target only for a member that has not learned it by heart.
             "worth_label_share": 0.6 if values["folds"] > 1 else np.clip(math.log10(rows / 50_000), 0, 0.6),
             "smoothness": np.clip(2.2 - 3 * math.log10(rows / 50_000), 0.4, 2.2),
-            "jitter": np.clip(0.07 * scarcity, 0 if is_vast else 0.015, 0.12),
+            "jitter": np.clip(0.07 * scarcity, 0.015, 0.12),
             "sparsity": min(0.35 * scarcity, 0.5) if signal < 20_000 else 0,
             "weight_decay": np.clip(5000 / rows, 0.1, 0.5),
-            "table_decay": max(0.5 * min(10_000 / rows, 1) ** 1.3, 0 if is_vast else 0.15),
+            "table_decay": max(0.5 * min(10_000 / rows, 1) ** 1.3, 0.15),
         }
+        if is_hungry:  # Its detail is real, so little holds the network back.
+            numbers |= {"jitter": 0, "sparsity": 0, "weight_decay": 0.1, "table_decay": min(3000 / rows, 0.1)}
+            numbers |= {
+                "table_rate": 3,
+                "worth_label_share": 0.3 if values["folds"] > 1 else numbers["worth_label_share"],
+            }
         return values | {name: float(f"{value:.2g}") for name, value in numbers.items()}
 
     def resolved(self, task: Task, context: Context) -> Self:
@@ -152,7 +160,7 @@ class FrontierConfig(CompiledMethod):
 def _size(task: Task, preset: str, signal: float, is_hungry: bool) -> dict[str, Any]:
     effort = {"fast": 0.5, "default": 1, "best": 2}[preset]
     if is_hungry:
-        steps = min(len(task.train) * len(task.problem.tests) ** 0.5 / 18, 40_000)
+        steps = min(len(task.train) * len(task.problem.tests) ** 0.5 / 28, 40_000)
         return {"width": 128 if preset == "fast" else 256, "depth": 3, "steps": round_up(effort * steps, 100)}
     if signal < 1000:  # A longer run would only learn the noise.
         return {"width": 64, "depth": 2, "steps": 600 if preset == "fast" else 1000}

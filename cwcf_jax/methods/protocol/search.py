@@ -20,6 +20,7 @@ from cwcf_jax.problem.rules import Case, step
 
 LEAST_LEAF = 3  # rows
 LEAST_GAIN = 2.0  # nats over all rows of a state, which chance alone often brings
+LOOKAHEAD_WORK, LOOKAHEAD_ROWS = 150, 3000  # The first bounds the columns to the power of the depth.
 BUNDLES = (1, 2, 4, 7)  # further tests that may share a round with the one that is asked about
 
 
@@ -62,19 +63,25 @@ class Search:
         node = Node(np.bincount(self._labels[rows], self._weights[rows], len(self._emphasis)), [])
         if depth == len(self._breadths) or np.count_nonzero(node.counts) < 2 or len(rows) < 2 * LEAST_LEAF:
             return node
-        for order, following, cut in self._questions(rows, case, self._breadths[depth]):
+        for order, following, cut in self._questions(rows, case, depth):
             left = self._goes_left(rows, cut)
             children = self._node(rows[left], following, depth + 1), self._node(rows[~left], following, depth + 1)
             node.options.append(Option(order, float(self._rules.money(following.spent - case.spent)[0]), cut, children))
         return node
 
-    def _questions(self, rows: np.ndarray, case: Case, breadth: int) -> Iterator[tuple[np.ndarray, Case, Cut]]:
+    def _questions(self, rows: np.ndarray, case: Case, depth: int) -> Iterator[tuple[np.ndarray, Case, Cut]]:
         """Yields in turn the best by gain, by gain for the price, and among what is known already."""
         gains, cuts = self._gains(rows)
         is_known, prices = case.seen[0, self._tests], case.relative_prices[0, self._tests]
         rankings = [gains / (0.3 + prices * ~is_known), gains, gains * is_known]
         queue = np.argsort(-np.array(rankings), axis=1, kind="stable").T.ravel().tolist()
-        for slot in (slot for slot in dict.fromkeys(queue) if gains[slot] > LEAST_GAIN):
+        queue, breadth = [slot for slot in queue if gains[slot] > LEAST_GAIN], self._breadths[depth]
+        if len(cuts) ** (depth + 1) <= LOOKAHEAD_WORK and depth + 1 < len(self._breadths) and breadth > 1:
+            gate = self._gate(rows[:LOOKAHEAD_ROWS], cuts, 1 + prices * ~is_known)
+            queue, breadth = [gate, *queue], breadth + (gate not in queue[:breadth])
+        for slot in dict.fromkeys(queue):
+            if not 0 < self._goes_left(rows, cuts[slot]).sum() < len(rows):
+                continue
             order = np.zeros_like(case.seen[0])
             order[self._chains[self._tests[slot]]] = True
             if (following := self._after(case, order := order & ~case.seen[0])) is None:
@@ -85,19 +92,29 @@ class Search:
             if not (breadth := breadth - 1):
                 return
 
+    def _gate(self, rows: np.ndarray, cuts: list[Cut], prices: np.ndarray) -> int:
+        """Returns the column that most raises the gain of the next question, though it may tell nothing itself."""
+        sides = (self._goes_left(rows, cut) for cut in cuts)
+        after = [sum(self._gains(rows[side])[0].max() for side in (left, ~left) if side.any()) for left in sides]
+        return int(((np.array(after) - self._gains(rows)[0].max()) / prices).argmax())
+
     def _bundles(
         self, rows: np.ndarray, case: Case, order: np.ndarray, cut: Cut, breadth: int
     ) -> Iterator[tuple[np.ndarray, Case, Cut]]:
         """Yields the question again with more tests in its round, those that would help most after it."""
-        left = self._goes_left(rows, cut)
+        left, tried = self._goes_left(rows, cut), {order.tobytes()}
         gains = self._gains(rows[left])[0] + self._gains(rows[~left])[0]
         ranked = self._tests[np.argsort(-gains / (0.3 + case.relative_prices[0, self._tests]), kind="stable")]
         others = [test for test in dict.fromkeys(ranked.tolist()) if not (order | case.seen[0])[test]]
         for count in sorted({min(count, len(others)) for count in (BUNDLES if breadth > 1 else BUNDLES[1:2])} - {0}):
             wider = order.copy()
             wider[[test for other in others[:count] for test in self._chains[other]]] = True
-            if (following := self._after(case, wider := wider & ~case.seen[0])) is not None:
-                yield wider, following, cut
+            # Also with only what those require, so that the next round can choose among them.
+            keys = order | (wider & np.isin(np.arange(len(order)), self._rules.needed))
+            for bundle in (wider & ~case.seen[0], keys & ~case.seen[0]):
+                if bundle.tobytes() not in tried and (following := self._after(case, bundle)) is not None:
+                    tried.add(bundle.tobytes())
+                    yield bundle, following, cut
 
     def _after(self, case: Case, order: np.ndarray) -> Case | None:
         """Returns the case once it has the tests in a mask, if the rules allow that."""

@@ -15,13 +15,25 @@ from cwcf_jax.data.dataset import Table, cut
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fit(tmp_path, monkeypatch, optimised):
     def points(table, lambdas, *flags):
         monkeypatch.setitem(DATASETS, "cube", lambda store: table)
         listed = ",".join(map(str, lambdas))
-        main(["train", "--dataset=cube", f"--lambda={listed}", "--devices=1", f"--workdir={tmp_path}/run", *flags])
+        main(
+            [
+                "train",
+                "--dataset=cube",
+                f"--lambda={listed}",
+                "--devices=1",
+                "--noreport",
+                f"--workdir={tmp_path}/run",
+                *flags,
+            ]
+        )
         return [point["test"] for point in json.loads((tmp_path / "run/result.json").read_text())["points"]]
 
     return points
@@ -45,21 +57,42 @@ def optimum(table, lambda_):
     values, errors = table.values[rows], table.problem.error_matrix[table.labels[rows]]
 
     @functools.cache
-    def least(bought, matching):
+    def least(bought, matching, rounds):
         matching, mask = np.array(matching), np.array(bought)
-        options = [errors[matching].sum(axis=0).min()]
-        for test in np.flatnonzero(~mask):
-            after = tuple(mask | (np.arange(len(mask)) == test))
-            charge = lambda_ * rules.case(values[0], mask).prices[test] * len(matching)
-            options.append(charge + branches(after, matching, rules.columns_of_test[test]))
+        case, options = rules.case(values[0], mask).replace(rounds=rounds), [errors[matching].sum(axis=0).min()]
+        legal = np.flatnonzero(case.legal_tests)
+        sizes = range(1, len(legal) + 1) if table.problem.rounds else [1]
+        for tests in itertools.chain.from_iterable(itertools.combinations(legal, size) for size in sizes):
+            order = np.isin(np.arange(len(mask)), tests)
+            charge = lambda_ * rules.money(case.bill(order)) * len(matching)
+            options.append(charge + branches(mask | order, matching, order, rounds + bool(table.problem.rounds)))
         return min(options)
 
-    def branches(bought, matching, columns):
-        answers = values[matching][:, columns] @ 2.0 ** np.arange(len(columns))
-        return sum(least(bought, tuple(matching[answers == answer])) for answer in np.unique(answers))
+    def branches(bought, matching, order, rounds):
+        shown = values[matching][:, rules.columns_of(order)]
+        answers = shown @ 2.0 ** np.arange(shown.shape[1])
+        return sum(least(tuple(bought), tuple(matching[answers == answer]), rounds) for answer in np.unique(answers))
 
-    free_columns = np.flatnonzero(rules.free[rules.test_of_column])
-    return branches(tuple(rules.free), np.arange(len(rows)), free_columns) / len(rows)
+    return branches(rules.free, np.arange(len(rows)), rules.free, 0) / len(rows)
+
+
+def ruled(rounds):
+    """A gate says which dear test matters. One of those needs a test that tells nothing."""
+    prices = {"gate": 1, "left": 4, "right": 4, "key": 2, "hint": 1, "idle": 1}
+    tests = tuple(Test(name, (name,), price, requires=("key",) * (name == "right")) for name, price in prices.items())
+
+    def label(gate, left, right, key, hint, idle, luck, more_luck):
+        return hint if luck and more_luck else right if gate else left
+
+    return discrete(Problem(tuple(prices), tests, (0, 1), rounds=rounds), label, hidden=2)
+
+
+@pytest.mark.parametrize("rounds", [None, 1, 2])
+@pytest.mark.parametrize("method", [[], ["--method=protocol", "--noyardstick"]], ids=["frontier", "protocol"])
+def test_rounds_and_prerequisites_are_planned_for(fit, method, rounds):
+    table, lambdas = ruled(rounds), [0.005, 0.025]
+    found = fit(table, lambdas, *method, *[f"--rounds={rounds}"] * bool(rounds))
+    assert [score["objective"] for score in found] == pytest.approx([optimum(table, one) for one in lambdas], abs=0.01)
 
 
 def test_three_bits_that_tell_nothing_apart(fit):

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -44,7 +45,7 @@ def test_an_embedding_is_linear_between_knots_and_a_gap_has_its_own():
     table = np.array([1, 3, 9, 100], "f").reshape(4, 1, 1)
     places, columns = np.array([[0], [0.5], [1.25], [2], [np.nan]], "f"), np.zeros((5, 1), int)
     for rows, gap in [(table, 100), (table[:3], 0)]:
-        embedded = net.embed(net.Sums(rows, rows), 2, columns, places, columns == 0)
+        embedded = net.embed(net.Sums(rows[None], rows[None]), 2, 0, columns, places, columns == 0)
         assert embedded.deep[:, 0].tolist() == [1, 2, 4.5, 9, gap]
 
 
@@ -71,9 +72,39 @@ def test_the_horizon_follows_the_lowest_lambda_and_the_budget(lambdas, budget, h
 
 
 def test_the_rules_read_the_data_and_the_hardware_but_not_the_name():
-    few, many = (configure("frontier", task=make_task(WIDE, rows)) for rows in (300, 30_000))
+    noise, clear = make_task(rows=3000), make_task(rows=3000)
+    clear.train.labels[:] = clear.train.values[:, 0] > 0
+    few, many = (configure("frontier", task=task) for task in (noise, clear))
     assert few.width < many.width and few.steps < many.steps
     assert few.jitter > many.jitter and few.sparsity > many.sparsity
     assert configure("frontier", dataset="mnist") == configure("frontier", dataset="wine")
     three = configure("frontier", accelerators=3)
     assert three.shards % 3 == 0 and three.environments > configure("frontier").environments
+
+
+@pytest.mark.parametrize(
+    ("given", "rows", "expected"),
+    [
+        ({}, 300, (5, 5)),
+        ({}, 3, (1, 1)),
+        ({"members": 3}, 300, (3, 6)),
+        ({"folds": 1}, 300, (1, 1)),
+        ({"folds": 8}, 300, (4, 8)),
+    ],
+)
+def test_members_and_folds_fit_each_other_and_the_rows(given, rows, expected):
+    method = configure("frontier", task=make_task(rows=rows), **given)
+    assert (method.members, method.folds) == expected
+
+
+def test_each_category_gets_a_knot_and_an_embedding_of_its_own():
+    task = make_task(Problem.one_test_per_column("ab", range(2)), 400)
+    task.train.values[:, 0] = np.arange(400) % 7 * 0.5
+    task = dataclasses.replace(task, category_counts=np.array([7, 0]))
+    learner = configure("frontier", task=task, members=1).learner(task)
+    places = net.positions(learner.planner.design.knots, np.zeros(7, int), task.train.values[:7, 0])
+    assert places.tolist() == list(range(7))
+    parameters = learner.init(jax.random.key(0)).shared.online.map(np.zeros_like)
+    parameters.tables.deep[3] = 1
+    tables = learner.constants.basis.network(parameters, learner.config.bins).tables.deep[..., 0]
+    assert np.flatnonzero(tables[:, 0]).tolist() == [3] and np.count_nonzero(tables[:, 1]) > 10

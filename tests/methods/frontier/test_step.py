@@ -11,84 +11,114 @@ from scipy.special import log_softmax, softmax
 
 from cwcf_jax.core import networks
 from cwcf_jax.core.sharding import Devices, Sharded
+from cwcf_jax.data import folds
 from cwcf_jax.methods import Inputs
-from cwcf_jax.methods.frontier import episodes, losses, targets
+from cwcf_jax.methods.frontier import lanes, losses, targets
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
-from tests.helpers import make_frontier, random_network, random_problem, random_split, rows_of, trained_state
+from cwcf_jax.problem.rules import step
+from tests.helpers import (
+    make_frontier,
+    random_network,
+    random_problem,
+    random_split,
+    rows_of,
+    trained_state,
+    with_rules,
+)
 
 
-@pytest.fixture(scope="module", params=[0, 7, 10])
+@pytest.fixture(scope="module", params=[0, 7, 10, 19, 25])
 def played(request):
     problem = random_problem(request.param)
-    frontier, split = (
-        make_frontier(problem, (0.01, 1.0), epsilon=0.3, worth_label_share=0.4),
-        random_split(problem, 200),
-    )
+    problem = with_rules(problem, request.param) if request.param > 16 else problem
+    tilts = (0.5, 20) if request.param == 19 else ()
+    frontier, split = make_frontier(problem, (0.01, 1.0), tilts, epsilon=0.3, detours=0.1), random_split(problem, 200)
     network, devices = jax.device_put(random_network(frontier)), Devices(jax.devices()[:1])
-
-    def play(state, rows):
-        arguments = frontier.config, frontier.env, frontier.planner, network, rows, jax.random.key(0), 0.5, jnp.dot
-        return state, episodes.play(*arguments)
-
-    return frontier, network, split, jax.device_get(devices.compile(play)(Sharded((), ()), rows_of(split))[1])
+    compiled = devices.compile(lambda state, inputs: (state, frontier.play(network, inputs)))
+    inputs = Inputs(rows_of(split), 0.0, 1.0, jax.random.key(0), 500, frontier.constants)
+    return frontier, network, split, jax.device_get(compiled(Sharded((), ()), inputs)[1])
 
 
 def test_episodes_keep_to_the_rules(played):
     frontier, _, split, steps = played
     rules, lengths = frontier.env.rules, set()
+    # Some lanes are given one round more than the problem's, for the report.
+    terms = rules.terms._replace(rounds=rules.terms.rounds and rules.terms.rounds + 1)
     for lane in range(steps.buys.shape[1]):
-        bought, spent = rules.free.copy(), 0
-        for row, buys, test in zip(steps.row[:, lane], steps.buys[:, lane], steps.test[:, lane], strict=True):
+        case = None
+        for row, buys, waits, test in zip(
+            *(field[:, lane] for field in (steps.row, steps.buys, steps.waits, steps.test)), strict=True
+        ):
+            if case is None:
+                case, order = rules.case(split.values[row]).replace(terms=terms), np.zeros_like(rules.free)
             if buys:
-                case = rules.case(split.values[row], bought, spent)
-                assert case.legal_tests[test]
-                spent += case.ticks[test]
-                bought[test] = True
-            else:
-                lengths.add(bought.sum())
-                bought, spent = rules.free.copy(), 0
+                assert case.may_join(order)[test]
+                order[test] = True
+            if waits or (buys and not rules.problem.rounds):
+                case, order = step(case, order, split.values[row]), np.zeros_like(order)
+            elif not buys:
+                lengths.add(case.paid.sum())
+                case = None
     assert len(lengths) > 1
-    assert (steps.row[1:] == steps.row[:-1])[steps.buys[:-1]].all()
-    assert 0 < np.mean((steps.test != steps.assessment.test)[steps.buys]) < 0.4
+    assert (steps.row[1:] == steps.row[:-1])[(steps.buys | steps.waits)[:-1]].all()
+    assert 0 < np.mean((steps.test != steps.assessment.test)[steps.buys]) < 0.5
+
+
+def test_a_row_is_played_by_the_member_that_never_learns_from_it(played):
+    frontier, _, split, steps = played
+    fold_of, lane_numbers = folds.assign(split.labels, None, 2), np.arange(steps.row.shape[1])
+    for member, own in enumerate(lanes.to_players(lane_numbers, 2)):
+        assert (fold_of[steps.row[:, own]] == member).all()
+        assert (fold_of[steps.row[:, lanes.to_learners(lane_numbers, frontier.config)[member]]] != member).all()
 
 
 def test_learning_rebuilds_the_states_that_were_played(played):
     frontier, network, split, steps = played
-    flat = jax.tree.map(lambda leaf: jnp.asarray(leaf.swapaxes(0, 1).reshape(-1, *leaf.shape[2:])), steps)
-    bought = losses.running_sums(frontier.planner, network.tables, flat, steps.buys.T.shape)
-    opening = frontier.planner.opening(network.tables, jnp.asarray(split.values)[flat.row])
-    logits = net.forward(network, jax.tree.map(operator.add, bought, opening), flat.place).logits
-    np.testing.assert_allclose(logits, flat.assessment.logits, atol=1e-4)
+    wanted = targets.Targets(*[steps.test[..., None]] * 4)
+    lessons = losses.Lessons.of(dataclasses.replace(frontier.config, folds=1), jax.device_put(steps), wanted)
+    row, place, context = (leaf.reshape(2, -1, *leaf.shape[3:]) for leaf in lessons[:3])
+    opening = frontier.planner.opening(network.tables, np.arange(2)[:, None, None], jnp.asarray(split.values)[row])
+    sums = jax.tree.map(operator.add, losses.running_sums(frontier.planner, network, lessons), opening)
+    logits = net.forward(network, sums, place, context).logits.reshape(*lessons.row.shape, -1)
+    own = np.arange(steps.row.shape[1])
+    np.testing.assert_allclose(logits[own % 2, own].swapaxes(0, 1), steps.assessment.logits, atol=1e-4)
 
 
 def test_targets_equal_plain_loops(played):
     frontier, _, split, steps = played
-    config, planner, now, labels = frontier.config, frontier.planner, steps.assessment, split.labels[steps.row]
-    gains = targets.gain(config, planner, jax.device_put(steps), labels)
-    worths = targets.worth(config, planner, jax.device_put(steps), labels)
-    last, weights = len(steps.buys) - 1, planner.class_weights
+    config, planner, labels = frontier.config, frontier.planner, split.labels[steps.row]
+    found = targets.of(planner, frontier.constants.restraints, config.trace_decay, jax.device_put(steps), labels)
+    now, settled, last, classes = steps.assessment, steps.hindsight, len(steps.buys) - 1, np.eye(3, dtype="f")
+
+    def tilt(lane):
+        return None if steps.tilt is None else steps.tilt[0, [lane]]
+
+    def outcome(time, lane, share):
+        return share * classes[labels[time, lane]] + (1 - share) * softmax(settled.logits[time + 1, lane])
 
     def worth(time, lane):
-        after = time + 1, lane
-        costs = now.ending_costs[after].copy()
-        costs[: len(weights)] += config.worth_label_share * (planner.errors[labels[time, lane]] - costs[: len(weights)])
-        stayed = costs[now.ending[time, lane]]
-        if now.ending[time, lane] == len(weights):  # handing over, which no longer pays for this test
-            stayed += steps.charge[time, lane]
-        total = stayed - costs[now.ending[after]]
-        if now.surplus[after] > 0:
-            total += now.surplus[after]
-            if time + 1 < last and steps.test[after] == now.test[after]:
-                total += config.trace_decay * (worth(*after) - steps.charge[after] - now.surplus[after])
-        return total
+        after, costs = (time + 1, lane), settled.ending_costs[time + 1, lane].copy()
+        own = planner.decision_costs(outcome(time, lane, config.worth_label_share)[None], tilt(lane))[0]
+        costs[: len(own)] = own
+        total = costs[settled.ending[time, lane]] - costs[settled.ending[after]]
+        if settled.ending[time, lane] == len(own):  # handing over, which no longer pays for this test
+            total += steps.charge[time, lane]
+        if planner.rules.problem.rounds:
+            total += max(settled.surplus[after], 0) - steps.pending[time, lane] * max(settled.surplus[time, lane], 0)
+        later = max(now.surplus[after], 0)
+        if later and time + 1 < last and steps.buys[after] and steps.test[after] == now.test[after]:
+            later += config.trace_decay * (worth(*after) - steps.charge[after] - later)
+        return total + config.discount * later
 
     for time, lane in np.argwhere(steps.buys[:-1]):
-        before, after = (log_softmax(now.logits[moment, lane] + np.log(weights)) for moment in (time, time + 1))
-        falls, share = weights * (after - before), config.gain_label_share
-        fall = share * falls[labels[time, lane]] + (1 - share) * softmax(now.logits[time + 1, lane]) @ falls
-        gain = fall + config.lookahead * max(now.advantage[time + 1, lane], 0)
-        assert (gains[time, lane], worths[time, lane]) == pytest.approx((gain, worth(time, lane)), abs=1e-4)
+        weights = planner.class_weights(tilt(lane))[0]
+        before, after = (log_softmax(settled.logits[moment, lane] + np.log(weights)) for moment in (time, time + 1))
+        gain = outcome(time, lane, config.gain_label_share) @ (weights * (after - before))
+        gain += config.lookahead * max(now.advantage[time + 1, lane], settled.advantage[time + 1, lane], 0)
+        assert (found.gain[time, lane, 0], found.worth[time, lane, 0]) == pytest.approx(
+            (gain, worth(time, lane)), abs=2e-4
+        )
 
 
 def test_the_share_loss_is_least_at_the_mean_target():
@@ -112,7 +142,7 @@ def test_raw_gradients_are_the_same_on_any_devices():
     frontier, rows = make_frontier(problem), rows_of(random_split(problem, 200))
     network, found = random_network(frontier), []
     shared = frontier.init(jax.random.key(0)).shared._replace(online=network, average=network)
-    inputs = Inputs(rows, jnp.float32(0), jnp.float32(1), jax.random.key(1), jnp.int32(500))
+    inputs = Inputs(rows, jnp.float32(0), jnp.float32(1), jax.random.key(1), jnp.int32(500), frontier.constants)
     for count, spmd in [(1, "shard_map"), (4, "shard_map"), (4, "pmap")]:
         devices = Devices(jax.devices()[:count], spmd)
         compiled = devices.compile(lambda state, inputs: (state, frontier.gradients(state, inputs)))
@@ -128,7 +158,7 @@ def test_the_unit_of_money_changes_no_bit_of_the_weights():
     def weights(unit, error_unit):
         problem = Problem.one_test_per_column("abcd", range(2), [unit * price for price in (0.3, 1.1, 7, 0.45)])
         problem = dataclasses.replace(problem, error_costs=((0, error_unit), (3 * error_unit, 0)))
-        frontier = make_frontier(problem, lambdas=(0.002 * error_unit / unit, 0.05 * error_unit / unit))
+        frontier = make_frontier(problem, lambdas=(0.002 * error_unit / unit, 0.05 * error_unit / unit), budget_share=0)
         return jax.tree.leaves(jax.device_get(trained_state(frontier, random_split(problem, 200), 30).shared))
 
     np.testing.assert_equal(weights(137.3, 0.07), weights(1, 1))

@@ -1,6 +1,6 @@
 import pytest
 
-from cwcf_jax.cli import flags, train
+from cwcf_jax.cli import train
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.studies.sweep import grid
 from cwcf_jax.studies.sweep.states import TaskFolder
@@ -65,7 +65,7 @@ def test_a_tasks_flagfile_gives_its_flags_back(tmp_path):
     (run,) = grid.expand(given)
     folder = TaskFolder(tmp_path / run.name)
     folder.prepare(run.flags)
-    assert flags.parse([f"--flagfile={folder.task}"], train.CONFIGS) == run.flags | {"workdir": str(folder.path)}
+    assert train.parse([f"--flagfile={folder.task}"]) == run.flags | {"workdir": str(folder.path)}
     assert run.name.startswith("it_s_a_b_c_d-frontier-seed0-")
     for label in ("y\n--seed=3", "y "):
         with pytest.raises(CwcfError, match="a flagfile cannot hold it"):

@@ -83,6 +83,29 @@ def test_a_job_that_is_requeued_midway_ends_with_the_same_result(cluster, tmp_pa
     assert "--array=0-0\n" in capsys.readouterr().out
 
 
+def test_a_job_that_is_pre_empted_with_a_grace_time_requeues_and_a_cancelled_one_does_not(cluster, tmp_path):
+    flags = ["--dataset=wine", *SMALL_FLAGS, "--steps=10000000", "--evaluate_every=100", "--devices=1"]
+    main(["sweep", f"--workdir={tmp_path}", *flags, "--slurm", "--slurm_cpus=1", "--slurm_memory=1G"])
+    (run,) = [path.parent for path in tmp_path.glob("*/task.flags")]
+    job = (run / "slurm_job.txt").read_text().strip()
+    until(lambda: line_count(run) >= 1)
+    ask("sbatch", "--partition=urgent", "--cpus-per-task=2", "--mem=1G", "--output=/dev/null", "--wrap=true")
+    until(lambda: is_idle() or "resuming from the last checkpoint" in (run / "log.txt").read_text())
+    assert "Restarts=1" in ask("scontrol", "show", "job", job) and "and saved" in (run / "log.txt").read_text()
+    ask("scancel", job)
+    until(is_idle)
+    assert "JobState=CANCELLED" in ask("scontrol", "show", "job", job)
+
+
+def test_under_a_limit_on_jobs_each_array_waits_for_the_one_before(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(slurm, "MOST_TASKS", 2)
+    monkeypatch.setattr(slurm.shutil, "which", lambda name: name == "sbatch")
+    monkeypatch.setattr(slurm, "_ask", lambda *command: calls.append(command[2:-1]) or str(len(calls)))
+    main(["sweep", f"--workdir={tmp_path}", "--dataset=wine", "--seed=0,1,2,3,4", "--slurm", "--jobs=1"])
+    assert calls == [(), ("--dependency=afterany:1",), ("--dependency=afterany:2",)]
+
+
 def test_the_launch_file_for_several_nodes_runs_as_two_tasks(cluster, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     script = tmp_path / "job.sbatch"  # this cluster has one node and no GPU

@@ -21,6 +21,9 @@ QUICK |= {
     "adapt_gbrt": {"steps": 2, "depth": 2, "alternations": 1},
     "cascade": {"horizon": 3, "folds": 2},
     "protocol": {"max_nodes": 7, "yardstick": False},
+    "gdfs": {"width": 8} | ONCE,
+    "dime": {"width": 8} | ONCE,
+    "aaco": {"width": 8, "sets": 8, "neighbours": 3} | ONCE,
     "cegb": {"steps": 5},
 }
 

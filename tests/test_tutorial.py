@@ -62,4 +62,6 @@ def test_the_tutorial(tmp_path):
         drawn = [BLOOD[name] for name in tests.split("; ") if name in BLOOD]
         asked = len(tests.split("; ")) * bool(tests) - len(drawn)
         assert float(cost) == pytest.approx(asked + sum(drawn) - 2.1 * max(len(drawn) - 1, 0))
-    assert (tmp_path / "thyroid.npz").exists()
+    assert (tmp_path / "thyroid.npz").exists() and "Is TSH above 0.006" in (tmp_path / "chart.html").read_text()
+    lab = json.loads((tmp_path / "lab/result.json").read_text())
+    assert lab["chosen"]["met"] and lab["points"][0]["test"]["sensitivity"] > 0.9

@@ -13,6 +13,7 @@ from cwcf_jax.methods.compiled import CompiledMethod, Inputs, Learner, Report, S
 from cwcf_jax.methods.expected_utility.method import ExpectedUtility
 from cwcf_jax.methods.frontier.method import Frontier
 from cwcf_jax.methods.joint.config import Joint
+from cwcf_jax.methods.masked.methods import AACO, DIME, GDFS
 from cwcf_jax.methods.method import Candidate, Context, Method, Task
 from cwcf_jax.methods.protocol.method import Protocol
 from cwcf_jax.methods.q_learning.method import DQN, Linear, Retrace
@@ -22,9 +23,12 @@ if TYPE_CHECKING:
     from cwcf_jax.core.sharding import Sharded, mean_over_devices, shard_keys
 
 __all__ = [
+    "AACO",
     "AUTO",
     "CEGB",
+    "DIME",
     "DQN",
+    "GDFS",
     "AdaptGBRT",
     "BudgetPrune",
     "Candidate",

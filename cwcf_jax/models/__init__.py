@@ -3,10 +3,23 @@
 from cwcf_jax.models.cascade import CascadeModel
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.joint import JointModel
+from cwcf_jax.models.masked import AACOModel, DIMEModel, GDFSModel
 from cwcf_jax.models.plan import PlanModel
 from cwcf_jax.models.protocol import ProtocolModel
 from cwcf_jax.models.q import QModel
 from cwcf_jax.models.trees import TreeModel
 from cwcf_jax.models.utility import UtilityModel
 
-BUILT_IN = (CascadeModel, FrontierModel, JointModel, PlanModel, ProtocolModel, QModel, TreeModel, UtilityModel)
+BUILT_IN = (
+    AACOModel,
+    DIMEModel,
+    GDFSModel,
+    CascadeModel,
+    FrontierModel,
+    JointModel,
+    PlanModel,
+    ProtocolModel,
+    QModel,
+    TreeModel,
+    UtilityModel,
+)

@@ -54,7 +54,7 @@ def choose(
     best = min(scores.values(), key=lambda score: score["error_cost"])
     good = [value for value in scores if scores[value]["error_cost"] <= best["error_cost"] + best["error_cost_se"]]
     if spans and len(scores) >= POINTS:
-        # Where the spend falls steeply between two values, the least noise would otherwise tip it from one to the other.
+        # Where the spend falls steeply between two values, the least noise would tip it from one to the other.
         low = min(good, key=lambda value: scores[value]["mean_cost"])
         high = min((value for value in scores if value > low), default=low)
         while low and scores[low]["mean_cost"] > STEEP * scores[high]["mean_cost"] and high > 1.2 * low:

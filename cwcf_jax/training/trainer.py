@@ -129,7 +129,7 @@ class Trainer:
         progress = member.progress if member else selection.progress()
         trained = (
             [point | {"candidate": selection.settings(point["lambda"])} for point in progress.points]
-            if limit
+            if limit or selection.settings(run.lambda_[0])
             else progress.points
         )
         result = {

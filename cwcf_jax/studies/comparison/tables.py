@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cwcf_jax.studies.comparison import protocol
+from cwcf_jax.studies.comparison import paired, protocol
 from cwcf_jax.studies.comparison.exhibit import Table
 from cwcf_jax.studies.comparison.protocol import Comparison
 from cwcf_jax.studies.comparison.runs import grouped
@@ -40,6 +40,13 @@ def of(comparisons: Sequence[Comparison]) -> list[Table]:
             "method lambda seeds mean_cost cost_low cost_high accuracy accuracy_low accuracy_high "
             "objective objective_low objective_high",
             _seeds,
+        ),
+        table(
+            "paired",
+            "Whether two methods differ: the first's test objective less the second's, with a 95 % interval. "
+            "It is given at each λ that runs of both chose, where every error costs 1. Seeds are averaged first.",
+            "lambda first second difference low high p_value better",
+            lambda one: paired.rows(one.panel),
         ),
         table("objectives", None, "lambda method source objective", _objectives),
         table("points", None, f"method seed lambda on_hull {scores} seconds run", _points),

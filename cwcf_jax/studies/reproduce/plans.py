@@ -1,5 +1,6 @@
 """The runs behind each recipe, at both scales. Recipes share runs wherever their settings are the same."""
 
+import itertools
 from typing import Any, NamedTuple
 
 from cwcf_jax.data.builtin.physionet import TASKS
@@ -19,6 +20,7 @@ _AGENTS: dict[str, dict[str, Any]] = {
     "RL-dqn": {"method": "dqn"},
     "RL-lin": {"method": "linear"},
 }
+_RIVALS = ("frontier", "gdfs", "dime", "aaco", "cascade", "retrace")
 _ABLATIONS = ("RL", "RL-nopretrain", "RL-nohpc", "RL-dqn")
 _QUICK_JOINT_LAMBDA = {"mortality": 0.0008, "stay": 0.002, "cardiac": 0.0008, "surgery": 0.001}
 
@@ -96,6 +98,15 @@ def other_tables(quick: bool) -> list[Curve]:
             Curve("static", data | {"method": "static"}),
             Curve("plainNN", data | {"method": "full_mlp"}),
         ]
+    return curves
+
+
+def later_methods(quick: bool) -> list[Curve]:
+    curves = []
+    for name, method in itertools.product(("cube", "spam", "miniboone", "mnist"), _RIVALS):
+        flags = {"dataset": name, "method": method, "lambda": (0.01,), "seed": 0 if quick else [0, 1, 2]}
+        shorter = {"aaco": {"steps": 2000, "sets": 100}, "cascade": {}}.get(method, {"steps": 2000})
+        curves.append(Curve(method, flags | (shorter if quick else {})))
     return curves
 
 

@@ -37,6 +37,7 @@ RECIPES = {
     "shim-table3": Recipe("Two episodes on CUBE", plans.shim_table_3, shim.table_3),
     "shim-table4": Recipe("Against LASSO and expected utility", plans.shim_table_4, shim.table_4),
     "shim-figure4": Recipe("Attention, and twins at unequal prices", plans.shim_figure_4, shim.figure_4),
+    "later-methods": Recipe("The default method beside the later ones", plans.later_methods, janisch.figure_4),
     "other-tables": Recipe("The named tables that neither paper has", plans.other_tables, janisch.figure_4),
 }
 

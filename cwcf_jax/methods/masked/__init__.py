@@ -1,0 +1,1 @@
+"""Three later methods, which all begin with a predictor trained on masked rows. docs/baselines.md explains them."""

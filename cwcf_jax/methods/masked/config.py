@@ -1,0 +1,40 @@
+"""The settings that `gdfs`, `dime` and `aaco` share."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from cwcf_jax.methods.compiled import CompiledMethod
+from cwcf_jax.methods.method import Context, Task, round_up
+from cwcf_jax.settings import AUTO, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MaskedConfig(CompiledMethod):
+    spans_lambdas = True
+    per_shard = ("batch_rows",)
+
+    width: int = setting("Units in each of two hidden layers.", AUTO, at_least=1)
+    dropout: float = setting("The share of hidden units dropped in training.", 0.3, at_least=0, at_most=0.95)
+    batch_rows: int = setting("Rows in an update.", AUTO, at_least=1)
+    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 2e-3, above=0)
+
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        steps, shards = (
+            self.given.get("steps", round_up(np.clip(0.4 * len(task.train), 2000, 40_000), 500)),
+            context.shards,
+        )
+        values = super().defaults(task, context) | dict.fromkeys(("evaluate_every", "epoch_length"), -(-steps // 5))
+        sizes = {"width": 512 if len(task.problem.tests) > 200 else 128}
+        return values | sizes | {"steps": steps, "batch_rows": round_up(128, self.given.get("shards", shards))}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SequentialConfig(MaskedConfig):
+    horizon: int = setting("The most tests that the policy buys for one case.", AUTO, at_least=1)
+    pretrain_steps: int = setting("The predictor's steps on random masks.", AUTO, at_least=0)
+
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        values = super().defaults(task, context)
+        return values | {"horizon": min(len(task.problem.tests), 20), "pretrain_steps": values["steps"]}

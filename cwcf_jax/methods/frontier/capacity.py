@@ -10,7 +10,7 @@ from cwcf_jax.methods.method import Task
 
 PROBE_ROWS, PROBE_COLUMNS = 12_000, 60
 CLARITY_RANGE = 0.1, 4.0
-HUNGRY_ROWS, HUNGRY_FALL, HUNGRY_LOSS = 8000, 0.11, 0.02
+HUNGRY_ROWS, HUNGRY_FALL, HUNGRY_LOSS = 8000, 0.16, 0.02
 
 
 class Difficulty(NamedTuple):

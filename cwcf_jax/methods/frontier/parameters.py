@@ -52,12 +52,18 @@ class Basis(NamedTuple):
     def network(self, parameters: FrontierNetwork, bins: int) -> FrontierNetwork:
         def at_knots(table: Array) -> Array:
             xp = table.__array_namespace__()
-            flat = (table * self.used[None, :, :, None]).reshape(*table.shape[:2], -1)
-            values = (xp.broadcast_to(self.cosines, (len(table), *self.cosines.shape)) @ flat).reshape(table.shape)
+
+            def mixed(matrix: Array, entries: Array) -> Array:
+                flat = entries.reshape(*table.shape[:2], -1)
+                return (xp.broadcast_to(matrix, (len(table), *matrix.shape)) @ flat).reshape(table.shape)
+
+            values = mixed(self.cosines, table * self.used[None, :, :, None])
             if self.own is not None:
                 values += table * self.own[None, :, :, None]
             if self.ramps is not None:
-                values += table[:, bins, None] * self.ramps[None, :, :, None]
+                # A product copies the coefficient to every knot. The gradient of a broadcast is far slower on a CPU.
+                copying = np.eye(len(self.cosines), dtype=np.float32)[[bins] * len(self.cosines)]
+                values += mixed(copying, table) * self.ramps[None, :, :, None]
             return values.reshape(*parameters.tables.deep.shape[:-1], -1)
 
         return parameters._replace(tables=Sums(*map(at_knots, parameters.stacked().tables)))

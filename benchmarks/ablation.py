@@ -46,7 +46,7 @@ if __name__ == "__main__":
         {name: WITHOUT[name] for name in options.without.split(",")},
     )
     compile_cache.enable()  # so that seeds share a compilation
-    for name, change in ({"nothing": {}} | changes).items():
+    for name, change in [("nothing", dict[str, Any]()), *changes.items()]:
         found = [round(objective(given | change | {"seed": seed}), 4) for seed in range(options.seeds)]
         print(
             json.dumps({"without": name, "objective": round(statistics.fmean(found), 4), "by_seed": found}), flush=True

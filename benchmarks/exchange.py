@@ -37,7 +37,9 @@ def measure(given: dict[str, Any]) -> dict[str, int]:
     _, method, task = configured(given)
     learner, rows = method.learner(task), task.train
     state = learner.init(jax.random.key(0))
-    inputs: Any = Inputs(Rows.of(rows), *jax.device_put((np.float32(0.01), np.float32(1), jax.random.key(0), 0, learner.constants)))
+    inputs: Any = Inputs(
+        Rows.of(rows), *jax.device_put((np.float32(0.01), np.float32(1), jax.random.key(0), 0, learner.constants))
+    )
     step = jax.make_jaxpr(learner.step, axis_env=[(AXIS, 1)])(state, inputs)
     return {
         "bytes averaged in an update": size(summed(step.jaxpr)),

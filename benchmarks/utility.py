@@ -15,6 +15,7 @@ import numpy as np
 from cwcf_jax.cli import flags
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.methods import Context, ExpectedUtility, Task
+from cwcf_jax.methods.expected_utility.learner import UtilityLearner
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import utility as utility_model
 from cwcf_jax.models.utility import Design, UtilityNetwork
@@ -46,7 +47,7 @@ def plain_loop(rules: Rules, network: UtilityNetwork, design: Design, features: 
 def measure(run: RunConfig) -> dict[str, float]:
     run, dataset = loading.load(run, print)
     task = Task(Environment(dataset.problem), dataset.splits["train"], run.lambda_)
-    method = ExpectedUtility().resolved(task, Context()).learner(task)
+    method = UtilityLearner(ExpectedUtility().resolved(task, Context()), task)
     rules, network = task.env.rules, method.weights(method.init(jax.random.key(0)).shared)
     features = np.zeros((ROWS, dataset.problem.observation_size), np.float32)
     compiled = jax.jit(lambda own, seen: utility_model.utilities(rules, own, method.design, seen, jax.lax.map))

@@ -14,7 +14,7 @@ import pytest
 from cwcf_jax import Policy
 from cwcf_jax.cli import main, train
 from cwcf_jax.data.builtin.cube import cube
-from cwcf_jax.runtime import onnx_export, rollout, storage
+from cwcf_jax.runtime import logs, onnx_export, rollout, storage
 from cwcf_jax.training.checkpoints import Checkpoints
 from cwcf_jax.training.config import RunConfig
 from tests.clinic import patients
@@ -119,3 +119,22 @@ def test_the_checkpoints_of_other_learners_still_fit_their_state(name, given):
 def test_launch_files_parse(path):
     given = train.parse([f"--flagfile={path}"])
     assert path.name.startswith(RunConfig(**RunConfig.pick(given)).dataset)
+
+
+FORMAT_2 = ROOT / "tests/samples/format2"  # also trained on the patients
+
+
+@pytest.mark.parametrize("name", ["frontier", "rounds", "cascade", "protocol", "gdfs", "dime", "aaco"])
+def test_each_kind_of_model_of_format_2_still_decides_as_it_did(name):
+    cases, policy = json.loads((KINDS / "decisions.json").read_text())["cases"], Policy.load(FORMAT_2 / f"{name}.npz")
+    lines = [entry for _, entry in logs.read(FORMAT_2 / f"{name}.jsonl", pytest.fail)]
+    assert any(line["bought"] for line in lines)
+    for case, line in zip(cases, lines, strict=False):
+        found = json.loads(policy.classify(case.get).to_json())
+        assert found == line | {"probabilities": pytest.approx(line["probabilities"], abs=1e-4)}
+
+
+def test_a_session_of_format_2_still_resumes():
+    state = (FORMAT_2 / "session.json").read_text()
+    session = Policy.load(FORMAT_2 / "rounds.npz").resume(state)
+    assert json.loads(session.to_json()) == json.loads(state) and session.cost > 0

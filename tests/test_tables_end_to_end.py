@@ -133,10 +133,13 @@ def test_the_report_is_whole_fetches_nothing_and_keeps_text_as_text(run):
     Parser().feed((run / "run/report.html").read_text())
     page, test = " ".join(" ".join(words).split()), chosen(run)["test"]
     assert "script" not in tags and NASTY in page and "<b>marker" in page
-    assert len(addresses) == 3 and all(address.startswith("data:image/svg+xml") for address in addresses)
-    assert f"{100 * test['accuracy']:.1f} % accuracy" in page and f"{test['mean_cost']:.2f} mean spend" in page
+    assert len(addresses) == 4 and all(address.startswith("data:image/svg+xml") for address in addresses)
+    accuracy = 0.2 * test["accuracy"] + 0.8 * chosen(run)["validation"]["accuracy"]
+    assert f"{100 * accuracy:.1f} % accuracy" in page and "cross-validated, on all 900 rows" in page
     assert "Buying nothing 0.00" in page and "Buying everything 122.00" in page
-    assert all(part in page for part in ("Free, and always known: age", "région is 'north'", "A mistake", "AUROC"))
+    assert all(
+        part in page for part in ("Free, and always known: age", "The panel less the policy", "A mistake", "AUROC")
+    )
 
 
 def test_the_flagfile_resumes_and_changed_prices_are_refused(run, refusal, tmp_path):
@@ -158,6 +161,6 @@ def test_error_costs_make_lambda_one_and_an_unmet_budget_is_said(tmp_path, capsy
     assert (point["lambda"], point["test"]["objective"]) == (1, pytest.approx(expected))
 
     shutil.rmtree(tmp_path / "run")
-    assert train(tmp_path, *flags, "--lambda=0", "--mean_budget=0.01")["chosen"]["met"] is False
+    assert train(tmp_path, flags[0], "--method=full_svm", "--mean_budget=0.01")["chosen"]["met"] is False
     assert "warning: the mean budget of 0.01 cannot be met" in capsys.readouterr().err
     assert "cannot be met" in (tmp_path / "run/report.html").read_text()

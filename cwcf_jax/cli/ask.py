@@ -146,8 +146,8 @@ def _conclude(decision: Decision) -> None:
         print(f"  {probability:6.1%}  {label}")
     for strange in decision.warnings:
         print(f"warning: {strange.message}")
+    for test, effect in decision.effects.items():
+        print(f"{test} moved the probability of {decision.label} by {100 * effect:+.1f} points.")
     print("Bill:")
-    effects = decision.effects
-    for test, price in decision.bill.items():
-        print(f"  {amount(price):>9}  {test} ({100 * effects[test]:+.1f} points for {decision.label})")
-    print(f"  {amount(decision.cost):>9}  in all")
+    for test, price in [*decision.bill.items(), ("in all", decision.cost)]:
+        print(f"  {amount(price):>9}  {test}")

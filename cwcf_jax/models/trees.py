@@ -40,6 +40,13 @@ class Trees(NamedTuple):
 
     def outputs(self, values: np.ndarray) -> np.ndarray:
         """Returns the sum [cases, outputs] of the leaves that rows of `values` reach."""
+        if len(values) == 1:  # Asking every node at once takes fewer calls.
+            value, inner = values[0].take(self.column), self.column >= 0
+            left = (value <= self.threshold) | (np.isnan(value) & self.gap_goes_left)
+            following, nodes = np.where(left, self.children[:, 0], self.children[:, 1]), self.roots
+            while (going := inner.take(nodes)).any():
+                nodes = np.where(going, following.take(nodes), nodes)
+            return np.asarray(self.value.take(nodes, axis=0).sum(axis=0, keepdims=True))
         nodes = np.tile(self.roots, len(values))
         starts, flat = np.repeat(np.arange(len(values)) * values.shape[1], len(self.roots)), values.ravel()
         going = np.flatnonzero(self.column[nodes] >= 0)

@@ -93,6 +93,12 @@ class Encoding:
             DURATION: [value for value in map(times.seconds, self.missing_values) if value is not None],
         }
 
+    @functools.cached_property
+    def _special(self) -> frozenset[str]:
+        """The columns in which a float does not simply stand for itself, unless there are marks for a gap."""
+        changed = (name for name, one in self.quantities.items() if one.offset or one.kind != NUMBER or one.unit == "%")
+        return frozenset([*self.categories, *changed])
+
     @property
     def is_format_1(self) -> bool:
         """Whether format 1 says all that a caller of the ONNX graph needs: numbers go in as they are."""
@@ -106,6 +112,8 @@ class Encoding:
 
     def encode(self, column: str, raw: Any) -> float:
         """Returns the number that stands for a raw value, or NaN for a gap."""
+        if type(raw) is float and not self.missing_values and column not in self._special and abs(raw) < 1e38:
+            return raw
         key = text.key(raw)
         if key in self.gap_keys and not (key in text.SPREADSHEET_ERRORS and self.knows(column, key)):
             return math.nan

@@ -229,13 +229,13 @@ class Case:
         """Returns the mask [tests] of what an action buys. Handing a case over buys all that remain."""
         xp, problem = self._xp, self.rules.problem
         action, numbers = xp.asarray(action)[..., None], np.arange(problem.terminal_count, problem.action_count)
-        tests = action == xp.broadcast_to(numbers, self.seen.shape)
+        tests = action == _spread(xp, numbers, self.seen.shape)
         return tests | ((action == len(problem.classes)) & self.remaining) if problem.has_external else tests
 
     def bill(self, tests: Array) -> Array:
         """Returns the ticks for the tests in a mask. Each group's set-up is paid once, with its cheapest test."""
         xp, tests = self._xp, tests & ~self.paid
-        later_price = xp.broadcast_to(self.terms.later_price, tests.shape)
+        later_price = _spread(xp, self.terms.later_price, tests.shape)
         total = xp.where(tests, later_price, 0).sum(axis=-1)
         if not len(self.rules.members):
             return total
@@ -244,7 +244,9 @@ class Case:
         return total + xp.where(wanted.any(axis=-1), set_ups, 0).sum(axis=-1)
 
     def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+        changed = object.__new__(type(self))  # `dataclasses.replace` takes a tenth of a session's step.
+        vars(changed).update(vars(self), **changes)
+        return changed
 
     def take(self, rows: np.ndarray) -> "Case":
         """Returns some cases of a NumPy batch."""
@@ -264,10 +266,10 @@ class Case:
         """Picks `later` for the tests whose group's set-up has been paid."""
         xp, shape = self._xp, self.paid.shape
         if not len(self.rules.members):
-            return xp.broadcast_to(first, shape)
+            return _spread(xp, first, shape)
         is_set_up = (self.paid[..., None, :] & self._members).any(axis=-1)
         discounted = (is_set_up[..., None] & self._members).any(axis=-2)
-        return xp.where(discounted, xp.broadcast_to(later, shape), xp.broadcast_to(first, shape))
+        return xp.where(discounted, _spread(xp, later, shape), _spread(xp, first, shape))
 
 
 def step(case: Case, tests: Array, results: Array) -> Case:
@@ -279,3 +281,8 @@ def step(case: Case, tests: Array, results: Array) -> Case:
         spent=case.spent + case.bill(tests),
         rounds=case.rounds + (tests & ~case.paid).any(axis=-1),
     )
+
+
+def _spread(xp: Any, array: Array, shape: tuple[int, ...]) -> Array:
+    """`broadcast_to`, which NumPy is slow at, for an array [tests]."""
+    return array[None] if len(shape) == 2 and shape[0] == 1 else xp.broadcast_to(array, shape)

@@ -48,7 +48,7 @@ class Scaling:
         with np.errstate(over="ignore"):
             scaled = np.subtract(raw, self.mean[columns], dtype=np.float32)
             scaled /= self.deviation[columns]
-        np.clip(scaled, -LARGEST, LARGEST, out=scaled)
+        np.maximum(np.minimum(scaled, LARGEST, out=scaled), -LARGEST, out=scaled)
         if self.compressed is not None:
             part = scaled[..., self.compressed[columns]]
             excess = np.log1p(np.log1p(np.maximum(np.abs(part) - BEND, 0)))

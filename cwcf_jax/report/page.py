@@ -33,7 +33,9 @@ def write(
 ) -> None:
     problem, test = saved.problem, dataset.splits["test"]
     sample = test.take(np.linspace(0, len(test) - 1, min(len(test), MOST_ROWS)).astype(int))
-    paths, ends = Paths(saved, sample), references.both(dataset)
+    comparison = evidence.against_a_panel(dataset, task, saved.serving(None)[1], record_of, result["seed"])
+    shown = "validation" if comparison.is_cross_validated else "test"
+    paths, ends = Paths(saved, sample), references.both(dataset, shown)
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
     shares = paths.purchase_shares()
     bought = [
@@ -52,7 +54,7 @@ def write(
         point=point,
         references=ends,
         z=scores.Z,
-        curve=figures.address(curve(result, dataset, ends)),
+        curve=figures.address(curve(result, dataset, ends, shown)),
         sample=sample,
         row_numbers=dataset.row_numbers[sample.source_rows],
         results=paths.results,
@@ -63,21 +65,24 @@ def write(
         handed_over=np.mean((paths.results.actions == len(problem.classes)).any(axis=1)) * problem.has_external,
         spend=figures.spend(paths.results.cost),
         quantiles=np.quantile(paths.results.cost, [0.5, 0.9, 1], method="higher"),
-        comparison=evidence.against_a_panel(dataset, task, lambda_, record_of, result["seed"]),
+        comparison=comparison,
+        shown=shown,
         flowchart=flowchart.svg(saved, simple),
         simple_score=simple_score,
         by_rounds=paths.by_rounds(),
         rate_curves=None
         if problem.positive is None
-        else figures.rates([one["test"] for one in result["points"]], point["test"]),
+        else figures.rates([one[shown] for one in result["points"]], point[shown]),
         stories=paths.stories(),
         **_quality(problem, paths.results, sample.labels),
     )
     files.write_text(path, page)
 
 
-def curve(result: dict[str, Any], dataset: Dataset, ends: list[references.Reference] | None = None) -> Any:
-    points, chosen = {point["lambda"]: point["test"] for point in result["points"]}, result["chosen"]
+def curve(
+    result: dict[str, Any], dataset: Dataset, ends: list[references.Reference] | None = None, shown: str = "test"
+) -> Any:
+    points, chosen = {point["lambda"]: point[shown] for point in result["points"]}, result["chosen"]
     measure = "accuracy" if dataset.problem.error_costs is None else "error_cost"
     ends = ends or references.both(dataset)
     return figures.curve(list(points.values()), points[chosen["lambda"]], ends, measure, chosen.get("mean_budget"))

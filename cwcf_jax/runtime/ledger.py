@@ -31,8 +31,9 @@ class Ledger:
         return Ledger(self.saved, self.case, *containers, self.pending, self.before, self.handing_over, self.stopped)
 
     def mask(self, tests: Iterable[int]) -> np.ndarray:
-        mask = np.zeros_like(self.case.seen)
-        mask[0, list(tests)] = True
+        mask = np.zeros(self.case.seen.shape, bool)
+        for test in tests:
+            mask[0, test] = True
         return mask
 
     def open_columns(self, test: int) -> tuple[str, ...]:
@@ -47,7 +48,8 @@ class Ledger:
             for (column, raw), number in zip(answers.items(), encoded, strict=True)
         }
         positions = [saved.position[column] for column in answers]
-        values[0, positions] = saved.scaling.apply(np.array(encoded, np.float32), positions)
+        own = slice(positions[0], positions[0] + 1) if len(positions) == 1 else positions  # A slice is quicker.
+        values[0, own] = saved.scaling.apply(np.array(encoded, np.float32), own)
         self.case = self.case.replace(values=values)
 
     def order(self, tests: Iterable[int]) -> None:

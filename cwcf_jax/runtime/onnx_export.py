@@ -131,11 +131,8 @@ def _frontier(graph: Graph, model: FrontierModel, case: _Case, lambda_: float, r
     planner, design = model.planner, model.planner.design
     level = np.full(1, lambda_, np.float32) * planner.level_per_lambda
     tilt = None if model.tilt is None else np.full(1, model.tilt, np.float32)
-    # Whatever does not vary between cases is taken from the offer to a new one, at a price of 1 for every test.
-    ones, blank = np.ones_like(rules.terms.relative_price), np.zeros((1, len(rules.problem.columns)), np.float32)
-    terms = rules.terms._replace(budget=None, relative_price=ones, relative_later_price=ones)
-    offer = planner.offer(rules.case(blank).replace(terms=terms), None, tilt)
-    logits, gain_shares, worth_shares = _members(graph, model, case, planner.place_of(level), offer.context)
+    price_factor, context = planner.constant_terms(tilt)
+    logits, gain_shares, worth_shares = _members(graph, model, case, planner.place_of(level), context)
     if model.trees is not None:
         logits = logits * float(model.network_share) + _trees(graph, model.trees, case, rules)
 
@@ -146,7 +143,7 @@ def _frontier(graph: Graph, model: FrontierModel, case: _Case, lambda_: float, r
     risk, terms = graph("ReduceMin", risks, axes=[1]), rules.terms
     gains += (risk * worth_shares * float(design.price_weight) - gains) * float(design.worth_share)
     charges = case.discounted * (terms.relative_later_price - terms.relative_price) + terms.relative_price
-    charges *= level * offer.prices
+    charges *= level * np.float32(price_factor)
     legal = case.legal & graph("Less", case.bought.sum(1), float(design.horizon + rules.free.sum()))
     test = graph("ArgMax", graph("Where", legal, gains - charges * float(design.price_weight), _NEVER), axis=1)
     surpluses = graph("Where", legal, risk * (worth_shares - float(design.worth_floor)) - charges, _NEVER)
@@ -172,12 +169,7 @@ def _members(graph: Graph, model: FrontierModel, case: _Case, place: np.ndarray,
             money = graph("Exp", case.money_left / -MONEY_SCALES) * CONTEXT_GAIN
             branch += money @ network.context_kernel[:, : MONEY_SCALES.size]
     branch = graph("Relu", branch + network.branch_bias[:, None])
-    heads = (network.gain_kernel, network.gain_bias), (network.worth_kernel, network.worth_bias)
-    folded = [
-        (kernel.mT + network.state_kernel[:, :, number, None], (bias + network.state_bias[:, number, None])[:, None])
-        for number, (kernel, bias) in enumerate(heads)
-    ]
-    outputs = [logits, *(graph("Sigmoid", branch @ kernel + bias) for kernel, bias in folded)]
+    outputs = [logits, *(graph("Sigmoid", branch @ kernel + bias) for kernel, bias in network.folded_heads())]
     return [graph("ReduceMean", output, axes=[0], keepdims=0) for output in outputs]
 
 

@@ -218,7 +218,7 @@ class Session:
 
         if not (ledger.stopped or is_waiting):
             is_handed = problem.has_external and (ledger.handing_over or action == class_count)
-            wanted = [] if is_handed else np.flatnonzero(rollout.ordered(case, choice)[0]).tolist()
+            wanted = [] if is_handed else _wanted(choice, problem.terminal_count)
             ledger.handing_over = is_handed
             if wanted := self._and_the_rest(ledger, wanted) if is_handed or self._explored else wanted:
                 ledger.order(wanted)
@@ -275,7 +275,7 @@ class Session:
         if choice and choice.ranking is not None and not ledger.handing_over:
             ranking, prices = np.where(case.legal_tests[0], np.asarray(choice.ranking[0]), -np.inf), case.prices[0]
             ranking[list(ledger.pending)] = -np.inf
-            ranked = [test for test in np.argsort(-ranking)[:RUNNERS_UP].tolist() if ranking[test] > -np.inf]
+            ranked = [test for test in (-ranking).argsort()[:RUNNERS_UP].tolist() if ranking[test] > -np.inf]
             others = tuple(question(test, float(prices[test])) for test in ranked)
         names = self._problem.tests
         billed = ledger.prices(
@@ -317,6 +317,12 @@ class Session:
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         Session.__init__(self, stored["saved"], json.loads(stored["state"]), stored["external"])
+
+
+def _wanted(choice: Choice, terminal_count: int) -> list[int]:
+    if choice.tests is not None:
+        return list(np.flatnonzero(choice.tests[0]).tolist())
+    return [test] if (test := int(choice.action[0]) - terminal_count) >= 0 else []
 
 
 def _masked(case: Case) -> Case:

@@ -69,10 +69,17 @@ class Run:
             found.append(choice["reason"])
         elif point.get("test", point["validation"])["mean_cost"] > choice.get("mean_budget", math.inf):
             found.append("the mean budget held on the validation rows, but the test rows spent more")
+        guess, own = self.result.get("ends", {}).get("guess", {}).get("validation"), point["validation"]["objective"]
+        advice = "Try a lower --lambda, more --steps or another --method"
         if point.get("guess"):
             found.append(
-                f"at λ={point['lambda']:g} a constant guess beat what was learned, so the policy buys nothing there. "
-                "Try a lower --lambda, more --steps or another --method"
+                f"at λ={point['lambda']:g} a constant guess beat what was learned, and takes its place. {advice}"
+            )
+        # A gap within a standard error of the guess's score may be chance.
+        elif guess and "sensitivity" not in choice and own > guess["objective"] + guess["error_cost_se"]:
+            found.append(
+                f"at λ={point['lambda']:g} the validation objective is {own:.4f}, and a constant guess that buys "
+                f"nothing has {guess['objective']:.4f}. {advice}"
             )
         return found
 

@@ -95,7 +95,7 @@ def test_help_explains_the_flags_of_the_run_and_of_the_chosen_method_only(capsys
 @pytest.mark.parametrize("name", DATASETS)
 def test_every_data_set_has_an_experiment(name, monkeypatch):
     calls = []
-    monkeypatch.setattr(train, "Trainer", lambda launch, *_: calls.append(launch.given) or sys.exit(0))
+    monkeypatch.setattr(train, "start", lambda given, _: calls.append(given) or sys.exit(0))
     monkeypatch.setattr(sys, "argv", ["experiment", "--lambda=0.5"])
     with pytest.raises(SystemExit):
         runpy.run_module(f"experiments.{name}", run_name="__main__")

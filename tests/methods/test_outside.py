@@ -14,6 +14,7 @@ import cwcf_jax as cwcf
 from cwcf_jax import CwcfError, Policy, methods
 from cwcf_jax.cli import main
 from cwcf_jax.data.builtin import uci
+from cwcf_jax.training import evaluation
 from examples.own_learner import ByWeight, Masked, MaskedLearner
 from examples.own_method import Cheapest, FixedTests
 from tests.helpers import ROOT, SMALL, assert_close_run, assert_same_run, spawn
@@ -123,6 +124,7 @@ class Stubborn(ByWeight):
 
 def test_a_compiled_evaluation_refuses_an_illegal_action(monkeypatch):
     monkeypatch.setattr(MaskedLearner, "model", lambda self, weights: Stubborn(weights))
+    monkeypatch.setattr(evaluation, "LEAST_COMPILED_CELLS", 0)
     with pytest.raises(CwcfError, match="Stubborn chose an action that is not legal"):
         cwcf.train(method=Masked(steps=2), **WINE)
 

@@ -10,7 +10,7 @@ from cwcf_jax import Policy
 from cwcf_jax.cli import main
 from cwcf_jax.data.builtin import cube, registry
 from cwcf_jax.data.dataset import cut
-from cwcf_jax.methods import Context
+from cwcf_jax.methods import Context, Method
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.runtime import storage
@@ -23,6 +23,11 @@ from cwcf_jax.studies.sweep import grid, worker
 from cwcf_jax.studies.sweep.states import TaskFolder
 from cwcf_jax.training.cache import Cache
 from tests.helpers import SMALL, make_task
+
+
+@pytest.fixture(autouse=True)
+def barely_trained_policies_are_kept(monkeypatch):
+    monkeypatch.setattr(Method, "yields_to_a_guess", False)
 
 
 def runs_of(name, scale):
@@ -52,8 +57,8 @@ def test_every_planned_run_has_a_valid_config(scale):
     runs = [run for name in recipes.RECIPES for run in runs_of(name, scale).values()]
     for first, *_ in grid.by_shape(runs):
         flags, method = first.flags, METHODS[first.flags["method"]]
-        context = Context(flags.get("preset", "default"), flags["dataset"], tasks[flags["dataset"] in plans.IMAGES], 0)
-        config = method.configure(context, method.config_type.pick(flags))
+        context = Context(0, flags.get("preset", "default"), flags["dataset"])
+        config = method(**method.pick(flags)).resolved(tasks[flags["dataset"] in plans.IMAGES], context)
         if scale == "paper" and flags["method"] in ("retrace", "dqn", "linear"):
             assert config.batch_steps == 50_000
     assert {run.flags["dataset"] for run in runs} == set(registry.DATASETS)
@@ -131,7 +136,7 @@ def test_shims_tables_and_figure(tmp_path, monkeypatch):
     series, replay = [Series("joint", joint)], Replayer({})
     tables_of(shim.figure_4(series, replay), tmp_path / "untrained")
     saved = storage.read(joint[0].folder.path)
-    saved.models[0].network.q_head[-1][1][1] = -100  # the bias for stopping, so that every case buys its three
+    saved.serving(None)[0].network.q_head[-1][1][1] = -100  # the bias for stopping, so that every case buys its three
     storage.write(joint[0].folder.policy, saved)
 
     episodes = tables_of(shim.table_3(series, replay), tmp_path / "3")["episodes"]

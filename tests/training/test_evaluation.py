@@ -30,7 +30,7 @@ def frontier(problem, seed):
     method = make_frontier(problem, lambdas=(0.01, 0.5), horizon=4)
     network = random_network(method, seed)
     network = jax.device_get(network)
-    return method, Weights(network._replace(state_bias=np.array([0, 0, -3], "f")), np.float32(1))
+    return method, Weights(network._replace(state_bias=np.array([[0, 0, -3]] * 2, "f")), np.float32(1))
 
 
 @pytest.mark.parametrize("make", [q_agent, frontier])

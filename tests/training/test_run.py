@@ -50,7 +50,9 @@ def test_the_folder_records_the_run(finished):
         assert picture.width > 600
     for point in result["points"]:
         logged = [line["validation"] for line in metrics_of(finished) if line["lambda"] == point["lambda"]]
-        assert point["validation"].items() >= min(logged, key=lambda score: score["objective"]).items()
+        best, guess = min(logged, key=lambda score: score["objective"]), result["ends"]["guess"]["validation"]
+        assert point.get("guess", False) == (guess["objective"] < best["objective"])
+        assert point["validation"].items() >= (guess if point.get("guess") else best).items()
 
 
 def test_the_policy_gives_the_reported_scores_from_raw_values(finished):
@@ -79,7 +81,10 @@ def test_the_flagfile_repeats_the_run_and_each_step_compiles_once(finished, tmp_
     (folder,) = tmp_path.glob("runs/wine-retrace-*")
     assert_same_run(folder, finished)
     compiled = [line.split()[1] for line in caplog.messages if line.startswith("Compiling")]
-    assert (compiled.count("jit(chunk)"), compiled.count("jit(_evaluate)")) == (3, 1)
+    assert (compiled.count("jit(chunk)"), compiled.count("jit(_evaluate)")) == (
+        3,
+        0,
+    )  # So few rows are played under NumPy.
 
 
 def test_a_listed_lambda_trains_as_it_would_alone_and_seeds_differ(finished, tmp_path):
@@ -218,3 +223,10 @@ def test_mnist_end_to_end(real_data, tmp_path):
     main([*SMALL_FLAGS, *flags, "--steps=40", f"--workdir={tmp_path}"], dataset="mnist")
     decision = Policy.load(tmp_path).classify(lambda pixel: 0)
     assert decision.label in range(10) and decision.cost <= 10
+
+
+def test_a_learner_that_loses_to_a_constant_guess_gives_way_to_it(tmp_path, capsys):
+    flags = ["--dataset=wine", "--method=linear", "--lambda=0.3", "--steps=1", "--noreport", "--devices=1"]
+    main(["train", *flags, *SMALL_FLAGS[1:], f"--workdir={tmp_path}"])
+    assert "takes its place" in capsys.readouterr().err and Policy.load(tmp_path).classify({}.__getitem__).cost == 0
+    main(["export", f"--model={tmp_path}", f"--onnx={tmp_path}/guess.onnx"])

@@ -11,6 +11,7 @@ from cwcf_jax.models import serialisation
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.network import FrontierNetwork, Opinion, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Design, Planner
+from cwcf_jax.models.frontier.single import Single
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.models.trees import Trees, tree_inputs
@@ -54,6 +55,8 @@ class FrontierModel(Model):
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
         xp, planner = case.seen.__array_namespace__(), self.planner
+        if xp is np and len(case.seen) == 1 and case.terms.rounds is None and not planner.rules.problem.has_external:
+            return self._single.decide(case, lambda_ if isinstance(lambda_, float) else float(np.ravel(lambda_)[0]))
         *earlier, counted = case.cache or self.start(case)
         columns, present = self._new_columns(case.seen & ~counted)
         places = net.positions(planner.scales.knots, columns, case.values[xp.arange(len(columns))[:, None], columns])
@@ -92,6 +95,10 @@ class FrontierModel(Model):
             pending = sums._replace(deep=sums.deep + order.astype(np.float32) @ marks)
             assessment = self._assess(case, pending, level, from_trees, order)[0]
         return order
+
+    @functools.cached_property
+    def _single(self) -> Single:
+        return Single(self)
 
     @functools.cached_property
     def _members(self) -> np.ndarray:

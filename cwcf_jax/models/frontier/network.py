@@ -54,6 +54,14 @@ class FrontierNetwork(NamedTuple):
 
         return FrontierNetwork(*map(apply, self))
 
+    def folded_heads(self) -> list[tuple[Array, Array]]:
+        """Returns the gain's and the worth's head as plain layers on the branch, the part that tests share included."""
+        heads = (self.gain_kernel, self.gain_bias), (self.worth_kernel, self.worth_bias)
+        return [
+            (kernel.mT + self.state_kernel[:, :, number, None], (bias + self.state_bias[:, number, None])[:, None])
+            for number, (kernel, bias) in enumerate(heads)
+        ]
+
     def stacked(self) -> "FrontierNetwork":
         """Returns it with the axis of members, which a single network is stored without."""
         return self if self.class_bias.ndim == 2 else self.map(lambda array: array[None])

@@ -120,6 +120,12 @@ class Planner:
             prices = prices / self._typical_error(tilt)
         return Offer(legal, prices, external_price, self._context(billed, tilt), tilt)
 
+    def constant_terms(self, tilt: Array | None) -> tuple[float, np.ndarray]:
+        """Returns what one tilt makes of every offer with no budget or rounds: a factor on prices, and the context."""
+        case = self.rules.case(np.zeros((1, len(self.rules.problem.columns)), np.float32))
+        context = self._context(case.replace(terms=case.terms._replace(budget=None, rounds=None)), tilt)
+        return 1.0 if tilt is None else 1 / float(self._typical_error(tilt)[0, 0]), context
+
     def opening(self, tables: Sums, member: Array, values: Array) -> Sums:
         """Returns the sums before any purchase: the free columns of `values` [..., columns], and gaps that show."""
         xp, shape = values.__array_namespace__(), np.broadcast_shapes(member.shape, (*values.shape[:-1], 1))[:-1]

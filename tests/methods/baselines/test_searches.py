@@ -17,6 +17,7 @@ from cwcf_jax.problem.problem import Problem, Test
 
 SEARCHES = [name for name, method in METHODS.items() if not issubclass(method, CompiledMethod)]
 QUICK = {"budget_prune": {"trees": 8, "steps": 20}, "adapt_gbrt": {"steps": 10, "depth": 3}, "cegb": {"steps": 40}}
+QUICK |= {"protocol": {"yardstick": False}, "cascade": {"folds": 2}}
 QUICK |= {name: {"steps": 200, "width": 16} for name in ("static", "random", "full_mlp")}
 TESTS = (
     Test("free", ("free",), 0),

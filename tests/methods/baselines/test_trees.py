@@ -8,8 +8,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import Task
-from cwcf_jax.methods.baselines import adapt_gbrt, boosting, budget_prune, cegb, ensembles, pruning
+from cwcf_jax.methods import Task, boosted
+from cwcf_jax.methods.baselines import adapt_gbrt, boosting, budget_prune, ensembles, pruning
 from cwcf_jax.models.trees import TreeModel
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.runtime import rollout
@@ -94,7 +94,7 @@ def test_converted_boosting_equals_lightgbms(classes):
     options |= {"verbosity": -1, "num_threads": 1}
     booster = lightgbm.train(options, lightgbm.Dataset(task.train.values, task.train.labels), 5)
     task.train.values[:20, 4] = np.nan  # in a column that had no gap
-    probabilities = play(task, ensembles.joined(cegb.rounds_of(booster, classes))).probabilities
+    probabilities = play(task, ensembles.joined(boosted.rounds_of(booster, classes))).probabilities
     np.testing.assert_allclose(
         probabilities[:, classes == 2 :].squeeze(), booster.predict(task.train.values), atol=1e-5
     )

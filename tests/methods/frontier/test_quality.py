@@ -1,4 +1,4 @@
-"""Whole runs with no flags but λ, on made-up data whose best policy is known."""
+"""Whole runs with no flags but λ and the fast preset, on made-up data whose best policy is known."""
 
 import functools
 import itertools
@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 def fit(tmp_path, monkeypatch, optimised):
     def points(table, lambdas, *flags):
         monkeypatch.setitem(DATASETS, "cube", lambda store: table)
+        flags += ("--preset=fast",) * ("--method=protocol" not in flags)
         listed = ",".join(map(str, lambdas))
         main(
             [

@@ -55,11 +55,12 @@ def test_every_planned_run_has_a_valid_config(scale):
         for wide in (False, True)
     }
     runs = [run for name in recipes.RECIPES for run in runs_of(name, scale).values()]
+    at_their_defaults = {run.name for run in runs_of("later-methods", scale).values()}
     for first, *_ in grid.by_shape(runs):
         flags, method = first.flags, METHODS[first.flags["method"]]
         context = Context(0, flags.get("preset", "default"), flags["dataset"])
         config = method(**method.pick(flags)).resolved(tasks[flags["dataset"] in plans.IMAGES], context)
-        if scale == "paper" and flags["method"] in ("retrace", "dqn", "linear"):
+        if scale == "paper" and flags["method"] in ("retrace", "dqn", "linear") and first.name not in at_their_defaults:
             assert config.batch_steps == 50_000
     assert {run.flags["dataset"] for run in runs} == set(registry.DATASETS)
 

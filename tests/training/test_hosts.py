@@ -150,7 +150,7 @@ def test_slurms_variables_fill_in_what_the_flags_leave_open():
 
 
 def test_no_cluster_is_looked_for_unasked(monkeypatch):
-    monkeypatch.setattr(cluster.jax.distributed, "initialize", pytest.fail)
+    monkeypatch.setattr("jax.distributed.initialize", pytest.fail)
     for name, value in SLURM.items():
         monkeypatch.setenv(name, value)
     assert cluster.join(ClusterConfig()) == 1

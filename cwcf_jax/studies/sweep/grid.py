@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -49,16 +50,22 @@ class PlannedRun:
 def expand(grid: Grid) -> list[PlannedRun]:
     """Every combination. A flag goes to the runs that have a use for it, and each λ is a run where it is a training."""
     axes = [values if isinstance(values, list) else [values] for values in grid.values()]
-    runs, used = [], set()
+    runs, used, refusals = [], set(), []
     for values in itertools.product(*axes):
         flags = dict(zip(grid, values, strict=True))
         flags["method"] = RunConfig.method_name(flags)
         flags = {name: value for name, value in flags.items() if _applies(name, flags)}
         used |= set(flags)
-        Launch(flags).method_of(RunConfig.from_flags(flags), flags)
+        run = RunConfig.from_flags(flags)
+        try:
+            Launch(flags).method_of(run, flags)
+        except CwcfError as error:  # A few combinations that do not fit fail as runs, and stop no others.
+            refusals.append(error)
         lambdas = tuple(sorted(flags.get("lambda", ())))
         jobs = [(value,) for value in lambdas] if lambdas and _trains_each_lambda(flags) else [lambdas]
         runs += [_planned(flags | {"lambda": job}) for job in jobs]
+    if len(refusals) == math.prod(map(len, axes)):
+        raise refusals[0]
     if unused := set(grid) - used:
         raise CwcfError(f"no run of this sweep has a use for --{min(unused)}")
     return distinct(runs)

@@ -99,9 +99,16 @@ def test_a_job_that_is_pre_empted_with_a_grace_time_requeues_and_a_cancelled_one
 
 def test_under_a_limit_on_jobs_each_array_waits_for_the_one_before(tmp_path, monkeypatch):
     calls = []
+
+    def answer(program, *arguments):
+        if program == "squeue":
+            return "".join(f"{job + 1}_{task} PENDING\n" for job in range(len(calls)) for task in range(2))
+        calls.append(arguments[1:-1])
+        return str(len(calls))
+
     monkeypatch.setattr(slurm, "MOST_TASKS", 2)
-    monkeypatch.setattr(slurm.shutil, "which", lambda name: name == "sbatch")
-    monkeypatch.setattr(slurm, "_ask", lambda *command: calls.append(command[2:-1]) or str(len(calls)))
+    monkeypatch.setattr(slurm.shutil, "which", lambda name: name)
+    monkeypatch.setattr(slurm, "_ask", answer)
     main(["sweep", f"--workdir={tmp_path}", "--dataset=wine", "--seed=0,1,2,3,4", "--slurm", "--jobs=1"])
     assert calls == [(), ("--dependency=afterany:1",), ("--dependency=afterany:2",)]
 

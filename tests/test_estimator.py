@@ -21,6 +21,7 @@ COSTS = dict.fromkeys(X, 1.0) | {"age": 0, "scan": 50}
 QUICK = {"width": 16, "environments": 32, "bins": 4, "devices": 1}
 
 
+@pytest.mark.slow
 def test_a_frame_with_text_and_gaps(tmp_path):
     model = CostlyClassifier(COSTS, lambda_=0.01, steps=400, options=QUICK)
     with pytest.raises(NotFittedError):
@@ -41,6 +42,7 @@ def test_a_frame_with_text_and_gaps(tmp_path):
         model.predict(np.ones((3, 2)))
 
 
+@pytest.mark.slow
 def test_clone_pipeline_and_cross_validation():
     random = np.random.RandomState(0)
     labels = random.choice([-1.0, 1.0], 300)

@@ -7,7 +7,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.helpers import ROOT, SMALL_FLAGS
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_holds_one_package_and_trains(tmp_path):

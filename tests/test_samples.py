@@ -42,6 +42,7 @@ def test_the_policy_still_gives_the_stored_result(sample):
             assert (decision.label, decision.cost) == (prediction, cost)
 
 
+@pytest.mark.slow
 def test_the_run_resumes_from_its_earlier_checkpoint(sample, tmp_path):
     folder = shutil.copytree(sample[0], tmp_path / "run")
     shutil.rmtree(max(folder.glob("checkpoints/*")))
@@ -76,6 +77,7 @@ def test_a_pickled_estimator_still_predicts_and_pickles_again(method):
         assert model.policy_.resume(expected["session"]).question.test == expected["question"]
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_does_only_what_is_missing(tmp_path, capsys):
     """It was stopped by SIGTERM after `lasso` had finished, and while `joint` was learning."""
     sample = ROOT / "tests/samples/format1_stopped_sweep"

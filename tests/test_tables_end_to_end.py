@@ -15,6 +15,8 @@ from cwcf_jax.cli import main
 from tests.clinic import PRICES, patients, write
 from tests.helpers import SMALL_FLAGS, spawn
 
+pytestmark = pytest.mark.slow
+
 NASTY = "=1+1<script>alert('$x$')</script>"
 ROWS = [
     [NASTY if cell == "ill" else "<b>marker" if cell == "marker" else cell for cell in row] for row in patients(900)

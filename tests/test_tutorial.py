@@ -16,6 +16,8 @@ import pytest
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 PUBLISHER = "https://archive.ics.uci.edu/ml/machine-learning-databases/thyroid-disease"
 BLOOD = {"TSH": 22.78, "T3": 11.41, "TT4": 14.51, "T4U": 11.41}
 

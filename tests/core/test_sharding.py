@@ -9,6 +9,8 @@ from cwcf_jax.core.sharding import SPMD_MODES, Devices
 from cwcf_jax.methods import Inputs
 from tests.helpers import make_agent, random_problem, random_split, rows_of, trained_state
 
+pytestmark = pytest.mark.slow
+
 PROBLEM = random_problem(7)
 SPLIT = random_split(PROBLEM, 200)
 LAYOUTS = [(1, "shard_map"), (4, "shard_map"), (1, "pmap"), (4, "pmap")]

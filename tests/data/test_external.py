@@ -21,6 +21,7 @@ def accuracy(dataset, split, kind, **options):
     return np.mean(rows.external == rows.labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["svm", "boosting"])
 def test_training_rows_are_predicted_out_of_fold(kind):
     noise = dataset_of("ab", 400)
@@ -34,6 +35,7 @@ def test_an_svm_is_fitted_on_a_subsample(monkeypatch):
     assert accuracy(dataset_of("ab", 400), "train", "svm", in_sample=True, svm_rows=200) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "low", "high"), [("svm", 0.9, 1), ("boosting", 0.85, 1), ("fake", 0.15, 0.5)])
 def test_only_the_fake_cannot_tell_wines_apart(kind, low, high):
     assert low <= accuracy(Dataset.from_table(uci.wine()), "test", kind) <= high

@@ -15,6 +15,8 @@ from cwcf_jax.models import layers as dense
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import PAPER_LOSS, make_agent, random_problem, random_split, rows_of, trained_state
 
+pytestmark = pytest.mark.slow
+
 # A cheap gate says which of two dear columns is the label.
 GATED = Problem.one_test_per_column(["gate", "left", "right"], (0, 1), [0.5, 1, 2])
 VALUES = np.array(list(itertools.product([-1, 1], repeat=3)), np.float32)

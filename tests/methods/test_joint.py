@@ -16,6 +16,8 @@ from cwcf_jax.models import joint as joint_model
 from tests.clinic import PRICES, patients, write
 from tests.helpers import assert_same_run, configure, make_task, random_problem, rows_of
 
+pytestmark = pytest.mark.slow
+
 
 def build(method="joint", **given):
     task = make_task(random_problem(5), 100)

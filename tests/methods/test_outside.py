@@ -101,6 +101,7 @@ class MaskedUnderNumpy(Masked):
         return UntracedLearner(self, task)
 
 
+@pytest.mark.slow
 def test_a_compiled_learner_is_sharded_checkpointed_and_evaluated(tmp_path):
     flags = WINE | {"lambda_": [0.003, 0.03], "steps": 40, "checkpoint_every": 25, "report": False}
     run = cwcf.train(method=Masked, workdir=tmp_path / "one", **flags)

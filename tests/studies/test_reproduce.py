@@ -73,6 +73,7 @@ def test_recipes_share_their_runs(scale):
     assert studied == {("svm", "miniboone"), ("svm", "forest2"), ("fake", "forest2"), (None, "forest2")}
 
 
+@pytest.mark.slow
 def test_one_command_trains_and_draws_what_it_can(tmp_path, monkeypatch, refusal, capsys):
     curves = [Curve("LASSO", {"dataset": name, "method": "lasso", "steps": 5}) for name in ("wine", "yeast")]
     monkeypatch.setitem(recipes.RECIPES, "tiny", recipes.Recipe("Tiny", lambda quick: curves, janisch.figure_4))
@@ -95,6 +96,7 @@ def test_one_command_trains_and_draws_what_it_can(tmp_path, monkeypatch, refusal
     assert "--dataset=wine is not in shim-table3" in refusal("reproduce", "shim-table3", "--dataset=wine")
 
 
+@pytest.mark.slow
 def test_janischs_figures(tmp_path, monkeypatch):
     """On 4 × 4 images, under the name of the real ones."""
     table = cube.cube(16)
@@ -122,6 +124,7 @@ def test_janischs_figures(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:constrained_layout")
 def test_shims_tables_and_figure(tmp_path, monkeypatch):
     whole = registry.DATASETS["cube"]

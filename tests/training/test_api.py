@@ -19,6 +19,7 @@ X, Y = FRAME.drop(columns="diagnosis"), FRAME["diagnosis"]
 QUICK = {"method": "lasso", "lambda_": [0.001, 0.01], "verbose": False}
 
 
+@pytest.mark.slow
 def test_a_frame_a_path_and_arrays_give_the_same_run_and_write_nothing(tmp_path, monkeypatch, capsys):
     data, costs = write(tmp_path / "t.csv", [HEADER, *ROWS]), write(tmp_path / "p.csv", PRICES)
     monkeypatch.chdir(tmp_path)
@@ -64,6 +65,7 @@ class Events(cwcf.Callback):
         self.ends.append("closed")
 
 
+@pytest.mark.slow
 def test_a_method_object_is_the_command_line_run_and_callbacks_hear_it(tmp_path):
     flags, events = SMALL_FRONTIER | {"steps": 20}, Events()
     common = {"dataset": "wine", "lambda_": 0.01, "devices": 1, "report": False}

@@ -33,6 +33,7 @@ def frontier(problem, seed):
     return method, Weights(network._replace(state_bias=np.array([[0, 0, -3]] * 2, "f")), np.float32(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [q_agent, frontier])
 @pytest.mark.parametrize("seed", [0, 3, 6, 7, 10, 11])
 def test_a_saved_policy_repeats_the_evaluator(make, seed, tmp_path, monkeypatch):

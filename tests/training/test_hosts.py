@@ -51,6 +51,7 @@ def start(monkeypatch):
         leftover.communicate()
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_and_only_the_first_writes(start, tmp_path):
     flags = ["--dataset=wine", "--steps=30", "--width=16", "--environments=16", "--bins=4", "--hpc=fake", "--devices=2"]
     pair = start(tmp_path, *flags, second=["--seed=5"])  # the settings of process 0 hold for all
@@ -64,6 +65,7 @@ def test_two_processes_match_one_and_only_the_first_writes(start, tmp_path):
     assert "process" not in (run / "config.flags").read_text()
 
 
+@pytest.mark.slow
 def test_the_others_outlast_a_long_wait_for_process_0(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_collective_timeout_seconds=20")
@@ -82,6 +84,7 @@ def test_the_others_outlast_a_long_wait_for_process_0(tmp_path, monkeypatch):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_saves_all_and_a_killed_process_fails_the_job(start, tmp_path, monkeypatch):
     flags = [
         "--dataset=wine",
@@ -117,6 +120,7 @@ def test_a_signal_to_one_saves_all_and_a_killed_process_fails_the_job(start, tmp
     assert json.loads((other_count / "result.json").read_text())["updates"] == 300
 
 
+@pytest.mark.slow
 def test_a_process_with_other_data_is_named_and_both_end(start, tmp_path):
     for rank in range(2):
         (tmp_path / f"host{rank}").mkdir()

@@ -10,6 +10,8 @@ import pytest
 
 from tests.helpers import SMALL_FLAGS, assert_same_run, finish, last_checkpoint, line_count, spawn, wait_for
 
+pytestmark = pytest.mark.slow
+
 FLAGS = [*SMALL_FLAGS, "--lambda=0.01,0.05", "--steps=400", "--evaluate_every=50", "--devices=2", "--seed=0"]
 
 

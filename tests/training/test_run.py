@@ -16,6 +16,8 @@ from cwcf_jax.data.builtin import uci
 from cwcf_jax.training import checkpoints, chunks, hardware, schedule
 from tests.helpers import SMALL_FLAGS, assert_same_run, last_checkpoint, metrics_of, train
 
+pytestmark = pytest.mark.slow
+
 FLAGS = ["--lambda=0.01,0.3", "--learning_rate=0.01"]
 
 

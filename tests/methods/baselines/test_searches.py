@@ -15,6 +15,8 @@ from cwcf_jax.methods.baselines import adapt_gbrt, static
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem, Test
 
+pytestmark = pytest.mark.slow
+
 SEARCHES = [name for name, method in METHODS.items() if not issubclass(method, CompiledMethod)]
 QUICK = {"budget_prune": {"trees": 8, "steps": 20}, "adapt_gbrt": {"steps": 10, "depth": 3}, "cegb": {"steps": 40}}
 QUICK |= {"protocol": {"yardstick": False}, "cascade": {"folds": 2}}

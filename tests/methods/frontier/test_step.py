@@ -137,6 +137,7 @@ def test_the_product_has_the_usual_gradients(shape):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, usual)
 
 
+@pytest.mark.slow
 def test_raw_gradients_are_the_same_on_any_devices():
     problem = random_problem(0)
     frontier, rows = make_frontier(problem), rows_of(random_split(problem, 200))
@@ -154,6 +155,7 @@ def test_raw_gradients_are_the_same_on_any_devices():
             np.testing.assert_allclose(other, reference, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_unit_of_money_changes_no_bit_of_the_weights():
     def weights(unit, error_unit):
         problem = Problem.one_test_per_column("abcd", range(2), [unit * price for price in (0.3, 1.1, 7, 0.45)])

@@ -11,6 +11,8 @@ from cwcf_jax.cli import main
 from cwcf_jax.studies.sweep.states import TaskFolder
 from tests.helpers import ROOT, SMALL_FLAGS, line_count, spawn, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sweep(tmp_path, tmp_path_factory, capsys, monkeypatch):

@@ -38,6 +38,7 @@ def is_idle():
     return not ask("squeue", "-h")
 
 
+@pytest.mark.slow
 def test_a_job_that_is_requeued_midway_ends_with_the_same_result(cluster, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("random.py").write_text("raise SystemExit('a worker imported a script of the user')")
@@ -83,6 +84,7 @@ def test_a_job_that_is_requeued_midway_ends_with_the_same_result(cluster, tmp_pa
     assert "--array=0-0\n" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_job_that_is_pre_empted_with_a_grace_time_requeues_and_a_cancelled_one_does_not(cluster, tmp_path):
     flags = ["--dataset=wine", *SMALL_FLAGS, "--steps=10000000", "--evaluate_every=100", "--devices=1"]
     main(["sweep", f"--workdir={tmp_path}", *flags, "--slurm", "--slurm_cpus=1", "--slurm_memory=1G"])
@@ -113,6 +115,7 @@ def test_under_a_limit_on_jobs_each_array_waits_for_the_one_before(tmp_path, mon
     assert calls == [(), ("--dependency=afterany:1",), ("--dependency=afterany:2",)]
 
 
+@pytest.mark.slow
 def test_the_launch_file_for_several_nodes_runs_as_two_tasks(cluster, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     script = tmp_path / "job.sbatch"  # this cluster has one node and no GPU

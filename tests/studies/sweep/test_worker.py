@@ -12,6 +12,8 @@ from cwcf_jax.training import chunks, loading
 from cwcf_jax.training.cache import Cache
 from tests.helpers import SMALL, SMALL_FRONTIER, assert_close_run, assert_same_run
 
+pytestmark = pytest.mark.slow
+
 GRIDS = {
     "retrace": SMALL | {"lambda": (0.01, 0.1), "seed": [0, 1], "devices": 2},
     "frontier": SMALL_FRONTIER | {"lambda": (0.01, 0.1), "seed": [0, 1], "devices": 1},

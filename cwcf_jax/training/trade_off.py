@@ -72,7 +72,8 @@ def _steadiest(chosen: float, allowed: Sequence[float], scores: dict[float, Scor
     """The lowest λ that does about the same. At the highest, a test is only just worth its price, and the least
     change in a case, such as a value known beforehand, would make the policy do without it.
     """
-    error, spend = scores[chosen]["error_cost"], SAME_SPEND * scores[chosen]["mean_cost"]
+    error = scores[chosen]["error_cost"] + scores[chosen]["error_cost_se"]
+    spend = SAME_SPEND * scores[chosen]["mean_cost"]
     return min(
         value for value in allowed if scores[value]["error_cost"] <= error and scores[value]["mean_cost"] <= spend
     )
@@ -106,7 +107,7 @@ def _within(budget: float, scores: dict[float, Score], validate: Callable[[float
         )
     chosen = min(fitting, key=lambda value: (scores[value]["error_cost"], scores[value]["mean_cost"]))
     chosen = _steadiest(chosen, fitting, scores)
-    reason = f"the lowest validation error within the mean budget of {budget:g}"
+    reason = f"the lowest validation error, within a standard error, that keeps the mean budget of {budget:g}"
     if scores[chosen]["mean_cost"] < 0.8 * budget:
         reason += "; spending more of it gained nothing"
     return Choice(chosen, reason, True)

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from cwcf_jax.core.sharding import SPMD_MODES, Devices
+from cwcf_jax.core.sharding import Devices
 from cwcf_jax.methods import Inputs
 from tests.helpers import make_agent, random_problem, random_split, rows_of, trained_state
 
@@ -38,7 +38,7 @@ def test_raw_gradients_do_not_depend_on_devices_or_mode(method, on_one_device):
     chex.assert_trees_all_close(*results, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("spmd", SPMD_MODES)
+@pytest.mark.parametrize("spmd", ("shard_map", "pmap"))
 def test_four_devices_in_short_chunks_train_as_one_does_and_compile_once(spmd, on_one_device, caplog):
     with jax.log_compiles():
         state = trained_state(make_agent(PROBLEM, rows=200), SPLIT, 6, cpu_devices(4, spmd), chunk=2)

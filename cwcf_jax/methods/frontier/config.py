@@ -47,8 +47,8 @@ class FrontierConfig(CompiledMethod):
         "The chance that training goes on where the policy would stop.", 0.5, at_least=0, at_most=1
     )
     probes: bool = setting("In each state, also learn what one other test would have brought.", AUTO)
-    detours: float = setting("The share of episodes with outages and unasked results.", 0.2, at_least=0, at_most=1)
-    budget_share: float = setting("The share of episodes under a random budget.", 0.15, at_least=0, at_most=1)
+    detours: float = setting("The share of episodes with outages and unasked results.", AUTO, at_least=0, at_most=1)
+    budget_share: float = setting("The share of episodes under a random budget.", AUTO, at_least=0, at_most=1)
     discount: float = setting("A factor on later savings, so that a delay is never free.", 0.97, above=0, at_most=1)
     worth_floor: float = setting("This share of the risk is taken off every worth.", 0.005, at_least=0, at_most=1)
     lookahead: float = setting(
@@ -111,7 +111,8 @@ class FrontierConfig(CompiledMethod):
         steps_at_once = {1: 2560 if is_hungry and not is_vast else 1536, 2: 1280}.get(values["members"], 640) * (
             1.5 if context.preset == "best" else 1
         )
-        environments = max(steps_at_once / max(horizon + 1, LEAST_LANE_STEPS), 40) * (8 * context.accelerators or 1)
+        environments = max(steps_at_once / max(horizon + 1, LEAST_LANE_STEPS), 48 if is_vast else 40)
+        environments *= 8 * context.accelerators or 1
         unit = shards * max(values["folds"], values["members"])
         prices = {price for test in task.problem.tests if test.price for price in (test.price, test.later_price)}
         needs_planning = len(prices) > 1 or task.problem.rounds or task.problem.has_prerequisites
@@ -130,6 +131,9 @@ class FrontierConfig(CompiledMethod):
         numbers = {
             "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.008 if is_hungry else 0.006),
             "warm_up": 0.1 if is_vast else 0.4,
+            # A long run meets enough mishaps at a small share, and has a use for every other episode.
+            "detours": 0.05 if is_vast else 0.2,
+            "budget_share": 0.05 if is_vast else 0.15,
             "table_rate": 1,
             "additive_rate": 1 if is_vast else 3,
             "initial_scale": 0.1 if is_vast else 0.3,

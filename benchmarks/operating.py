@@ -68,5 +68,5 @@ def stakes(flags: dict[str, Any], lambda_: float) -> dict[str, Any]:
 if __name__ == "__main__":
     part, given = {"prices": prices, "stakes": stakes}[sys.argv[1]], command.parse(sys.argv[2:])
     compile_cache.enable()
-    (price,) = given.pop("lambda_")
+    (price,) = given.pop("lambda")
     print(json.dumps(part(given | {"verbose": False}, price)))

@@ -44,8 +44,8 @@ class Trees(NamedTuple):
             value, inner = values[0].take(self.column), self.column >= 0
             left = (value <= self.threshold) | (np.isnan(value) & self.gap_goes_left)
             following, nodes = np.where(left, self.children[:, 0], self.children[:, 1]), self.roots
-            while (going := inner.take(nodes)).any():
-                nodes = np.where(going, following.take(nodes), nodes)
+            while (is_inner := inner.take(nodes)).any():
+                nodes = np.where(is_inner, following.take(nodes), nodes)
             return np.asarray(self.value.take(nodes, axis=0).sum(axis=0, keepdims=True))
         nodes = np.tile(self.roots, len(values))
         starts, flat = np.repeat(np.arange(len(values)) * values.shape[1], len(self.roots)), values.ravel()

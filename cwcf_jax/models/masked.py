@@ -1,6 +1,7 @@
 """The models of `gdfs`, `dime` and `aaco`. Each reads a case through a network that was trained on masked rows."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from cwcf_jax.models.model import GreedyModel
 from cwcf_jax.problem.rules import Array, Case
 
 FIRST_NEIGHBOURS = 10  # times as many while nothing is known, since all rows are then as near
+STATES_AT_ONCE = 640
+TIE = 1e-6  # nats, within which the cheaper of two sets wins
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,28 +78,43 @@ class AACOModel(MaskedModel):
 
     def _scores(self, case: Case, lambda_: float) -> np.ndarray:
         """Returns 1 for the best single test of the best set, unless no set beats stopping."""
-        known, own, legal = case.known[0], case.values[0], case.legal_tests[0]
-        distances = ((np.nan_to_num(self.values[:, known]) - np.nan_to_num(own[known])) ** 2).sum(axis=1)
-        count = min(self.neighbours * (1 if known.any() else FIRST_NEIGHBOURS), len(distances))
-        near = np.argpartition(distances, count - 1)[:count]
-        sets = np.unique(np.concatenate([np.zeros_like(self.sets[:1]), self.sets & legal]), axis=0)  # the empty first
-        if case.terms.budget is not None:
-            sets = sets[sets @ case.ticks[0].astype(np.int64) <= case.terms.budget - case.spent[0]]
-        scores, best = np.zeros(len(legal)), sets[self._costs(case, near, sets, lambda_).argmin()]
-        if best.any():
-            scores[
-                np.flatnonzero(best)[self._costs(case, near, np.eye(len(legal), dtype=bool)[best], lambda_).argmin()]
-            ] = 1
+        near, prices = self._nearest(case), self.nats_per_error * lambda_ * case.prices[0]
+        best = self._best_set(case, near, prices)
+        scores, singles = np.zeros(len(best)), np.flatnonzero(best)
+        if len(singles):
+            costs = self._losses(case, near, singles[:, None] == np.arange(len(best))) + prices[singles]
+            scores[singles[costs.argmin()]] = 1
         return scores
 
-    def _costs(self, case: Case, near: np.ndarray, sets: np.ndarray, lambda_: float) -> np.ndarray:
-        """Returns each set's price, and the loss if the case had the neighbours' values in it."""
-        rows, labels, rules = np.where(case.known, case.values, self.values[near]), self.labels[near], case.rules
-        losses = []
-        for part in np.array_split(sets, 1 + len(sets) * rows.size // 2**20):
-            shape = len(part), len(near)
-            bought = np.broadcast_to((part | case.seen)[:, None], (*shape, sets.shape[1]))
-            logits = dense.apply(self.predictor, rules.features(np.broadcast_to(rows, (*shape, rows.shape[1])), bought))
-            log_belief = dense.log_softmax(logits + np.log(self.weights))[:, np.arange(len(near)), labels]
-            losses.append(-(log_belief * self.weights[labels]).mean(axis=1))
-        return np.asarray(np.concatenate(losses) + self.nats_per_error * lambda_ * (sets @ case.prices[0]))
+    @functools.cached_property
+    def _columns(self) -> np.ndarray:
+        return np.ascontiguousarray(np.nan_to_num(self.values).T)
+
+    def _nearest(self, case: Case) -> np.ndarray:
+        known = case.known[0]
+        distances = ((self._columns[known] - np.nan_to_num(case.values[0, known, None])) ** 2).sum(axis=0)
+        count = min(self.neighbours * (1 if known.any() else FIRST_NEIGHBOURS), len(distances))
+        return np.argpartition(distances, count - 1)[:count]
+
+    def _best_set(self, case: Case, near: np.ndarray, prices: np.ndarray) -> np.ndarray:
+        """Tries the sets from the cheapest. No loss is negative, so one that is dearer than the best is passed over."""
+        sets = self.sets & case.legal_tests[0]
+        if case.terms.budget is not None:
+            sets = sets[sets @ case.ticks[0].astype(np.int64) <= case.terms.budget - case.spent[0]]
+        sets = sets[sets.any(axis=1)]
+        charges, best = sets @ prices, np.zeros(len(prices), bool)
+        order, least = np.argsort(charges, kind="stable"), self._losses(case, near, best[None])[0]
+        while len(order := order[charges[order] < least]):
+            part, order = np.split(order, [max(STATES_AT_ONCE // len(near), 1)])
+            costs = self._losses(case, near, sets[part]) + charges[part]
+            if costs.min() < least - TIE:
+                best, least = sets[part[costs.argmin()]], costs.min()
+        return best
+
+    def _losses(self, case: Case, near: np.ndarray, sets: np.ndarray) -> np.ndarray:
+        """Returns for each set the mean loss if the case had the neighbours' values in it."""
+        rows, labels = np.where(case.known, case.values, self.values[near]), self.labels[near]
+        features = case.rules.features(np.tile(rows, (len(sets), 1)), np.repeat(sets | case.seen, len(near), axis=0))
+        logits = dense.apply(self.predictor, features) + np.log(self.weights)
+        log_belief = dense.log_softmax(logits).reshape(len(sets), len(near), -1)[:, np.arange(len(near)), labels]
+        return np.asarray(-(log_belief * self.weights[labels]).mean(axis=1))

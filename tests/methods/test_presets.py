@@ -66,6 +66,13 @@ def test_methods_differ_by_their_switches_and_flags_win():
     assert parts(configure("dqn", dueling=True)) == (False, True, False, False, 3)
 
 
+def test_only_the_default_preset_restrains_a_linear_agent():
+    linear, deep, paper = configure("linear"), configure("dqn"), configure("linear", preset="paper")
+    assert linear.shrinkage > deep.shrinkage == paper.shrinkage == 0
+    assert linear.terminal_weight > deep.terminal_weight > paper.terminal_weight
+    assert configure("linear", learning_rate=0.5).learning_rate == 0.5
+
+
 @pytest.mark.parametrize("accelerators", [1, 3, 64])
 def test_the_default_batch_grows_on_accelerators(accelerators):
     config = configure(accelerators=accelerators)

@@ -11,7 +11,7 @@ from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.trees import TreeModel, Trees
 from cwcf_jax.settings import setting
 
-BAG_ROWS = 20_000
+BAG_ROWS, BAG_CELLS = 20_000, 12_000_000  # a tree is grown on as many rows as either allows
 PRICED_ROWS = 5_000  # over which the mean price is taken
 MOST_VALUES = 20_000_000  # nodes × classes
 
@@ -20,7 +20,7 @@ def grow(task: Task, count: int, columns_tried: float | str, seed: int) -> Trees
     from sklearn.ensemble import RandomForestClassifier  # slow to import
 
     train, classes = task.train, len(task.problem.classes)
-    bag = min(len(train), BAG_ROWS)
+    bag = min(len(train), max(BAG_ROWS, BAG_CELLS // len(task.problem.columns)))
     forest = RandomForestClassifier(
         count,
         criterion="entropy",

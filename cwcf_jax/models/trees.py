@@ -11,6 +11,7 @@ from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.problem.rules import Case, Rules
 
 GAP = -1e13  # beyond any scaled value
+NODES_AT_ONCE = 2**14  # so that the arrays of a walk stay in cache
 
 
 class Trees(NamedTuple):
@@ -40,21 +41,26 @@ class Trees(NamedTuple):
 
     def outputs(self, values: np.ndarray) -> np.ndarray:
         """Returns the sum [cases, outputs] of the leaves that rows of `values` reach."""
+        is_inner = self.column >= 0
         if len(values) == 1:  # Asking every node at once takes fewer calls.
-            value, inner = values[0].take(self.column), self.column >= 0
+            value = values[0].take(self.column)
             left = (value <= self.threshold) | (np.isnan(value) & self.gap_goes_left)
             following, nodes = np.where(left, self.children[:, 0], self.children[:, 1]), self.roots
-            while (is_inner := inner.take(nodes)).any():
-                nodes = np.where(is_inner, following.take(nodes), nodes)
+            while (going := is_inner.take(nodes)).any():
+                nodes = np.where(going, following.take(nodes), nodes)
             return np.asarray(self.value.take(nodes, axis=0).sum(axis=0, keepdims=True))
-        nodes = np.tile(self.roots, len(values))
-        starts, flat = np.repeat(np.arange(len(values)) * values.shape[1], len(self.roots)), values.ravel()
-        going = np.flatnonzero(self.column[nodes] >= 0)
-        while len(going):
-            node = nodes[going]
-            nodes[going] = node = self.child(node, flat[starts[going] + self.column[node]])
-            going = going[self.column[node] >= 0]
-        return np.asarray(self.value[nodes].reshape(len(values), len(self.roots), -1).sum(axis=1))
+        # A leaf leads to itself, and a node that sends gaps left reads a copy of the row in which they are −inf.
+        following = np.where(is_inner[:, None], self.children[:, ::-1], np.arange(len(is_inner))[:, None])
+        places = np.maximum(self.column, 0) + self.gap_goes_left * np.intp(values.shape[1])
+        both, sums = np.hstack([values, np.where(np.isnan(values), -np.inf, values)]), []
+        for rows in np.array_split(both, 1 + len(values) * len(self.roots) // NODES_AT_ONCE):
+            nodes = np.tile(self.roots.astype(np.intp), (len(rows), 1))
+            starts = np.arange(len(rows))[:, None] * both.shape[1]
+            while is_inner.take(nodes).any():
+                goes_left = rows.take(starts + places.take(nodes)) <= self.threshold.take(nodes)
+                nodes = following.take(2 * nodes + goes_left)
+            sums.append(self.value.take(nodes, axis=0).sum(axis=1))
+        return np.concatenate(sums)
 
     def layers(self) -> list[np.ndarray]:
         """Returns the inner nodes at each depth."""

@@ -35,6 +35,14 @@ def path(trees, root, row):
     return nodes
 
 
+@pytest.mark.parametrize("count", [1, 2, 5000])
+def test_the_summed_leaves_are_those_of_a_plain_walk(count):
+    task = make(5000, classes=3)
+    trees, values = budget_prune.grow(task, 4, "sqrt", 0), task.train.values[:count]
+    wanted = [sum(trees.value[path(trees, root, row)[-1]] for root in trees.roots) for row in values[-50:]]
+    np.testing.assert_allclose(trees.outputs(values)[-50:], wanted, atol=1e-5)
+
+
 def play(task, *parts, logits=True):
     return rollout.run(TreeModel(parts, logits), task.env.rules, task.train.values, 0)
 

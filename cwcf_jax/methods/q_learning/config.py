@@ -73,8 +73,8 @@ class QConfig(CompiledMethod):
         preset |= _paper(context, given) if context.preset == "paper" else _practical(task, context, given)
         if context.preset != "paper" and self.depth == 0 and self.network is None:
             # With no hidden layer the weights have further to go, and an action's noise is shared with no other.
-            preset |= {"terminal_weight": 5.0, "shrinkage": 0.3}
             preset["learning_rate"] = float(f"{min(0.15 / len(task.problem.columns), 0.01):.2g}")
+            preset |= {"terminal_weight": 5.0, "shrinkage": 0.3} if len(task.problem.tests) > 10 else {}
         shards = given.get("shards", context.shards)
         for name in ("environments", "memory_episodes"):
             preset[name] = round_up(preset[name], shards)

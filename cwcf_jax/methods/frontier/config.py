@@ -16,6 +16,7 @@ from cwcf_jax.settings import AUTO, setting
 LEAST_LANE_STEPS = 12  # so that several short episodes fit, and few are cut
 LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
+STRONG_SIGNAL = 50_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -148,6 +149,8 @@ class FrontierConfig(CompiledMethod):
             "weight_decay": np.clip(5000 / rows, 0.1, 0.5),
             "table_decay": max(0.5 * min(10_000 / rows, 1) ** 1.3, 0.15),
         }
+        if signal > STRONG_SIGNAL and not is_hungry:  # A long run has time for small steps, which leave less noise.
+            numbers |= {"learning_rate": 0.003, "additive_rate": 1, "initial_scale": 0.1}
         if is_hungry:  # Its detail is real, so little holds the network back.
             numbers |= {"jitter": 0, "sparsity": 0, "weight_decay": 0.1, "table_decay": min(3000 / rows, 0.1)}
             numbers |= {

@@ -21,7 +21,7 @@ class MaskedConfig(CompiledMethod):
     learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 2e-3, above=0)
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
-        steps = self.given.get("steps", round_up(np.clip(0.3 * len(task.train), 1000, 40_000), 500))
+        steps = self.given.get("steps", round_up(np.clip(0.4 * len(task.train), 2000, 40_000), 500))
         shards = self.given.get("shards", context.shards)
         values = super().defaults(task, context) | dict.fromkeys(("evaluate_every", "epoch_length"), -(-steps // 5))
         sizes = {"width": 512 if len(task.problem.tests) > 200 else 128}

@@ -28,10 +28,9 @@ from cwcf_jax import Policy
 policy, seconds = Policy.load(sys.argv[1]), []
 for row in np.random.default_rng(0).standard_normal((300, len(policy.columns))).tolist():
     values, session = dict(zip(policy.columns, row)), policy.start()
-    while not session.done:
+    while session.question:
         began = time.perf_counter()
         session.answer(values[session.question.columns[0]])
-        session.done
         seconds.append(time.perf_counter() - began)
 print(1000 * statistics.median(seconds))
 """
@@ -64,9 +63,8 @@ def measure(checkout: Path, quick: list[str]) -> dict[str, float]:
             for name, flag in (("help_seconds", "--help"), ("mistyped_flag_seconds", "--lamda=1"))
         }
         found |= {"first_run_seconds": train("first", 0, quick), "second_run_seconds": train("second", 1, quick)}
-        found["second_run_objective"] = json.loads(Path(folder, "second/result.json").read_text())["points"][0]["test"][
-            "objective"
-        ]
+        (point,) = json.loads(Path(folder, "second/result.json").read_text())["points"]
+        found["second_run_objective"] = point["test"]["objective"]
         if quick:
             train("default", 1, [])
             train("single", 1, [*quick, "--members=1"])

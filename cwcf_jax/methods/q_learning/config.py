@@ -70,11 +70,8 @@ class QConfig(CompiledMethod):
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         given = self.given
         preset: dict[str, Any] = {"pretrain_rate": 1e-3, "pretrain_steps": 10_000}
-        preset |= _paper(context, given) if context.preset == "paper" else _practical(task, context, given)
-        if context.preset != "paper" and self.depth == 0 and self.network is None:
-            # With no hidden layer the weights have further to go, and an action's noise is shared with no other.
-            preset["learning_rate"] = float(f"{min(0.15 / len(task.problem.columns), 0.01):.2g}")
-            preset |= {"terminal_weight": 5.0, "shrinkage": 0.3} if len(task.problem.tests) > 10 else {}
+        is_linear = self.depth == 0 and self.network is None
+        preset |= _paper(context, given) if context.preset == "paper" else _practical(task, context, given, is_linear)
         shards = given.get("shards", context.shards)
         for name in ("environments", "memory_episodes"):
             preset[name] = round_up(preset[name], shards)
@@ -120,7 +117,7 @@ def _paper(context: Context, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _practical(task: Task, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+def _practical(task: Task, context: Context, given: dict[str, Any], is_linear: bool) -> dict[str, Any]:
     """Small batches on a fixed schedule, which stretches with --steps."""
     steps = given.get("steps", min(round_up(len(task.train), 2000) // 2, 40_000))
     values: dict[str, Any] = {
@@ -149,6 +146,9 @@ def _practical(task: Task, context: Context, given: dict[str, Any]) -> dict[str,
         values |= {"environments": 256, "batch_steps": 1024, "memory_episodes": 10_000}
         values |= {"learning_rate": 5e-4, "pretrain_rate": 5e-4}
         values |= {"terminal_weight": 5.0, "action_gap": 0.9, "shrinkage": 0.3}
+    if is_linear:  # Its weights have further to go, and an action's noise is shared with no other.
+        values["learning_rate"] = float(f"{min(0.15 / len(task.problem.columns), 0.01):.2g}")
+        values |= {"terminal_weight": 5.0, "shrinkage": 0.3} if len(task.problem.tests) > 10 else {}
     for name in ("environments", "batch_steps", "memory_episodes"):
         values[name] *= 8 * context.accelerators or 1
     return values

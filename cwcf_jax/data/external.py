@@ -6,7 +6,8 @@ import numpy as np
 
 from cwcf_jax.data.dataset import Dataset
 
-KINDS = ("svm", "boosting", "fake")
+FITTED = ("svm", "boosting", "neighbour")
+KINDS = (*FITTED, "fake")
 SVM_ROWS = 10_000  # an SVM's fit grows faster than the square of its rows
 SEARCH_ROWS = 2_000
 FOLDS = 5
@@ -29,7 +30,7 @@ def predict(
     train = dataset.splits["train"]
     fitted = random.permutation(len(train))[: (svm_rows or SVM_ROWS) if kind == "svm" else None]
     values, labels = train.values[fitted], train.labels[fitted]
-    model = _svm(values, labels) if kind == "svm" else _boosting(seed)
+    model = _svm(values, labels) if kind == "svm" else _boosting(seed) if kind == "boosting" else _neighbour()
     model.fit(values, labels)
     predictions = np.zeros(dataset.source_size, np.int32)
     for split in dataset.splits.values():
@@ -50,6 +51,15 @@ def _svm(values: np.ndarray, labels: np.ndarray) -> Any:
     grid = {"svc__C": [1, 10, 100], "svc__gamma": np.array([0.1, 1, 4]) / values.shape[1]}
     search = GridSearchCV(model, grid, cv=KFold(3), refit=False).fit(values[:SEARCH_ROWS], labels[:SEARCH_ROWS])
     return model.set_params(**search.best_params_)
+
+
+def _neighbour() -> Any:
+    """The nearest training row's class. In sample it never errs, whatever it is worth on new rows."""
+    from sklearn.impute import SimpleImputer
+    from sklearn.neighbors import KNeighborsClassifier
+    from sklearn.pipeline import make_pipeline
+
+    return make_pipeline(SimpleImputer(keep_empty_features=True), KNeighborsClassifier(1))
 
 
 def _boosting(seed: int) -> Any:

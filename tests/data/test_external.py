@@ -22,7 +22,7 @@ def accuracy(dataset, split, kind, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["svm", "boosting"])
+@pytest.mark.parametrize("kind", external.FITTED)
 def test_training_rows_are_predicted_out_of_fold(kind):
     noise = dataset_of("ab", 400)
     assert accuracy(noise, "train", kind) < 0.62

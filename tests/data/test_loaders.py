@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cwcf_jax import CwcfError
-from cwcf_jax.data.builtin import images, priced, uci
+from cwcf_jax.data.builtin import images, priced, registry, uci
 from cwcf_jax.data.builtin.registry import DATASETS
 from cwcf_jax.data.builtin.store import Store
 from cwcf_jax.data.dataset import Dataset
@@ -210,3 +210,12 @@ def test_heart_has_gaps_categories_and_shared_costs(tmp_path, monkeypatch):
     (tmp_path / priced.HEART.path).write_text(rows[:-9])
     with pytest.raises(CwcfError, match="data is truncated"):
         load("heart", tmp_path)
+
+
+def test_fewer_rows_are_drawn_from_each_splits_own():
+    whole = registry.DatasetConfig(dataset="cube").named_table(None).split_rows
+    fewer = registry.DatasetConfig(dataset="cube", train_rows=100, held_out_rows=10**6).named_table(None).split_rows
+    assert len(set(fewer["train"]) & set(whole["train"])) == len(fewer["train"]) == 100
+    assert fewer["test"].tolist() == whole["test"].tolist()
+    with pytest.raises(CwcfError, match="--train_rows is for --dataset"):
+        registry.DatasetConfig(train_rows=100)

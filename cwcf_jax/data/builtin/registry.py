@@ -5,9 +5,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from cwcf_jax.data.builtin import cube, images, physionet, priced, uci
 from cwcf_jax.data.builtin.store import Store
-from cwcf_jax.data.dataset import Table
+from cwcf_jax.data.dataset import Table, shuffled
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.settings import Settings, setting
 
@@ -39,15 +41,32 @@ class DatasetConfig(Settings):
     )
     cube_sigma: float | None = setting("For cube: σ, the noise on a bit. Default: 0.3.", None, at_least=0, at_most=100)
     cube_twins: bool | None = setting("For cube: a second set of informative columns, and unequal prices.", None)
+    train_rows: int | None = setting("Train on only so many of a named data set's rows.", None, at_least=20)
+    held_out_rows: int | None = setting(
+        "Validate, and test, on only so many of a named data set's rows.", None, at_least=20
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self._options():
             if self.dataset != OWNERS[name]:
                 raise CwcfError(f"--{name} is for --dataset={OWNERS[name]}")
+        for name in ("train_rows", "held_out_rows"):
+            if getattr(self, name) and not self.dataset:
+                raise CwcfError(f"--{name} is for --dataset")
 
     def named_table(self, store: Store) -> Table:
-        return DATASETS[str(self.dataset)](store, **self._options())
+        table = DATASETS[str(self.dataset)](store, **self._options())
+        kept = {
+            name: _sample(rows, self.train_rows if name == "train" else self.held_out_rows)
+            for name, rows in table.split_rows.items()
+        }
+        return dataclasses.replace(table, split_rows=kept)
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in OWNERS if getattr(self, name) is not None}
+
+
+def _sample(rows: np.ndarray, most: int | None) -> np.ndarray:
+    """The same rows in every run. Not the first ones, since a published split may be sorted."""
+    return rows if most is None else rows[np.sort(shuffled(len(rows), 0)[:most])]

@@ -91,7 +91,7 @@ def _applies(name: str, flags: dict[str, Any]) -> bool:
     if name in OWNERS:
         return bool(flags.get("dataset") == OWNERS[name])
     hpc = flags.get("hpc") if resolve(flags["method"]).hands_over else None
-    if name in (conditions := {"hpc": hpc, "hpc_in_sample": hpc in ("svm", "boosting"), "hpc_rows": hpc == "svm"}):
+    if name in (conditions := {"hpc": hpc, "hpc_in_sample": hpc in external.FITTED, "hpc_rows": hpc == "svm"}):
         return bool(conditions[name])
     return name in _FIELDS or name in resolve(flags["method"]).settings()
 

@@ -42,6 +42,15 @@ def probabilities(logits: Array, temperature: Array = 1.0) -> Array:
     return softmax((logits.astype(np.float64) if isinstance(logits, np.ndarray) else logits) / temperature)
 
 
+def best(values: Array, legal: Array) -> tuple[Array, Array]:
+    """Each row's first legal maximum, and its value. On a CPU, XLA's argmax takes several times as long."""
+    xp = values.__array_namespace__()
+    values = xp.where(legal & ~xp.isnan(values), values, -xp.inf)
+    top = values.max(axis=1)
+    numbers = xp.arange(values.shape[1], dtype=xp.float32)[None]
+    return xp.where(values == top[:, None], numbers, xp.inf).min(axis=1).astype(xp.int32), top
+
+
 def after_buying(layers: Layers, rules: Rules, features: Array, tests: Array, values: Array) -> Array:
     """[cases, tests, draws, outputs]: what layers over observations would give after one more purchase.
 

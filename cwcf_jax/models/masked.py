@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,6 +58,15 @@ class DIMEModel(MaskedModel):
         return (gains / (case.relative_prices + 1e-9) - self.threshold) * (bought < self.count)[:, None]
 
 
+class Neighbours(NamedTuple):
+    """A case's nearest training rows, with the case's own values wherever it has any."""
+
+    labels: np.ndarray
+    first: np.ndarray  # [rows, width]: the predictor's first layer, on what the case knows
+    changes: np.ndarray  # [rows, observation_size]: what buying everything would add to its inputs
+    test_of_input: np.ndarray  # [observation_size]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class AACOModel(MaskedModel):
     kind = "aaco"
@@ -82,7 +91,7 @@ class AACOModel(MaskedModel):
         best = self._best_set(case, near, prices)
         scores, singles = np.zeros(len(best)), np.flatnonzero(best)
         if len(singles):
-            costs = self._losses(case, near, singles[:, None] == np.arange(len(best))) + prices[singles]
+            costs = self._losses(near, singles[:, None] == np.arange(len(best))) + prices[singles]
             scores[singles[costs.argmin()]] = 1
         return scores
 
@@ -90,31 +99,36 @@ class AACOModel(MaskedModel):
     def _columns(self) -> np.ndarray:
         return np.ascontiguousarray(np.nan_to_num(self.values).T)
 
-    def _nearest(self, case: Case) -> np.ndarray:
-        known = case.known[0]
+    def _nearest(self, case: Case) -> Neighbours:
+        known, rules = case.known[0], case.rules
         distances = ((self._columns[known] - np.nan_to_num(case.values[0, known, None])) ** 2).sum(axis=0)
         count = min(self.neighbours * (1 if known.any() else FIRST_NEIGHBOURS), len(distances))
-        return np.argpartition(distances, count - 1)[:count]
+        near = np.argpartition(distances, count - 1)[:count]
+        rows, seen = np.where(case.known, case.values, self.values[near]), case.seen.repeat(count, axis=0)
+        now, whole = rules.features(rows, seen), rules.features(rows, np.ones_like(seen))
+        return Neighbours(self.labels[near], dense.apply(self.predictor[:1], now), whole - now, rules.test_of_input)
 
-    def _best_set(self, case: Case, near: np.ndarray, prices: np.ndarray) -> np.ndarray:
+    def _best_set(self, case: Case, near: Neighbours, prices: np.ndarray) -> np.ndarray:
         """Tries the sets from the cheapest. No loss is negative, so one that is dearer than the best is passed over."""
         sets = self.sets & case.legal_tests[0]
         if case.terms.budget is not None:
             sets = sets[sets @ case.ticks[0].astype(np.int64) <= case.terms.budget - case.spent[0]]
         sets = sets[sets.any(axis=1)]
         charges, best = sets @ prices, np.zeros(len(prices), bool)
-        order, least = np.argsort(charges, kind="stable"), self._losses(case, near, best[None])[0]
+        order, least = np.argsort(charges, kind="stable"), self._losses(near, best[None])[0]
         while len(order := order[charges[order] < least]):
-            part, order = np.split(order, [max(STATES_AT_ONCE // len(near), 1)])
-            costs = self._losses(case, near, sets[part]) + charges[part]
+            part, order = np.split(order, [max(STATES_AT_ONCE // len(near.labels), 1)])
+            costs = self._losses(near, sets[part]) + charges[part]
             if costs.min() < least - TIE:
                 best, least = sets[part[costs.argmin()]], costs.min()
         return best
 
-    def _losses(self, case: Case, near: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    def _losses(self, near: Neighbours, sets: np.ndarray) -> np.ndarray:
         """Returns for each set the mean loss if the case had the neighbours' values in it."""
-        rows, labels = np.where(case.known, case.values, self.values[near]), self.labels[near]
-        features = case.rules.features(np.tile(rows, (len(sets), 1)), np.repeat(sets | case.seen, len(near), axis=0))
-        logits = dense.apply(self.predictor, features) + np.log(self.weights)
-        log_belief = dense.log_softmax(logits).reshape(len(sets), len(near), -1)[:, np.arange(len(near)), labels]
-        return np.asarray(-(log_belief * self.weights[labels]).mean(axis=1))
+        added = sets[:, near.test_of_input]
+        inputs = np.flatnonzero(added.any(axis=0))  # Only these change, and among hundreds of tests they are few.
+        changes = (added[:, None, inputs] * near.changes[None, :, inputs]).reshape(len(sets) * len(near.labels), -1)
+        first = near.first + (changes @ self.predictor[0][0][inputs]).reshape(len(sets), *near.first.shape)
+        logits = dense.apply(self.predictor[1:], np.maximum(first, 0)) + np.log(self.weights)
+        log_belief = dense.log_softmax(logits)[:, np.arange(len(near.labels)), near.labels]
+        return np.asarray(-(log_belief * self.weights[near.labels]).mean(axis=1))

@@ -66,6 +66,9 @@ class Rules:
         owner = {column: number for number, test in enumerate(tests) for column in test.columns}
         self.test_of_column = np.array([owner[column] for column in problem.columns], np.int32)
         self._column_is_test = np.array_equal(self.test_of_column, np.arange(len(tests)))
+        of_gaps = self.test_of_column if problem.has_gaps else self.test_of_column[:0]
+        # [observation_size]: the test that reveals each of `features`
+        self.test_of_input = np.concatenate([self.test_of_column, np.arange(len(tests)), of_gaps])
         self.column_counts = np.bincount(self.test_of_column).astype(np.int32)
         position = {column: number for number, column in enumerate(problem.columns)}
         widest = int(self.column_counts.max())

@@ -16,16 +16,19 @@ class MaskedConfig(CompiledMethod):
     per_shard = ("batch_rows",)
 
     width: int = setting("Units in each of two hidden layers.", AUTO, at_least=1)
-    dropout: float = setting("The share of hidden units dropped in training.", 0.3, at_least=0, at_most=0.95)
+    dropout: float = setting("The share of hidden units dropped in training.", AUTO, at_least=0, at_most=0.95)
     batch_rows: int = setting("Rows in an update.", AUTO, at_least=1)
     learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 2e-3, above=0)
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
-        steps = self.given.get("steps", round_up(np.clip(0.4 * len(task.train), 2000, 40_000), 500))
+        steps = self.given.get(
+            "steps", round_up(np.clip(len(task.train) * len(task.problem.tests) ** 0.5 / 40, 2000, 40_000), 500)
+        )
         shards = self.given.get("shards", context.shards)
         values = super().defaults(task, context) | dict.fromkeys(("evaluate_every", "epoch_length"), -(-steps // 5))
-        sizes = {"width": 512 if len(task.problem.tests) > 200 else 128}
-        return values | sizes | {"steps": steps, "batch_rows": round_up(128, shards)}
+        is_wide = len(task.problem.tests) > 200  # Then the networks are short of updates, and not of rows.
+        sizes = {"width": 256, "dropout": 0.0} if is_wide else {"width": 128, "dropout": 0.3}
+        return values | sizes | {"steps": steps, "batch_rows": round_up(256, shards)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,4 +38,4 @@ class SequentialConfig(MaskedConfig):
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         values = super().defaults(task, context)
-        return values | {"horizon": min(len(task.problem.tests), 20), "pretrain_steps": values["steps"]}
+        return values | {"horizon": min(len(task.problem.tests), 20), "pretrain_steps": min(values["steps"], 2000)}

@@ -4,38 +4,36 @@ import jax
 import jax.numpy as jnp
 
 from cwcf_jax.core.sharding import Tree
-from cwcf_jax.methods.compiled import Inputs
-from cwcf_jax.methods.masked.learner import MaskedLearner, cross_entropy
-from cwcf_jax.models import layers as dense
+from cwcf_jax.methods.masked.learner import Batch, SequentialLearner, cross_entropy
+from cwcf_jax.models.layers import best
 from cwcf_jax.models.masked import DIMEModel
-from cwcf_jax.problem.rules import Case
 
 EPSILON, EPSILON_DECAY, STAGES = 0.05, 0.2, 3
 
 
-class DIMELearner(MaskedLearner):
-    has_second_network = True
-
+class DIMELearner(SequentialLearner):
     def model(self, weights: Tree) -> DIMEModel:
         return DIMEModel(weights[0], weights[1], self.config.horizon, 0.0)
 
-    def loss(self, layers: Tree, inputs: Inputs, key: jax.Array) -> jax.Array:
-        (predictor, value), keys, config = layers, jax.random.split(key, 4), self.config
-        values, labels = self.batch(inputs, keys[0])
-        epsilon = EPSILON * EPSILON_DECAY ** jnp.floor(inputs.step / config.steps * STAGES)
+    def loss(self, layers: Tree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        (predictor, value), keys, case = layers, jax.random.split(key, 3), batch.case
+        legal, epsilon = case.legal_tests, EPSILON * EPSILON_DECAY ** jnp.floor(progress * STAGES)
+        shares = jax.nn.sigmoid(self.forward(value, case.features, self.dropout(keys[0])))
+        noise = self.for_each_row(lambda key, count: jax.random.uniform(key, (count, 1 + legal.shape[1])), keys[1])
+        test = best(jnp.where(noise[:, :1] < epsilon, noise[:, 1:], shares / (case.relative_prices + 1e-9)), legal)[0]
+        bought = legal & jax.nn.one_hot(test, legal.shape[1], dtype=bool)
 
-        def rank(case: Case, noise: jax.Array) -> jax.Array:
-            greedy = jax.nn.sigmoid(dense.apply(value, case.features)) / (case.relative_prices + 1e-9)
-            return jnp.where(noise[:, :1] < epsilon, noise[:, 1:], greedy)
-
-        noise = jax.random.uniform(keys[1], (config.horizon + 1, len(labels), len(self.rules.free) + 1))
-        walk = self.walk(values, rank, noise)
-        features = self.features(values, walk.seen)
-        logits = self.forward(predictor, features, keys[2])
-        losses, log_belief = cross_entropy(logits, labels), jax.nn.log_softmax(logits)
-        entropy, fall = jax.lax.stop_gradient(
-            (-(jnp.exp(log_belief) * log_belief).sum(axis=-1), losses[:-1] - losses[1:])
+        kept = self.dropout(keys[2])  # the same units before and after, so that the two losses can be compared
+        logits = self.forward(predictor, case.features, kept)
+        before, log_belief = cross_entropy(logits, batch.labels), jax.nn.log_softmax(logits)
+        after = cross_entropy(
+            self.forward(predictor, self.rules.features(batch.values, case.seen | bought), kept), batch.labels
         )
-        chosen = jnp.take_along_axis(self.forward(value, features[:-1], keys[3]), walk.test[:-1, :, None], axis=-1)
-        errors = (entropy[:-1] * jax.nn.sigmoid(chosen[..., 0]) - fall) * walk.legal[:-1].any(axis=-1)
-        return losses.mean() + (errors**2).mean()
+        entropy, fall = jax.lax.stop_gradient((-(jnp.exp(log_belief) * log_belief).sum(axis=-1), before - after))
+        errors = (entropy * (shares * bought).sum(axis=1) - fall) * legal.any(axis=1)
+        return before.mean() + (errors**2).mean(), test
+
+    @property
+    def _last_step(self) -> int:
+        """The predictor learns on the state before a purchase, so an episode goes on to the one after its last."""
+        return int(self.config.horizon)

@@ -4,40 +4,35 @@ import jax
 import jax.numpy as jnp
 
 from cwcf_jax.core.sharding import Tree
-from cwcf_jax.methods.compiled import Inputs
-from cwcf_jax.methods.masked.learner import MaskedLearner, cross_entropy
-from cwcf_jax.models import layers as dense
+from cwcf_jax.methods.masked.learner import Batch, SequentialLearner, cross_entropy
+from cwcf_jax.models.layers import best
 from cwcf_jax.models.masked import GDFSModel
 
 STAGES, LAST_TEMPERATURE = 5, 0.1
+LOGIT_GAIN = 5.0  # the authors' 1/γ
 NATS_PER_ERROR = 3.0
 
 
-class GDFSLearner(MaskedLearner):
-    has_second_network = True
-
+class GDFSLearner(SequentialLearner):
     def model(self, weights: Tree) -> GDFSModel:
         return GDFSModel(weights[0], weights[1], self.config.horizon)
 
-    def loss(self, layers: Tree, inputs: Inputs, key: jax.Array) -> jax.Array:
-        (predictor, selector), keys, config = layers, jax.random.split(key, 4), self.config
-        values, labels = self.batch(inputs, keys[0])
-        walk = self.walk(values, lambda case, _: dense.apply(selector, case.features), jnp.zeros(config.horizon))
-        temperature = LAST_TEMPERATURE ** (jnp.floor(inputs.step / config.steps * STAGES) / (STAGES - 1))
-        before = self.features(values, walk.seen)
-        logits = self.forward(selector, before, keys[1]) + jax.random.gumbel(keys[2], walk.legal.shape)
-        soft = jax.nn.softmax(jnp.where(walk.legal, logits, -1e9) / temperature) * walk.legal
+    def loss(self, layers: Tree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        (predictor, selector), keys, task = layers, jax.random.split(key, 3), self.task
+        before, legal = batch.case.features, batch.case.legal_tests
+        noise = self.for_each_row(lambda key, count: jax.random.gumbel(key, (count, legal.shape[1])), keys[0])
+        logits = LOGIT_GAIN * self.forward(selector, before, self.dropout(keys[1])) + noise
+        temperature = LAST_TEMPERATURE ** (jnp.floor(progress * STAGES) / (STAGES - 1))
+        soft = jax.nn.softmax(jnp.where(legal, logits, -1e9) / temperature) * legal
 
         # An observation is linear in its mask, so a soft pick is a share of the way to the one that has everything.
-        columns = soft[..., self.rules.test_of_column]
-        shares = jnp.concatenate([columns, soft, *[columns] * self.task.problem.has_gaps], axis=-1)
-        after = before + shares * (self.features(values, jnp.ones_like(walk.seen)) - before)
+        columns = self.rules.columns_of(soft)
+        shares = jnp.concatenate([columns, soft, *[columns] * task.problem.has_gaps], axis=-1)
+        after = before + shares * (self.rules.features(batch.values, jnp.ones_like(legal)) - before)
+        losses = cross_entropy(self.forward(predictor, after, self.dropout(keys[2])), batch.labels)
         # The paper has no prices. With equal ones this term is constant.
-        level = sum(self.task.lambdas) / len(self.task.lambdas) * self.rules.mean_price
-        charge = (
-            NATS_PER_ERROR
-            * level
-            / self.task.problem.error_weights(self.task.prior)[0]
-            * (soft * walk.prices).sum(axis=-1)
+        level = (
+            sum(task.lambdas) / len(task.lambdas) * self.rules.mean_price / task.problem.error_weights(task.prior)[0]
         )
-        return (cross_entropy(self.forward(predictor, after, keys[3]), labels) + charge).mean()
+        charge = NATS_PER_ERROR * level * (soft * batch.case.relative_prices).sum(axis=-1)
+        return (losses + charge).mean(), best(logits, legal)[0]

@@ -1,5 +1,7 @@
-"""What the three learners share: networks with dropout, the predictor's training on random masks, and a greedy walk."""
+"""What the three learners share: networks with dropout, the predictor's training on random masks, and the episodes."""
 
+import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,36 +10,27 @@ import jax.numpy as jnp
 import optax
 
 from cwcf_jax.core import dropping, networks, sharding
+from cwcf_jax.core.environment import State, select
 from cwcf_jax.core.sharding import Sharded, Tree
 from cwcf_jax.methods.compiled import Inputs, Learner, Report, Stage
-from cwcf_jax.methods.masked.config import MaskedConfig
+from cwcf_jax.methods.masked.config import MaskedConfig, SequentialConfig
 from cwcf_jax.methods.method import Task
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models.masked import MaskedModel
-from cwcf_jax.problem.rules import Case, step
+from cwcf_jax.problem.rules import Case
 
-Loss = Callable[[Tree, Inputs, jax.Array], jax.Array]  # of the networks, on the batch of one shard's key
-
-
-class Walk(NamedTuple):
-    """Each field is [steps, rows, ...], of the states before each purchase."""
-
-    seen: jax.Array
-    legal: jax.Array
-    prices: jax.Array  # relative
-    test: jax.Array
+BLOCKS = 8  # of episodes, which take turns, so that updates in a row do not all learn from the same rows
 
 
 class MaskedLearner(Learner):
-    """By itself it trains the predictor alone. A subclass with a second network overrides `loss` and `model`."""
+    """It trains the predictor alone."""
 
     has_second_network = False
 
     def __init__(self, config: MaskedConfig, task: Task) -> None:
         self.config: Any = config
-        self.task, self.rules, self._optimiser = task, task.rules, optax.scale_by_adam()
-        if getattr(config, "pretrain_steps", 0):
-            self.warm_up = [Stage("pre-training", self._pretrain)]
+        self.task, self.rules, self._optimiser = task, task.rules, optax.scale_by_adam(b2=0.99)
+        self._product, self._rows_per_shard = networks.product_in("float32"), config.batch_rows // config.shards
 
     def init(self, key: jax.Array) -> Sharded:
         problem, keys = self.task.problem, jax.random.split(key)
@@ -53,61 +46,115 @@ class MaskedLearner(Learner):
         return MaskedModel(weights[0])
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        state, loss = self._descend(self.loss, state, inputs, self.config.steps)
-        return state, Report(loss)
+        return self._fit_predictor(self.config.steps, state, inputs)
 
-    def loss(self, layers: Tree, inputs: Inputs, key: jax.Array) -> jax.Array:
-        rows_key, dropout_key = jax.random.split(key)
-        numbers, kept = dropping.draw(rows_key, self.rules, inputs.rows, self._rows_per_shard, halves=False)
-        logits = self.forward(layers[0], self.rules.features(inputs.rows.values[numbers], kept), dropout_key)
-        return cross_entropy(logits, inputs.rows.labels[numbers]).mean()
+    def forward(self, layers: dense.Layers, features: jax.Array, kept: jax.Array) -> jax.Array:
+        """With the hidden units that `dropout` has kept."""
+        for (kernel, bias), mask in zip(layers[:-1], kept, strict=True):
+            features = jax.nn.relu(self._product(features, kernel) + bias[None]) * mask
+        return self._product(features, layers[-1][0]) + layers[-1][1][None]
 
-    def forward(self, layers: dense.Layers, features: jax.Array, key: jax.Array) -> jax.Array:
-        """With dropout. A row keeps the same units through its whole walk, so that its losses can be compared."""
-        (*hidden, last), keep = layers, 1 - self.config.dropout
-        kept = jax.random.bernoulli(key, keep, (len(hidden), features.shape[-2], self.config.width)) / keep
-        for layer, mask in zip(hidden, kept, strict=True):
-            features = jax.nn.relu(dense.apply((layer,), features))
-            features *= jnp.broadcast_to(mask, features.shape)
-        return jnp.asarray(dense.apply((last,), features))
+    def dropout(self, key: jax.Array) -> jax.Array:
+        """Returns a factor for each unit, [hidden layers, rows, width]. A byte decides, as random bits are slow."""
+        width, kept = self.config.width, round(256 * (1 - self.config.dropout))
+        if kept == 256:
+            return jnp.ones((2, 1, 1))
+        words = self.for_each_row(lambda key, count: jax.random.bits(key, (count, -(-width // 2))), key)
+        drawn = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(len(words), 2, -1)[..., :width]
+        return (drawn.swapaxes(0, 1) < kept) * (256 / kept)
 
-    def batch(self, inputs: Inputs, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        numbers = jax.random.randint(key, (self._rows_per_shard,), 0, len(inputs.rows.labels))
-        return inputs.rows.values[numbers], inputs.rows.labels[numbers]
+    def for_each_row(self, draw: Callable[[jax.Array, int], Tree], key: jax.Array) -> Tree:
+        """Joins what each of this device's shards draws for its rows."""
+        keys = sharding.shard_keys(key, self.config.shards)
+        return sharding.join_shards(jax.vmap(lambda key: draw(key, self._rows_per_shard))(keys))
 
-    def walk(self, values: jax.Array, rank: Callable[[Case, jax.Array], jax.Array], noise: jax.Array) -> Walk:
-        """Buys the legal test that `rank` puts first, once for each entry of `noise`."""
+    def _fit_predictor(self, steps: int, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
+        (rows_key, dropout_key), rows = jax.random.split(inputs.key), inputs.rows
+        numbers, kept = self.for_each_row(
+            lambda key, count: dropping.draw(key, self.rules, rows, count, halves=False), rows_key
+        )
 
-        def buy(case: Case, noise: jax.Array) -> tuple[Case, Walk]:
-            legal = case.legal_tests
-            test = jnp.where(legal, rank(case, noise), -jnp.inf).argmax(axis=1)
-            chosen = legal & jax.nn.one_hot(test, legal.shape[1], dtype=bool)
-            return step(case, chosen, values), Walk(case.seen, legal, case.relative_prices, test)
+        def loss(layers: Tree) -> jax.Array:
+            logits = self.forward(layers[0], self.rules.features(rows.values[numbers], kept), self.dropout(dropout_key))
+            return cross_entropy(logits, rows.labels[numbers]).mean()
 
-        return jax.lax.stop_gradient(jax.lax.scan(buy, self.rules.case(values), noise)[1])
+        value, gradients = sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared["networks"]))
+        shared = self._descend(state.shared, gradients, inputs, steps)
+        return state._replace(shared=shared), Report(value, inputs.step + 1 >= steps)
 
-    def features(self, values: jax.Array, seen: jax.Array) -> jax.Array:
-        """[steps, rows, observation_size]."""
-        return jnp.asarray(self.rules.features(jnp.broadcast_to(values, (len(seen), *values.shape)), seen))
+    def _descend(self, shared: Tree, gradients: Tree, inputs: Inputs, steps: int) -> Tree:
+        direction, optimiser = self._optimiser.update(gradients, shared["optimiser"])
+        rate = self.config.learning_rate * inputs.rate_scale * (1 - inputs.step / steps)
+        return {"networks": optax.tree.add_scale(shared["networks"], -rate, direction), "optimiser": optimiser}
+
+
+class Episodes(NamedTuple):
+    """A shard's own, each field [blocks, rows, ...]."""
+
+    state: State
+    left: jax.Array  # purchases until the episode ends
+
+
+class Batch(NamedTuple):
+    case: Case
+    values: jax.Array  # the whole rows
+    labels: jax.Array
+
+
+class SequentialLearner(MaskedLearner):
+    """Trains a second network beside the predictor. An update takes one step in each episode of a block.
+
+    The papers unroll whole episodes. One state each of many episodes tells more for the same work, and needs no loop.
+    """
+
+    has_second_network = True
+
+    def __init__(self, config: SequentialConfig, task: Task) -> None:
+        super().__init__(config, task)
+        if config.pretrain_steps:
+            self.warm_up = [Stage("pre-training", functools.partial(self._fit_predictor, config.pretrain_steps))]
+
+    @abc.abstractmethod
+    def loss(self, layers: Tree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Returns the loss, and the test that each case buys if any is legal."""
+
+    def init(self, key: jax.Array) -> Sharded:
+        network_key, rows_key = jax.random.split(key)
+        shape = self.config.shards, BLOCKS, self._rows_per_shard
+        rows = jax.random.randint(rows_key, shape, 0, len(self.task.train))
+        # The first episodes end early, one after another, so that a batch has states of every depth.
+        left = jnp.arange(rows.size).reshape(shape) % self.config.horizon
+        return super().init(network_key)._replace(local=Episodes(jax.vmap(jax.vmap(self._begin))(rows), left))
+
+    def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
+        env, rows, block, (loss_key, rows_key) = (
+            self.task.env,
+            inputs.rows,
+            inputs.step % BLOCKS,
+            jax.random.split(inputs.key),
+        )
+        states, left = sharding.join_shards(jax.tree.map(lambda leaf: leaf[:, block], state.local))
+        case = jax.vmap(env.observe, (None, 0))(rows, states)
+        batch = Batch(case, rows.values[states.row], rows.labels[states.row])
+        (value, test), gradients = jax.value_and_grad(self.loss, has_aux=True)(
+            state.shared["networks"], batch, inputs.step / self.config.steps, loss_key
+        )
+        value, gradients = sharding.mean_over_devices((value, gradients))
+
+        following, _ = jax.vmap(env.step, (None, 0, 0, None))(rows, states, env.problem.terminal_count + test, 0.0)
+        fresh = self.for_each_row(lambda key, count: jax.random.randint(key, (count,), 0, len(rows.labels)), rows_key)
+        ends = (left == 0) | ~case.legal_tests.any(axis=1)
+        moved = Episodes(select(ends, self._begin(fresh), following), jnp.where(ends, self._last_step, left - 1))
+        local = jax.tree.map(lambda old, new: old.at[:, block].set(new.reshape(old[:, 0].shape)), state.local, moved)
+        return Sharded(self._descend(state.shared, gradients, inputs, self.config.steps), local), Report(value)
 
     @property
-    def _rows_per_shard(self) -> int:
-        return int(self.config.batch_rows // self.config.shards)
+    def _last_step(self) -> int:
+        return int(self.config.horizon - 1)
 
-    def _pretrain(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        steps = self.config.pretrain_steps
-        state, loss = self._descend(lambda *given: MaskedLearner.loss(self, *given), state, inputs, steps)
-        return state, Report(loss, inputs.step + 1 >= steps)
-
-    def _descend(self, loss: Loss, state: Sharded, inputs: Inputs, steps: int) -> tuple[Sharded, jax.Array]:
-        layers, keys = state.shared["networks"], sharding.shard_keys(inputs.key, self.config.shards)
-        local = jax.value_and_grad(lambda own: jax.vmap(loss, (None, None, 0))(own, inputs, keys).mean())(layers)
-        value, gradients = sharding.mean_over_devices(local)
-        direction, optimiser = self._optimiser.update(gradients, state.shared["optimiser"])
-        rate = self.config.learning_rate * inputs.rate_scale * (1 - inputs.step / steps)
-        return Sharded({"networks": optax.tree.add_scale(layers, -rate, direction), "optimiser": optimiser}), value
+    def _begin(self, rows: jax.Array) -> State:
+        return jax.vmap(self.task.env.reset)(rows)
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    truth = jnp.broadcast_to(jax.nn.one_hot(labels, logits.shape[-1]), logits.shape)
-    return -(jax.nn.log_softmax(logits) * truth).sum(axis=-1)
+    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[-1])).sum(axis=-1)

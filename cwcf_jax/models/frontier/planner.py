@@ -13,7 +13,7 @@ import numpy as np
 
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.network import Opinion, Sums
-from cwcf_jax.models.layers import log_softmax
+from cwcf_jax.models.layers import best, log_softmax
 from cwcf_jax.problem.rules import Array, Case, Rules
 
 LEVEL_FLOOR = 1e-5  # added before the logarithm, so that a range may begin at λ = 0
@@ -202,12 +202,3 @@ class Planner:
         if tilt is not None:
             leaning = xp.stack([xp.log(tilt) / 3, 1 / (1 + tilt) - 0.5], axis=1)
         return CONTEXT_GAIN * xp.concat([money, rounds, leaning], axis=1)
-
-
-def best(values: Array, legal: Array) -> tuple[Array, Array]:
-    """Each row's first legal maximum, and its value. On a CPU, XLA's argmax takes several times as long."""
-    xp = values.__array_namespace__()
-    values = xp.where(legal & ~xp.isnan(values), values, -xp.inf)
-    top = values.max(axis=1)
-    numbers = xp.arange(values.shape[1], dtype=xp.float32)[None]
-    return xp.where(values == top[:, None], numbers, xp.inf).min(axis=1).astype(xp.int32), top

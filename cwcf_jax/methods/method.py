@@ -73,6 +73,12 @@ class Task:
         _, weights = self.problem.error_weights(self.prior)
         return max(round(len(self.train) * float((self.prior @ weights) ** 2 / (self.prior @ weights**2))), 1)
 
+    def tests_within(self, share: float) -> int:
+        """How many of the cheapest tests cost this share of a guess's risk, at the lowest λ and highest stakes."""
+        totals = np.cumsum(sorted(test.later_price for test in self.problem.tests if test.price)) * (1 - 1e-9)
+        limit = share * self.problem.guess_risk(self.prior)
+        return int(np.count_nonzero(min(self.lambdas) / self.stakes[1] * totals <= limit))
+
 
 class Candidate(NamedTuple):
     """A model that a method offers. For each λ, the run keeps the one with the best validation objective."""

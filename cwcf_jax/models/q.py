@@ -20,16 +20,25 @@ class QModel(Model):
     traceable = True
 
     layers: dense.Layers
+    horizon: int = 0  # the most tests that a case buys; 0 is no limit
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
-        return choose(case, dense.apply(self.layers, case.features), lambda_)
+        return choose(within(case, self.horizon), dense.apply(self.layers, case.features), lambda_)
 
     def to_stored(self) -> Stored:
-        return {}, dense.to_arrays(self.layers)
+        return {"horizon": self.horizon} if self.horizon else {}, dense.to_arrays(self.layers)
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
-        return cls(dense.from_arrays(arrays))
+        return cls(dense.from_arrays(arrays), entry.get("horizon", 0))
+
+
+def within(case: Case, horizon: int) -> Case:
+    """Returns the case with no test legal once it has bought so many. A hand-over stays as it was."""
+    if not horizon:
+        return case
+    bought = case.paid.sum(axis=-1) - int(case.rules.free.sum())
+    return case.replace(rounds=bought, terms=case.terms._replace(rounds=np.int32(horizon)))
 
 
 def choose(case: Case, action_values: Array, lambda_: Array) -> Choice:

@@ -118,7 +118,12 @@ def _q_network(graph: Graph, model: QModel, case: _Case, rules: Rules) -> tuple[
     for depth, (kernel, bias) in enumerate(model.layers):
         values = (graph("Relu", values) if depth else values) @ kernel + bias
     classes = values.columns(0, class_count)
-    tests = graph("Where", case.legal, values.columns(problem.terminal_count, problem.action_count), _NEVER)
+    legal = (
+        case.legal & graph("Less", case.bought.sum(1), float(model.horizon + rules.free.sum()))
+        if model.horizon
+        else case.legal
+    )
+    tests = graph("Where", legal, values.columns(problem.terminal_count, problem.action_count), _NEVER)
     kernel, bias = (part.astype(np.float32) for part in belief_map(problem.error_costs, class_count))
     belief = graph("Relu", classes @ kernel + bias)
     return graph(

@@ -2,9 +2,12 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
+from cwcf_jax import CwcfError
 from cwcf_jax.methods.q_learning.agent import QLearner
+from cwcf_jax.models import layers as dense
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import PAPER_LOSS, configure, make_task
 
@@ -88,3 +91,19 @@ def test_the_learning_rate_decays_to_its_floor():
     assert paper.learning_rate(jnp.int32(5000), 0.3) == pytest.approx(1.5e-4)
     assert paper.learning_rate(jnp.int32(5000), 0.3**20) == pytest.approx(1e-7)
     assert [default.learning_rate(jnp.int32(step), 1.0) for step in (0, 50, 100)] == pytest.approx([1, 0.5, 1e-7])
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_a_linear_agent_among_hundreds_of_tests_starts_from_a_guess_and_has_a_horizon(dueling):
+    task = make_task(PIXELS.problem, rows=500)
+    config = configure("linear", task=task, dueling=dueling)
+    assert config.horizon == 12 and configure("dqn", task=task).horizon == 0
+    assert configure("linear", preset="paper", task=task).pessimism == 0
+    agent = QLearner(config, task)
+    layers = agent.model(agent.weights(agent.init(jax.random.key(0)).shared)).layers
+    bought = np.arange(784) < np.array([[0], [5]])
+    values = dense.apply(layers, task.rules.features(task.train.values[:2], bought))
+    np.testing.assert_allclose(values[:, :10], [task.prior - 1] * 2, atol=1e-5)
+    np.testing.assert_allclose(values[:, 10:].max(axis=1) - (task.prior.max() - 1), [-0.1, -0.15], atol=1e-5)
+    with pytest.raises(CwcfError, match="--pessimism needs --depth=0"):
+        configure("dqn", pessimism=0.01)

@@ -17,7 +17,9 @@ from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.methods.q_learning.losses import QLoss
 from cwcf_jax.methods.q_learning.own_network import FlaxQModel
 from cwcf_jax.models.model import Model
-from cwcf_jax.models.q import QModel
+from cwcf_jax.models.q import QModel, within
+
+FIRST_LAG = 0.1  # errors, by which a pessimistic agent first values a test below a guess
 
 
 class QState(NamedTuple):
@@ -45,6 +47,7 @@ class QLearner(Learner):
             module: Any = QNetwork(problem.action_count, config.width, config.depth, config.dueling)
         else:
             module = own_network.build(config.network, problem)
+        self._prior = task.prior
         self.precision = config.precision
         self.q = QFunction(module, problem.observation_size, config.precision)
         self._optimiser = optax.chain(optax.clip_by_global_norm(config.max_gradient_norm), optax.scale_by_adam())
@@ -56,6 +59,8 @@ class QLearner(Learner):
         config = self.config
         network_key, rows_key = jax.random.split(key)
         online = self.q.init(network_key)
+        if config.pessimism:
+            online = self._pessimistic(online)
         rows = jax.random.randint(rows_key, (config.shards, config.environments // config.shards), 0, self._row_count)
         memory = replay.empty_memory(self.env, config.memory_episodes // config.shards)
         return Sharded(
@@ -68,8 +73,8 @@ class QLearner(Learner):
 
     def model(self, weights: Tree) -> Model:
         if not self.q.is_dense:
-            return FlaxQModel(self.q.module, weights)
-        return QModel(tuple((kernel, bias) for kernel, bias in self.q.prepare(weights)))
+            return FlaxQModel(self.q.module, weights, self.config.horizon)
+        return QModel(tuple((kernel, bias) for kernel, bias in self.q.prepare(weights)), self.config.horizon)
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, Tree]:
         """Returns the loss and raw gradients of a batch drawn from all shards' memories."""
@@ -106,6 +111,20 @@ class QLearner(Learner):
         target = optax.incremental_update(learner.online, learner.target, config.target_rate)
         return Sharded(learner._replace(target=target), actors), Report(loss)
 
+    def _pessimistic(self, layer: Tree) -> Tree:
+        """Returns a linear Q under which every case ends at once, with a guess."""
+        problem, unit = self.env.problem, self.env.problem.error_weights(self._prior)[0]
+        endings, bias = -self._prior @ problem.decision_costs, jnp.zeros_like(layer["actions_bias"])
+        bias = (bias + endings.max() - FIRST_LAG * unit).at[: len(endings)].set(endings)
+        mask = slice(len(problem.columns), len(problem.columns) + len(problem.tests))
+        kernel = (
+            jnp.zeros_like(layer["actions_kernel"])
+            .at[mask, problem.terminal_count :]
+            .set(-self.config.pessimism * unit)
+        )
+        value = {"value_kernel": kernel.mean(axis=1, keepdims=True), "value_bias": bias.mean(keepdims=True)}
+        return {"actions_kernel": kernel, "actions_bias": bias} | (value if self.config.dueling else {})
+
     def _fill(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         actors = self._act(state.local, None, 1.0, inputs)
         fewest = jax.lax.pmin(actors.memory.size.min(), sharding.AXIS)
@@ -134,7 +153,7 @@ class QLearner(Learner):
         def act_in_shard(actor: Actor, key: jax.Array) -> Actor:
             action_key, rows_key = jax.random.split(key)
             states = replay.current_states(actor.running)
-            case = jax.vmap(env.observe, (None, 0))(rows, states)
+            case = jax.vmap(lambda state: within(env.observe(rows, state), self.config.horizon))(states)
             legal = case.legal
             values = jnp.zeros(legal.shape) if online is None else self.q(online, case.features).every
             action, behaviour_prob = jax.vmap(exploration.epsilon_greedy, (0, 0, 0, None))(

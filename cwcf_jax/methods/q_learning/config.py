@@ -22,6 +22,7 @@ class QConfig(CompiledMethod):
     pretrain: bool = setting("First fit the terminal actions' values on random masks.", True)
     width: int = setting("Units in a hidden layer.", AUTO, at_least=1)
     depth: int = setting("Hidden layers.", 3, at_least=0)
+    horizon: int = setting("The most tests that the policy buys for one case; 0 is no limit.", AUTO, at_least=0)
     environments: int = setting("Cases in progress. Each takes one step per update.", AUTO, at_least=1)
     batch_steps: int = setting("Steps in an update's batch.", AUTO, at_least=1)
     trace_steps: int = setting("Consecutive steps that Retrace replays together.", AUTO, at_least=2)
@@ -29,7 +30,7 @@ class QConfig(CompiledMethod):
     discount: float = setting("γ.", 1.0, at_least=0, at_most=1)
     trace_decay: float = setting("Retrace's own λ.", 1.0, at_least=0, at_most=1)
     target_rate: float = setting("ρ, the target network's step towards the online one.", AUTO, above=0, at_most=1)
-    epsilon_start: float = setting("Exploration ε at the start.", 1.0, at_least=0, at_most=1)
+    epsilon_start: float = setting("Exploration ε at the start.", AUTO, at_least=0, at_most=1)
     epsilon_end: float = setting("Exploration ε at the end.", 0.1, at_least=0, at_most=1)
     eta_start: float = setting("Randomness η of Retrace's target policy at the start.", 0.5, at_least=0, at_most=1)
     eta_end: float = setting("Randomness η at the end.", 0.0, at_least=0, at_most=1)
@@ -47,6 +48,11 @@ class QConfig(CompiledMethod):
     shrinkage: float = setting(
         "Weight of a pull on every test's value towards that of a useless test.", AUTO, at_least=0
     )
+    pessimism: float = setting(
+        "With no hidden layer: start from a guess, with tests that lose this many errors of value with each purchase.",
+        AUTO,
+        at_least=0,
+    )
     average_policy: bool = setting("Evaluate and save the target network, a running mean of the online one.", AUTO)
     precision: str = setting("Number type of the matrix products in training.", "float32", choices=tuple(PRECISIONS))
 
@@ -62,6 +68,8 @@ class QConfig(CompiledMethod):
                 f"--batch_steps={self.batch_steps} must be a multiple of "
                 f"--shards={self.shards} times --trace_steps={self.trace_steps}"
             )
+        if "pessimism" in given and self.pessimism and (self.depth or self.network is not None):
+            raise CwcfError("--pessimism needs --depth=0")
         if {"memory_episodes", "environments"} <= given and self.memory_episodes < self.environments:
             raise CwcfError(
                 f"--memory_episodes={self.memory_episodes} must be at least --environments={self.environments}"
@@ -69,7 +77,8 @@ class QConfig(CompiledMethod):
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         given = self.given
-        preset: dict[str, Any] = {"pretrain_rate": 1e-3, "pretrain_steps": 10_000}
+        preset: dict[str, Any] = {"pretrain_rate": 1e-3, "pretrain_steps": 10_000, "epsilon_start": 1.0}
+        preset |= {"pessimism": 0.0, "horizon": 0}
         is_linear = self.depth == 0 and self.network is None
         preset |= _paper(context, given) if context.preset == "paper" else _practical(task, context, given, is_linear)
         shards = given.get("shards", context.shards)
@@ -119,7 +128,8 @@ def _paper(context: Context, given: dict[str, Any]) -> dict[str, Any]:
 
 def _practical(task: Task, context: Context, given: dict[str, Any], is_linear: bool) -> dict[str, Any]:
     """Small batches on a fixed schedule, which stretches with --steps."""
-    steps = given.get("steps", min(round_up(len(task.train), 2000) // 2, 40_000))
+    most = 4000 if is_linear and len(task.problem.tests) > 100 else 40_000
+    steps = given.get("steps", min(round_up(len(task.train), 2000) // 2, most))
     values: dict[str, Any] = {
         "steps": steps,
         "evaluate_every": max(steps // 20, 1),
@@ -149,6 +159,12 @@ def _practical(task: Task, context: Context, given: dict[str, Any], is_linear: b
     if is_linear:  # Its weights have further to go, and an action's noise is shared with no other.
         values["learning_rate"] = float(f"{min(0.15 / len(task.problem.columns), 0.01):.2g}")
         values |= {"terminal_weight": 5.0, "shrinkage": 0.3} if len(task.problem.tests) > 10 else {}
+    if is_linear and len(task.problem.tests) > 100:
+        # One of so many values would outbid stopping in every state, unless those of untried tests stay low.
+        values |= {"pessimism": 0.01, "shrinkage": 0.0, "epsilon_start": 0.5, "learning_rate": 1e-3}
+        values |= {"batch_steps": 256, "memory_episodes": 2000}
+        # The noise in a linear value grows with each purchase, so a long episode would never end.
+        values["horizon"] = min(max(task.tests_within(0.14), 8), 32)
     for name in ("environments", "batch_steps", "memory_episodes"):
         values[name] *= 8 * context.accelerators or 1
     return values

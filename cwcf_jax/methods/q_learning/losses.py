@@ -1,6 +1,5 @@
 """The agent's losses, and their gradients on one device."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from cwcf_jax.core.q_network import QFunction, QValues
 from cwcf_jax.core.sharding import Tree
 from cwcf_jax.methods.compiled import Inputs
 from cwcf_jax.methods.q_learning.config import QConfig
+from cwcf_jax.models.q import within
 from cwcf_jax.problem.rules import Case
 
 CPU_MICROBATCH = 640  # steps whose activations stay in cache between the forward and the backward pass
@@ -44,7 +44,9 @@ class QLoss:
     ) -> None:
         self._config, self._env, self._target, self._eta, self._inputs = config, env, target, eta, inputs
         self._q = q
-        self._observe: Callable[[State], Case] = jax.vmap(functools.partial(env.observe, inputs.rows))
+        self._observe: Callable[[State], Case] = jax.vmap(
+            lambda state: within(env.observe(inputs.rows, state), config.horizon)
+        )
 
     def value_and_grad(self, online: Tree, episodes: replay.Episodes, steps: replay.Steps) -> tuple[jax.Array, Tree]:
         """The mean over `steps`, which is [traces, length], in microbatches from the last to the first."""

@@ -47,9 +47,10 @@ class FlaxQModel(Model):
 
     module: nn.Module
     parameters: Tree
+    horizon: int = 0
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
-        features = case.features
+        case, features = q.within(case, self.horizon), case.features
         if not isinstance(features, np.ndarray):
             return q.choose(case, self._apply({"params": self.parameters}, features), lambda_)
         # A batch shrinks as its cases end. Padded to a power of 2, it needs few compilations.
@@ -63,10 +64,11 @@ class FlaxQModel(Model):
         return jax.jit(self.module.apply)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"module": self.module, "parameters": self.parameters}
+        return {"module": self.module, "parameters": self.parameters, "horizon": self.horizon}
 
     def to_stored(self) -> serialisation.Stored:
-        return serialisation.store_fields(self, "parameters")
+        entry, arrays = serialisation.store_fields(self, "parameters")
+        return entry | {"horizon": self.horizon}, arrays
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
@@ -80,4 +82,4 @@ class FlaxQModel(Model):
         ]
         if jax.tree.map(np.shape, wanted) != jax.tree.map(np.shape, stored):
             raise CwcfError("the method's network has other parameters than the one that the policy was trained with")
-        return cls(module, stored)
+        return cls(module, stored, entry.get("horizon", 0))

@@ -70,7 +70,9 @@ def fit(train: Split, columns: np.ndarray, class_weights: np.ndarray, held_out: 
     def learners(fold: int, rounds: int) -> Fit:
         rows, checks = ((values[part], labels[part], weights[part]) for part in (folds != fold, folds == fold))
         booster = _booster(rows, checks if fold >= 0 else None, classes, rounds, seed) if wanted[1] else None
-        return Fit(_kernel(rows, classes), booster, forest(rows, classes, FOREST_TREES, seed) if wanted[2] else None)
+        return Fit(
+            logistic_kernel(rows, classes), booster, forest(rows, classes, FOREST_TREES, seed) if wanted[2] else None
+        )
 
     fits = boosted.side_by_side(lambda fold: learners(fold, rounds), range(held_out))
     beliefs = np.zeros((3, len(train), classes), np.float32)
@@ -94,7 +96,7 @@ def forest(rows: boosted.Rows, classes: int, count: int, seed: int, **options: A
     return ExtraTreesClassifier(count, random_state=seed, **options).fit(*rows)
 
 
-def _kernel(rows: boosted.Rows, classes: int) -> np.ndarray:
+def logistic_kernel(rows: boosted.Rows, classes: int) -> np.ndarray:
     """A logistic regression. A class that the rows lack gets no chance."""
     from sklearn.linear_model import LogisticRegression  # slow to import
 

@@ -136,3 +136,12 @@ def test_a_gate_sends_each_row_one_way():
     _, _, c, d, e = task.train.values.T
     np.testing.assert_array_equal(results.prediction, np.where(c > 0, e <= 0, d > 0))
     np.testing.assert_array_equal(results.cost, np.where(c > 0, 3.5, 1.5))
+
+
+def test_the_shortlist_holds_the_tests_that_save_most_and_its_trees_ask_for_no_other():
+    task = make(2000)
+    labels = (np.nan_to_num(task.train.values[:, 0]) + task.train.values[:, 4] > 0).astype("i")
+    task = Task(task.env, Split(task.train.values, labels, labels, labels), task.lambdas)
+    allowed = budget_prune.shortlist(task, budget_prune.grow(task, 4, 1.0, 0))
+    assert allowed.tolist() == [True, True, False, False, True]
+    assert set(budget_prune.grow(task, 4, 1.0, 0, allowed).column.tolist()) <= {-1, 0, 1, 4}

@@ -1,5 +1,7 @@
 """`cwcf train`."""
 
+import atexit
+import gc
 import inspect
 import logging
 import sys
@@ -48,6 +50,10 @@ def parse(arguments: Sequence[str], *more: Any) -> dict[str, Any]:
 
 
 def start(given: dict[str, Any], train: Callable[["Cache"], None]) -> None:
+    # Importing and tracing make a million objects that stay, and Python would search them for garbage many times.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
     from cwcf_jax.training import compile_cache
     from cwcf_jax.training.distributed import hosts
     from cwcf_jax.training.trainer import Launch

@@ -16,7 +16,7 @@ from cwcf_jax.models.protocol import ProtocolModel
 from cwcf_jax.problem import scores
 from cwcf_jax.runtime import rollout
 
-CROSS_VALIDATED_BELOW = 2500  # rows in all
+CROSS_VALIDATED_BELOW, FAST_CROSS_VALIDATED_BELOW = 2500, 1000  # rows in all; the second under --preset=fast
 SELECTION_ROWS, FITTED_ROWS = 2000, 20_000
 SHORTLIST = 3
 MOST_TESTS = 25  # in a panel. The search takes a step for each.
@@ -39,7 +39,12 @@ class Comparison(NamedTuple):
 
 
 def against_a_panel(
-    dataset: Dataset, task: Task, lambda_: float, record_of: Callable[[str], scores.Record], seed: int
+    dataset: Dataset,
+    task: Task,
+    lambda_: float,
+    record_of: Callable[[str], scores.Record],
+    seed: int,
+    preset: str = "default",
 ) -> Comparison:
     """On a small table with folds, the out-of-fold rows count as well as the test rows."""
     problem, rules, (train, validation, test) = (
@@ -52,7 +57,7 @@ def against_a_panel(
     if (
         pooled := len(train) == len(validation)
         and validation.folds is not None
-        and len(train) + len(test) < CROSS_VALIDATED_BELOW
+        and len(train) + len(test) < (FAST_CROSS_VALIDATED_BELOW if preset == "fast" else CROSS_VALIDATED_BELOW)
     ):
         records.append(record_of("validation"))
     else:

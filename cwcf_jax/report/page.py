@@ -33,7 +33,9 @@ def write(
 ) -> None:
     problem, test = saved.problem, dataset.splits["test"]
     sample = test.take(np.linspace(0, len(test) - 1, min(len(test), MOST_ROWS)).astype(int))
-    comparison = evidence.against_a_panel(dataset, task, saved.serving(None)[1], record_of, result["seed"])
+    comparison = evidence.against_a_panel(
+        dataset, task, saved.serving(None)[1], record_of, result["seed"], result["preset"]
+    )
     shown = "validation" if comparison.is_cross_validated else "test"
     paths, ends = Paths(saved, sample), references.both(dataset, shown)
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)

@@ -17,6 +17,7 @@ from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.evaluation import LearnerEvaluator
 
 Made = TypeVar("Made")
+SCORED_TRAINING_ROWS = 20_000  # the most on which the training reward is measured
 
 
 class Programs(NamedTuple):
@@ -49,8 +50,7 @@ class Cache:
         def build() -> Programs:
             task, validation = tasks.of(run, method, dataset), dataset.splits["validation"]
             learner = method.learner(task)
-            # The training reward is measured on as many rows as the validation reward, unless those are folds.
-            count = len(validation) if validation.folds is None else min(len(validation), 500)
+            count = min(len(validation), SCORED_TRAINING_ROWS if validation.folds is None else 500)
             splits = dataset.splits | {"train": dataclasses.replace(dataset.splits["train"].head(count), folds=None)}
             chunks = self._chunks(run, method, dataset, task.train, learner, devices)
             pick = _on_host(learner.weights) if learner.initialises_on_host else jax.jit(learner.weights)

@@ -55,7 +55,9 @@ class RunConfig(TableConfig, DatasetConfig):
         "robust",
         choices=SCALINGS,
     )
-    hpc: str = setting("The external classifier: none, svm, boosting, fake, or a file of predictions.", "none")
+    hpc: str = setting(
+        "The external classifier: none, svm, boosting, neighbour, fake, or a file of predictions.", "none"
+    )
     hpc_in_sample: bool = setting("Let the external classifier predict rows that it was fitted on.", False)
     hpc_rows: int | None = setting(
         f"The most training rows that --hpc=svm is fitted on. Default: {external.SVM_ROWS:,}.", None, at_least=20
@@ -110,8 +112,8 @@ class RunConfig(TableConfig, DatasetConfig):
             raise CwcfError("--hpc goes with neither --sensitivity nor --logs")
         if self.deterministic and self.spmd == "pmap":
             raise CwcfError("--deterministic needs --spmd=shard_map")
-        if self.hpc_in_sample and self.hpc not in ("svm", "boosting"):
-            raise CwcfError("--hpc_in_sample needs --hpc=svm or --hpc=boosting")
+        if self.hpc_in_sample and self.hpc not in external.FITTED:
+            raise CwcfError("--hpc_in_sample needs --hpc=svm, boosting or neighbour")
         if self.hpc_rows and self.hpc != "svm":
             raise CwcfError("--hpc_rows needs --hpc=svm")
 

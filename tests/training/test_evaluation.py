@@ -23,7 +23,7 @@ def q_agent(problem, seed):
         "actions_kernel": np.random.RandomState(seed).normal(size=shape).astype("f"),
         "actions_bias": np.where(np.arange(problem.action_count) < problem.terminal_count, 0, 1).astype("f"),
     }
-    return make_agent(problem, depth=0, dueling=False), weights
+    return make_agent(problem, depth=0, dueling=False, horizon=2 * (seed % 2)), weights
 
 
 def frontier(problem, seed):
@@ -107,3 +107,11 @@ def test_onnxruntime_plays_whole_cases_as_the_policy_does(make, seed):
     np.testing.assert_allclose(probabilities, expected.probabilities, atol=1e-4)
     with pytest.raises(CwcfError, match="without --hpc"):
         onnx_export.export(dataclasses.replace(saved, problem=dataclasses.replace(problem, has_external=True)))
+
+
+def test_a_q_learner_stops_buying_at_its_horizon():
+    problem = random_problem(1)
+    agent, weights = q_agent(problem, 1)
+    weights["actions_bias"][problem.terminal_count :] = 1000
+    actions = rollout.run(agent.model(weights), agent.env.rules, random_split(problem, 50).values, 0.1).actions
+    assert (actions >= problem.terminal_count).sum(axis=1).max() == 2

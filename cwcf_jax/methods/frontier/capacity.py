@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods import boosted
-from cwcf_jax.methods.baselines import forward
+from cwcf_jax.methods.baselines import blends, forward
 from cwcf_jax.methods.method import Task
+from cwcf_jax.models.cascade import linear_inputs
+from cwcf_jax.models.layers import softmax
 
 PROBE_ROWS, PROBE_COLUMNS = 12_000, 60
 CLARITY_RANGE = 0.1, 4.0
@@ -27,9 +30,24 @@ def measure(task: Task) -> Difficulty:
     def brier(size: tuple[int, int]) -> float:
         rows, own = train.head(size[0]), weights[: size[0]]
         belief = forward.held_out_belief(rows, columns[: size[1]], own, classes, 0)
-        return float(np.average(((np.eye(classes)[rows.labels] - belief) ** 2).sum(axis=1), weights=own)) + 1e-9
+        return _brier(belief, rows.labels, own)
 
     sizes = [(len(train), 0), (len(train), len(columns)), (max(len(train) // 4, 1), len(columns))]
     guess, whole, *quarter = boosted.side_by_side(brier, sizes[: 2 + (len(train) >= HUNGRY_ROWS)])
     is_hungry = bool(quarter) and 1 - whole / quarter[0] > HUNGRY_FALL and whole > HUNGRY_LOSS * guess
+    # Trees need many rows even for a slanting plane, which a network learns from few.
+    is_hungry = is_hungry and whole < _brier_of_a_plane(train, columns, weights, classes)
     return Difficulty(task.effective_rows * float(np.clip(guess / whole - 1, *CLARITY_RANGE)), is_hungry)
+
+
+def _brier_of_a_plane(train: Split, columns: np.ndarray, weights: np.ndarray, classes: int) -> float:
+    """Fits a logistic regression on every other row, and scores it on the rest."""
+    values, labels = train.values[:, columns], train.labels
+    with boosted.quietly():
+        kernel = blends.logistic_kernel((values[::2], labels[::2], None), classes)
+    shift = np.log(np.bincount(labels, weights, classes) + 1e-9) - np.log(np.bincount(labels, None, classes) + 1e-9)
+    return _brier(softmax(linear_inputs(values[1::2]) @ kernel + shift), labels[1::2], weights[1::2])
+
+
+def _brier(belief: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(((np.eye(belief.shape[1])[labels] - belief) ** 2).sum(axis=1), weights=weights)) + 1e-9

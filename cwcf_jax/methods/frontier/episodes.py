@@ -15,7 +15,8 @@ from cwcf_jax.methods.frontier.lanes import Deck, below
 from cwcf_jax.methods.frontier.parameters import Basis, Restraints
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.network import FrontierNetwork, Opinion, Sums
-from cwcf_jax.models.frontier.planner import Assessment, Offer, Planner, Scales, best
+from cwcf_jax.models.frontier.planner import Assessment, Offer, Planner, Scales
+from cwcf_jax.models.layers import best
 from cwcf_jax.problem.rules import Array, Case, Terms, step
 
 FIRST_EPSILON = 0.6

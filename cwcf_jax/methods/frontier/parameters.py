@@ -21,6 +21,9 @@ from cwcf_jax.problem.rules import Array
 MOST_BRANCH_UNITS = 64  # ranking the tests costs this many products for each one on offer
 MUON_SIZE = 0.2  # the root mean square of a Muon step, about that of Adam's
 MUON_MOMENTUM = 0.9
+# Factors of x, x³ and x⁵. Each is the minimax fit to 1 on the range that the last one leaves (Amsel et al., 2025).
+# Together they take 0.007 to 1 into 0.6 to 1.4, about as four steps of Jordan's one quintic do.
+QUINTICS = (8.1369, -23.404, 16.9722), (3.7847, -2.8005, 0.537), (2.9297, -2.1729, 0.4672)
 RAMP_END = 4.0  # deviations from the mean
 _HEAD_DECAY = 0.05
 
@@ -29,7 +32,7 @@ class Basis(NamedTuple):
     """Turns coefficients into values at the knots."""
 
     cosines: Array  # [entries, entries]. A gap has a coefficient of its own.
-    used: Array  # [entries, columns]
+    used: Array | None  # [entries, columns], unless all that `cosines` reads are used
     own: Array | None  # [entries, columns]: for a column of categories, the size of what each has to itself
     ramps: Array | None  # [entries, columns]: the values at the knots, which the last coefficient multiplies
 
@@ -46,24 +49,27 @@ class Basis(NamedTuple):
         own[: len(order), is_nominal], used[: len(order), is_nominal] = config.category_scale, 0
         if config.ramp and config.bins > 2:
             ramps[: len(order)] = config.ramp * np.clip(knots.T, -RAMP_END, RAMP_END) * (distinct > 2) * ~is_nominal
-            used[config.bins] = 0
-        return cls(cosines, used, own if is_nominal.any() else None, ramps if config.ramp else None)
+            cosines[:, config.bins], used[config.bins] = 0, 1
+        return cls(
+            cosines, None if used.all() else used, own if is_nominal.any() else None, ramps if config.ramp else None
+        )
 
     def network(self, parameters: FrontierNetwork, bins: int) -> FrontierNetwork:
         def at_knots(table: Array) -> Array:
             xp = table.__array_namespace__()
 
             def mixed(matrix: Array, entries: Array) -> Array:
-                flat = entries.reshape(*table.shape[:2], -1)
+                flat = entries.reshape(*entries.shape[:2], -1)
                 return (xp.broadcast_to(matrix, (len(table), *matrix.shape)) @ flat).reshape(table.shape)
 
-            values = mixed(self.cosines, table * self.used[None, :, :, None])
+            values = mixed(self.cosines, table if self.used is None else table * self.used[None, :, :, None])
             if self.own is not None:
                 values += table * self.own[None, :, :, None]
             if self.ramps is not None:
-                # A product copies the coefficient to every knot. The gradient of a broadcast is far slower on a CPU.
-                copying = np.eye(len(self.cosines), dtype=np.float32)[[bins] * len(self.cosines)]
-                values += mixed(copying, table) * self.ramps[None, :, :, None]
+                # A product copies the coefficient to every knot. The gradient of a broadcast is far slower on a CPU,
+                # and XLA would turn a product with one entry back into a broadcast.
+                copying = np.array([[0, 1]] * len(self.cosines), np.float32)
+                values += mixed(copying, table[:, bins - 1 : bins + 1]) * self.ramps[None, :, :, None]
             return values.reshape(*parameters.tables.deep.shape[:-1], -1)
 
         return parameters._replace(tables=Sums(*map(at_knots, parameters.stacked().tables)))
@@ -199,14 +205,14 @@ def _muon(gradients: tuple[jax.Array, ...], state: tuple[MuonState]) -> tuple[tu
 
 
 def _orthogonalised(matrices: jax.Array) -> jax.Array:
-    """Four steps of a Newton-Schulz iteration on each of [matrices, width, width]."""
+    """Brings the singular values of each of [matrices, width, width] near 1, by a Newton-Schulz iteration."""
 
-    def improve(_: int, x: jax.Array) -> jax.Array:
+    def improve(x: jax.Array, factors: jax.Array) -> tuple[jax.Array, None]:
         gram = x @ x.mT
-        return 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+        return factors[0] * x + (factors[1] * gram + factors[2] * (gram @ gram)) @ x, None
 
     sizes = jnp.sqrt((matrices**2).sum(axis=(1, 2), keepdims=True))
-    return jnp.asarray(jax.lax.fori_loop(0, 4, improve, matrices / (sizes + 1e-8)))
+    return jnp.asarray(jax.lax.scan(improve, matrices / (sizes + 1e-8), jnp.array(QUINTICS))[0])
 
 
 def shrink(table: jax.Array, amount: jax.Array) -> jax.Array:

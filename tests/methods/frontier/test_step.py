@@ -13,7 +13,7 @@ from cwcf_jax.core import networks
 from cwcf_jax.core.sharding import Devices, Sharded
 from cwcf_jax.data import folds
 from cwcf_jax.methods import Inputs
-from cwcf_jax.methods.frontier import lanes, losses, targets
+from cwcf_jax.methods.frontier import lanes, losses, parameters, targets
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import step
@@ -164,3 +164,11 @@ def test_the_unit_of_money_changes_no_bit_of_the_weights():
         return jax.tree.leaves(jax.device_get(trained_state(frontier, random_split(problem, 200), 30).shared))
 
     np.testing.assert_equal(weights(137.3, 0.07), weights(1, 1))
+
+
+def test_muon_evens_out_singular_values_over_two_decades():
+    left, right = (np.linalg.qr(np.random.default_rng(seed).normal(size=(32, 32)))[0] for seed in (0, 1))
+    matrix = (left * np.geomspace(1, 0.02, 32)) @ right
+    evened = left.T @ np.asarray(parameters._orthogonalised(jnp.asarray(matrix[None], jnp.float32))[0]) @ right.T
+    np.testing.assert_allclose(evened, np.diag(np.diag(evened)), atol=1e-3)
+    assert (np.abs(np.diag(evened) - 1) < 0.4).all()

@@ -92,11 +92,25 @@ def figure_8(series: Sequence[Series], replay: Replayer) -> Exhibit:
     study = [one for one in series if one.runs[0].result["dataset"] == "forest2"]
     # The paper's Figure 8b is not among the published points, but its full agent is that of Figure 4.
     made = compare.exhibit("", _comparisons(study)) if study else Exhibit("", [], [], [])
+    made = made._replace(tables=[_overfitting(study), *made.tables]) if study else made
     for one in series:
         if one not in study:
             picture, table = _spending(replay(one.runs[0]))
             made = made._replace(pictures=[picture, *made.pictures], tables=[table, *made.tables])
     return made
+
+
+def _overfitting(study: Sequence[Series]) -> Table:
+    rows = []
+    for one in study:
+        for point in one.points:
+            log = [record for record in _log(point.run) if record["lambda"] == point.lambda_]
+            trained = min(log, key=lambda record: record["validation"]["objective"])["train"]["objective"]
+            scores = [point.test[name] for name in ("objective", "accuracy", "mean_cost")]
+            rows.append([one.label, point.lambda_, point.run.result["seed"], trained, *scores])
+    header = ["method", "lambda", "seed", "training_objective", "test_objective", "test_accuracy", "test_mean_cost"]
+    caption = "An external classifier that has seen the training rows looks better on them than it is."
+    return Table("overfitting", caption, header, rows)
 
 
 def _spending(replay: Replay) -> tuple[Picture, Table]:

@@ -15,13 +15,23 @@ _LAMBDAS = (0.001, 0.003, 0.01, 0.03)
 _AGENTS: dict[str, dict[str, Any]] = {
     "RL": {"method": "retrace", "hpc": "svm", "hpc_in_sample": True},
     "RL-nopretrain": {"method": "retrace", "hpc": "svm", "hpc_in_sample": True, "pretrain": False},
+    "RL-outoffold": {"method": "retrace", "hpc": "svm"},
     "RL-fakehpc": {"method": "retrace", "hpc": "fake"},
     "RL-nohpc": {"method": "retrace"},
     "RL-dqn": {"method": "dqn"},
     "RL-lin": {"method": "linear"},
 }
 _RIVALS = ("frontier", "gdfs", "dime", "aaco", "cascade", "retrace")
+_QUICK_ON_MNIST: dict[str, dict[str, Any]] = {  # a few minutes each
+    "frontier": {"steps": 3000},
+    "gdfs": {"steps": 5000},
+    "dime": {"steps": 5000},
+    "aaco": {"steps": 5000, "width": 128},
+    "cascade": {},
+    "retrace": {"steps": 4000},
+}
 _ABLATIONS = ("RL", "RL-nopretrain", "RL-nohpc", "RL-dqn")
+_FEW_ROWS: dict[str, Any] = {"train_rows": 10_000, "held_out_rows": 20_000, "lambda": (0.0003, 0.001)}
 _QUICK_JOINT_LAMBDA = {"mortality": 0.0008, "stay": 0.002, "cardiac": 0.0008, "surgery": 0.001}
 
 
@@ -56,7 +66,21 @@ def janisch_figure_7(quick: bool) -> list[Curve]:
 
 def janisch_figure_8(quick: bool) -> list[Curve]:
     spending = _agent("RL", "miniboone", quick, {"lambda": (0.001,), "seed": 0})
-    return [spending, *(_agent(label, "forest2", quick) for label in ("RL", "RL-nohpc", "RL-fakehpc"))]
+    curves = [spending]
+    for label in ("RL", "RL-outoffold", "RL-nohpc", "RL-fakehpc"):
+        grid = _agent(label, "forest2", quick).grid
+        if quick:  # On few rows a tuned SVM would not learn them by heart, as the paper's did. A neighbour does.
+            grid = {**grid, **_FEW_ROWS}
+            grid |= {"hpc": "neighbour"} if grid.get("hpc") == "svm" else {}
+        curves.append(Curve(label, grid))
+    # The harm shows only if the learner would do as well alone, and a shortened Q-learner would not.
+    for label, external in (("frontier-hpc", {"hpc": "neighbour", "hpc_in_sample": True}), ("frontier", {})) * quick:
+        curves.append(
+            Curve(
+                label, _FEW_ROWS | {"dataset": "forest2", "method": "frontier", "preset": "fast", "seed": 0} | external
+            )
+        )
+    return curves
 
 
 def shim_table_3(quick: bool) -> list[Curve]:
@@ -105,8 +129,11 @@ def later_methods(quick: bool) -> list[Curve]:
     curves = []
     for name, method in itertools.product(("cube", "spam", "miniboone", "mnist"), _RIVALS):
         flags = {"dataset": name, "method": method, "lambda": (0.01,), "seed": 0 if quick else [0, 1, 2]}
-        shorter = {"aaco": {"steps": 2000, "sets": 100}, "cascade": {}}.get(method, {"steps": 2000})
-        curves.append(Curve(method, flags | (shorter if quick else {})))
+        if quick:  # `aaco` searches at every step of every row, so there are fewer of its sets, and of all rows.
+            flags |= {"sets": 100} if method == "aaco" else {}
+            flags |= {"held_out_rows": 5000} if name == "miniboone" else {}
+            flags |= {"held_out_rows": 1000} | _QUICK_ON_MNIST[method] if name == "mnist" else {}
+        curves.append(Curve(method, flags))
     return curves
 
 

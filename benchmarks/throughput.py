@@ -28,7 +28,9 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import PRECISIONS
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.parameters import MOST_BRANCH_UNITS
+from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.q_learning.config import QConfig
+from cwcf_jax.models.waves import Waves
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.settings import Settings, setting
 from cwcf_jax.training import hardware
@@ -52,9 +54,10 @@ def frontier_flops(config: FrontierConfig, problem: Problem) -> float:
     return 2.0 * config.lanes_per_shard * config.shards * config.lane_steps * (played + 3 * learners * body)
 
 
-def q_flops(config: QConfig, problem: Problem) -> float:
+def q_flops(config: QConfig, task: Task) -> float:
     """Twice the multiply-adds in the dense products that one update really executes."""
-    sizes = [problem.observation_size] + [config.width] * config.depth
+    problem, waves = task.problem, Waves.of(task.rules, task.train.values, config.waves)
+    sizes = [problem.observation_size + waves.size] + [config.width] * config.depth
     hidden = [inputs * outputs for inputs, outputs in itertools.pairwise(sizes)]
     body, head = sum(hidden), sizes[-1] * problem.action_count
     # The backward pass needs no gradient of the observation and, without shrinkage, one column of the head.
@@ -140,7 +143,7 @@ def measure(given: dict[str, Any]) -> dict[str, Any]:
 
     rounds = [{name: timed() for name, timed in timers.items()} for _ in range(benchmark.rounds)]
     rates = {name: statistics.median(one[name] for one in rounds) for name in timers}
-    per_update = q_flops(config, env.problem) if isinstance(config, QConfig) else frontier_flops(config, env.problem)
+    per_update = q_flops(config, task) if isinstance(config, QConfig) else frontier_flops(config, env.problem)
     machine_flops, flops = max(rates[size] for size in sizes), rates["updates"] * per_update
     figures = {
         "environment_steps_per_second": rates["environment"],

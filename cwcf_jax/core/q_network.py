@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 
 from cwcf_jax.core import networks
 from cwcf_jax.core.sharding import Tree
+from cwcf_jax.models.waves import NO_WAVES, Waves
 
 
 class Layer(NamedTuple):
@@ -50,9 +51,10 @@ class QNetwork(nn.Module):
     width: int
     depth: int
     dueling: bool
+    waves: Waves = NO_WAVES
 
     def __call__(self, features: jax.Array) -> jax.Array:
-        return _through(self.layers(features.shape[-1]), features, jnp.float32).every
+        return _through(self.layers(features.shape[-1]), self.waves.widen(features), jnp.float32).every
 
     @nn.compact
     def layers(self, inputs: int) -> tuple[Layer, ...]:
@@ -61,7 +63,7 @@ class QNetwork(nn.Module):
         The dueling combination Q = V + A − mean(A) is linear in the last hidden layer. Applying it to the weights
         once per update, and not to every state's outputs, gives the same values and gradients for less work.
         """
-        sizes = [inputs] + [self.width] * self.depth
+        sizes = [inputs + self.waves.size] + [self.width] * self.depth
         hidden = [self._layer(f"hidden{n}", sizes[n], sizes[n + 1]) for n in range(self.depth)]
         head = self._layer("actions", sizes[-1], self.actions)
         if self.dueling:
@@ -98,7 +100,7 @@ class QFunction:
 
     def __call__(self, prepared: Tree, features: jax.Array) -> QValues:
         if self.is_dense:
-            return _through(prepared, features, self.dtype)
+            return _through(prepared, self.module.waves.widen(features), self.dtype)
         return QValues(jnp.asarray(self.module.apply({"params": prepared}, features), jnp.float32))
 
 

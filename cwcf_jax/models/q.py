@@ -9,6 +9,7 @@ import numpy as np
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.serialisation import Stored
+from cwcf_jax.models.waves import NO_WAVES, Waves
 from cwcf_jax.problem.rules import Array, Case, Rules
 
 
@@ -21,16 +22,17 @@ class QModel(Model):
 
     layers: dense.Layers
     horizon: int = 0  # the most tests that a case buys; 0 is no limit
+    waves: Waves = NO_WAVES
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
-        return choose(within(case, self.horizon), dense.apply(self.layers, case.features), lambda_)
+        return choose(within(case, self.horizon), dense.apply(self.layers, self.waves.widen(case.features)), lambda_)
 
     def to_stored(self) -> Stored:
-        return {"horizon": self.horizon} if self.horizon else {}, dense.to_arrays(self.layers)
+        return {"horizon": self.horizon} if self.horizon else {}, dense.to_arrays(self.layers) | self.waves.to_arrays()
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
-        return cls(dense.from_arrays(arrays), entry.get("horizon", 0))
+        return cls(dense.from_arrays(arrays), entry.get("horizon", 0), Waves.from_arrays(arrays))
 
 
 def within(case: Case, horizon: int) -> Case:

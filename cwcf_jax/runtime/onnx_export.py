@@ -115,6 +115,11 @@ def _q_network(graph: Graph, model: QModel, case: _Case, rules: Rules) -> tuple[
     problem, class_count = rules.problem, len(rules.problem.classes)
     gaps = [case.gaps if rules.gaps_are_known else case.gaps * case.seen_columns] * problem.has_gaps
     values = graph("Concat", case.values, case.bought, *gaps, axis=1)
+    if (waves := model.waves).size:
+        columns, masks = (np.repeat(part, len(waves.frequencies)) for part in (waves.columns, waves.masks))
+        angles = graph("Gather", values, columns, axis=1) * np.resize(waves.frequencies, len(columns)).astype("f")
+        cosines = graph("Cos", angles) * graph("Gather", values, masks, axis=1)
+        values = graph("Concat", values, graph("Sin", angles), cosines, axis=1)
     for depth, (kernel, bias) in enumerate(model.layers):
         values = (graph("Relu", values) if depth else values) @ kernel + bias
     classes = values.columns(0, class_count)

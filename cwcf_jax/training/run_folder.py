@@ -22,7 +22,7 @@ RESULT_FORMAT = 1
 # What a run did whose record lacks the flag, where that is not the default: for any method, and for one.
 _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
     None: {"scaling": "standard"},
-    **{name: {"pessimism": 0.0, "horizon": 0} for name in ("retrace", "dqn", "linear")},
+    **{name: {"pessimism": 0.0, "horizon": 0, "waves": 0} for name in ("retrace", "dqn", "linear")},
     "frontier": {"members": 1, "folds": 1, "discount": 1.0}
     | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)
     | dict.fromkeys(("ramp", "category_scale", "detours", "budget_share", "worth_floor"), 0.0),

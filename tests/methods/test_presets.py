@@ -107,3 +107,21 @@ def test_a_linear_agent_among_hundreds_of_tests_starts_from_a_guess_and_has_a_ho
     np.testing.assert_allclose(values[:, 10:].max(axis=1) - (task.prior.max() - 1), [-0.1, -0.15], atol=1e-5)
     with pytest.raises(CwcfError, match="--pessimism needs --depth=0"):
         configure("dqn", pessimism=0.01)
+
+
+def test_only_a_fine_boundary_on_many_rows_gets_waves():
+    task = make_task(Problem.one_test_per_column(list("abc"), range(2)), rows=50_000)
+    x, y, _ = task.train.values.T
+    task.train.values[:, 2] = task.train.values[:, 2] > 0
+
+    def labelled(labels, rows=None):
+        train = dataclasses.replace(task.train, labels=labels.astype(np.int32))
+        return dataclasses.replace(task, train=train.head(rows or len(train)))
+
+    squares = np.sin(3 * x) * np.sin(3 * y) > 0
+    config = configure(task=labelled(squares))
+    assert (config.waves, config.width) == (8, 256) and QLearner(config, task).q.module.waves.columns == (0, 1)
+    assert configure(task=labelled(squares), waves=0).width == 128
+    assert configure(task=labelled(squares), preset="paper").waves == 0
+    assert configure("linear", task=labelled(squares)).waves == 0
+    assert configure(task=labelled(squares, 20_000)).waves == configure(task=labelled(x + y > 0)).waves == 0

@@ -18,12 +18,13 @@ from tests.helpers import make_agent, make_frontier, random_network, random_prob
 
 
 def q_agent(problem, seed):
-    shape = (problem.observation_size, problem.action_count)
+    waves = 3 * (seed % 3 == 1)
+    shape = (problem.observation_size + 2 * waves * len(problem.columns), problem.action_count)
     weights = {
         "actions_kernel": np.random.RandomState(seed).normal(size=shape).astype("f"),
         "actions_bias": np.where(np.arange(problem.action_count) < problem.terminal_count, 0, 1).astype("f"),
     }
-    return make_agent(problem, depth=0, dueling=False, horizon=2 * (seed % 2)), weights
+    return make_agent(problem, rows=200, depth=0, dueling=False, horizon=2 * (seed % 2), waves=waves), weights
 
 
 def frontier(problem, seed):

@@ -18,6 +18,7 @@ from cwcf_jax.methods.q_learning.losses import QLoss
 from cwcf_jax.methods.q_learning.own_network import FlaxQModel
 from cwcf_jax.models.model import Model
 from cwcf_jax.models.q import QModel, within
+from cwcf_jax.models.waves import Waves
 
 FIRST_LAG = 0.1  # errors, by which a pessimistic agent first values a test below a guess
 
@@ -44,7 +45,8 @@ class QLearner(Learner):
     def __init__(self, config: QConfig, task: Task) -> None:
         self.config, self.env, self._row_count, problem = config, task.env, len(task.train), task.problem
         if config.network is None:
-            module: Any = QNetwork(problem.action_count, config.width, config.depth, config.dueling)
+            waves = Waves.of(task.rules, task.train.values, config.waves)
+            module: Any = QNetwork(problem.action_count, config.width, config.depth, config.dueling, waves)
         else:
             module = own_network.build(config.network, problem)
         self._prior = task.prior
@@ -74,7 +76,8 @@ class QLearner(Learner):
     def model(self, weights: Tree) -> Model:
         if not self.q.is_dense:
             return FlaxQModel(self.q.module, weights, self.config.horizon)
-        return QModel(tuple((kernel, bias) for kernel, bias in self.q.prepare(weights)), self.config.horizon)
+        layers = tuple((kernel, bias) for kernel, bias in self.q.prepare(weights))
+        return QModel(layers, self.config.horizon, self.q.module.waves)
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, Tree]:
         """Returns the loss and raw gradients of a batch drawn from all shards' memories."""

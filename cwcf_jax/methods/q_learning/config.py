@@ -5,7 +5,9 @@ from typing import Any
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import PRECISIONS, CompiledMethod
+from cwcf_jax.methods.frontier import capacity
 from cwcf_jax.methods.method import WITH_PAPER, Context, Task, round_up
+from cwcf_jax.models.waves import fine_columns
 from cwcf_jax.settings import AUTO, setting
 
 
@@ -22,6 +24,7 @@ class QConfig(CompiledMethod):
     pretrain: bool = setting("First fit the terminal actions' values on random masks.", True)
     width: int = setting("Units in a hidden layer.", AUTO, at_least=1)
     depth: int = setting("Hidden layers.", 3, at_least=0)
+    waves: int = setting("Frequencies at which the network also sees each finely graded column.", AUTO, at_least=0)
     horizon: int = setting("The most tests that the policy buys for one case; 0 is no limit.", AUTO, at_least=0)
     environments: int = setting("Cases in progress. Each takes one step per update.", AUTO, at_least=1)
     batch_steps: int = setting("Steps in an update's batch.", AUTO, at_least=1)
@@ -70,6 +73,8 @@ class QConfig(CompiledMethod):
             )
         if "pessimism" in given and self.pessimism and (self.depth or self.network is not None):
             raise CwcfError("--pessimism needs --depth=0")
+        if "waves" in given and self.waves and self.network is not None:
+            raise CwcfError("--waves is for the built-in network")
         if {"memory_episodes", "environments"} <= given and self.memory_episodes < self.environments:
             raise CwcfError(
                 f"--memory_episodes={self.memory_episodes} must be at least --environments={self.environments}"
@@ -78,9 +83,9 @@ class QConfig(CompiledMethod):
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         given = self.given
         preset: dict[str, Any] = {"pretrain_rate": 1e-3, "pretrain_steps": 10_000, "epsilon_start": 1.0}
-        preset |= {"pessimism": 0.0, "horizon": 0}
-        is_linear = self.depth == 0 and self.network is None
-        preset |= _paper(context, given) if context.preset == "paper" else _practical(task, context, given, is_linear)
+        preset |= {"pessimism": 0.0, "horizon": 0, "waves": 0}
+        depth = self.depth if self.network is None else None
+        preset |= _paper(context, given) if context.preset == "paper" else _practical(task, context, given, depth)
         shards = given.get("shards", context.shards)
         for name in ("environments", "memory_episodes"):
             preset[name] = round_up(preset[name], shards)
@@ -126,9 +131,10 @@ def _paper(context: Context, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _practical(task: Task, context: Context, given: dict[str, Any], is_linear: bool) -> dict[str, Any]:
-    """Small batches on a fixed schedule, which stretches with --steps."""
-    most = 4000 if is_linear and len(task.problem.tests) > 100 else 40_000
+def _practical(task: Task, context: Context, given: dict[str, Any], depth: int | None) -> dict[str, Any]:
+    """Small batches on a fixed schedule, which stretches with --steps. A user's own network has no depth."""
+    is_linear, is_intricate = depth == 0, bool(depth) and given.get("waves") != 0 and _is_intricate(task)
+    most = 4000 if is_linear and len(task.problem.tests) > 100 else 30_000 if is_intricate else 40_000
     steps = given.get("steps", min(round_up(len(task.train), 2000) // 2, most))
     values: dict[str, Any] = {
         "steps": steps,
@@ -156,6 +162,10 @@ def _practical(task: Task, context: Context, given: dict[str, Any], is_linear: b
         values |= {"environments": 256, "batch_steps": 1024, "memory_episodes": 10_000}
         values |= {"learning_rate": 5e-4, "pretrain_rate": 5e-4}
         values |= {"terminal_weight": 5.0, "action_gap": 0.9, "shrinkage": 0.3}
+    if is_intricate:
+        values |= {"waves": 8, "width": 256, "environments": 512, "batch_steps": 1024, "learning_rate": 1.5e-3}
+        values |= {"terminal_weight": 10.0, "action_gap": 0.8}
+        values |= {"epsilon_start": 0.5, "exploration_steps": max(steps // 10, 1)}
     if is_linear:  # Its weights have further to go, and an action's noise is shared with no other.
         values["learning_rate"] = float(f"{min(0.15 / len(task.problem.columns), 0.01):.2g}")
         values |= {"terminal_weight": 5.0, "shrinkage": 0.3} if len(task.problem.tests) > 10 else {}
@@ -168,3 +178,10 @@ def _practical(task: Task, context: Context, given: dict[str, Any], is_linear: b
     for name in ("environments", "batch_steps", "memory_episodes"):
         values[name] *= 8 * context.accelerators or 1
     return values
+
+
+def _is_intricate(task: Task) -> bool:
+    """Whether many rows show a fine boundary in a few columns. Elsewhere waves would only help to learn the noise."""
+    if task.effective_rows < 50_000 or len(task.problem.tests) > 100:
+        return False
+    return 0 < len(fine_columns(task.train.values)) <= 32 and capacity.measure(task).is_hungry

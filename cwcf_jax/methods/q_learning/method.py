@@ -17,7 +17,7 @@ class Retrace(QConfig):
 
     Attributes:
       network: a Flax module from features [cases, observation_size] to values [cases, actions], or a function from
-        the number of actions to one. It takes the place of `width`, `depth`, `dueling` and `precision`.
+        the number of actions to one. It takes the place of `width`, `depth`, `waves`, `dueling` and `precision`.
     """
 
     def learner(self, task: Task) -> Learner:

@@ -1,4 +1,4 @@
-"""Sines and cosines of a network's inputs, from which it learns a fine boundary far sooner than from the values alone."""
+"""Sines and cosines of the bought values, from which a network learns a fine boundary far sooner."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self

@@ -25,7 +25,8 @@ class MaskedConfig(CompiledMethod):
             "steps", round_up(np.clip(len(task.train) * len(task.problem.tests) ** 0.5 / 40, 2000, 40_000), 500)
         )
         shards = self.given.get("shards", context.shards)
-        values = super().defaults(task, context) | dict.fromkeys(("evaluate_every", "epoch_length"), -(-steps // 5))
+        # An evaluation buys the whole horizon, which says little of the first picks. So the last weights are kept.
+        values = super().defaults(task, context) | dict.fromkeys(("evaluate_every", "epoch_length"), steps)
         is_wide = len(task.problem.tests) > 200  # Then the networks are short of updates, and not of rows.
         sizes = {"width": 256, "dropout": 0.0} if is_wide else {"width": 128, "dropout": 0.3}
         return values | sizes | {"steps": steps, "batch_rows": round_up(256, shards)}

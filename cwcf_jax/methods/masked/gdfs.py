@@ -1,5 +1,7 @@
 """The learner of `gdfs` (Covert et al., 2023): a soft pick, trained by the loss of the next prediction."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 
@@ -9,7 +11,7 @@ from cwcf_jax.models.layers import best
 from cwcf_jax.models.masked import GDFSModel
 
 STAGES, LAST_TEMPERATURE = 5, 0.1
-LOGIT_GAIN = 5.0  # the authors' 1/γ
+LOGIT_GAIN = 0.75  # times ln(tests), the height of the noise that a pick must outbid; the authors' 1/γ
 NATS_PER_ERROR = 3.0
 
 
@@ -21,7 +23,8 @@ class GDFSLearner(SequentialLearner):
         (predictor, selector), keys, task = layers, jax.random.split(key, 3), self.task
         before, legal = batch.case.features, batch.case.legal_tests
         noise = self.for_each_row(lambda key, count: jax.random.gumbel(key, (count, legal.shape[1])), keys[0])
-        logits = LOGIT_GAIN * self.forward(selector, before, self.dropout(keys[1])) + noise
+        gain = LOGIT_GAIN * math.log(legal.shape[1])
+        logits = gain * self.forward(selector, before, self.dropout(keys[1])) + noise
         temperature = LAST_TEMPERATURE ** (jnp.floor(progress * STAGES) / (STAGES - 1))
         soft = jax.nn.softmax(jnp.where(legal, logits, -1e9) / temperature) * legal
 

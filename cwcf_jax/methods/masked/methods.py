@@ -54,10 +54,6 @@ class AACO(MaskedConfig):
     sets: int = setting("Random sets of tests that are judged at each step.", 1000, at_least=1)
     price_weight: float = setting("A set's price counts as this × λ × price, in nats.", 3.0, at_least=0)
 
-    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
-        values = super().defaults(task, context)
-        return values | dict.fromkeys(("evaluate_every", "epoch_length"), values["steps"])
-
     def learner(self, task: Task) -> Learner:
         from cwcf_jax.methods.masked.learner import MaskedLearner
 

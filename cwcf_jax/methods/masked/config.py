@@ -20,10 +20,11 @@ class MaskedConfig(CompiledMethod):
     batch_rows: int = setting("Rows in an update.", AUTO, at_least=1)
     learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 2e-3, above=0)
 
+    def _usual_steps(self, task: Task) -> float:
+        return float(np.clip(len(task.train) * len(task.problem.tests) ** 0.5 / 40, 2000, 40_000))
+
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
-        steps = self.given.get(
-            "steps", round_up(np.clip(len(task.train) * len(task.problem.tests) ** 0.5 / 40, 2000, 40_000), 500)
-        )
+        steps = self.given.get("steps", round_up(self._usual_steps(task), 500))
         shards = self.given.get("shards", context.shards)
         # An evaluation buys the whole horizon, which says little of the first picks. So the last weights are kept.
         values = super().defaults(task, context) | dict.fromkeys(("evaluate_every", "epoch_length"), steps)

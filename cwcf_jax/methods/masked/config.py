@@ -38,6 +38,10 @@ class SequentialConfig(MaskedConfig):
     horizon: int = setting("The most tests that the policy buys for one case.", AUTO, at_least=1)
     pretrain_steps: int = setting("The predictor's steps on random masks.", AUTO, at_least=0)
 
+    def _usual_steps(self, task: Task) -> float:
+        """The second network needs more than the predictor alone does."""
+        return max(super()._usual_steps(task), min(0.8 * len(task.train), 8000))
+
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         values = super().defaults(task, context)
         return values | {"horizon": min(len(task.problem.tests), 20), "pretrain_steps": min(values["steps"], 2000)}

@@ -19,10 +19,6 @@ MOST_ROWS = 20_000  # that an `aaco` policy holds
 class GDFS(SequentialConfig):
     """Greedy dynamic feature selection (Covert et al., 2023). Every case buys the same number of tests."""
 
-    def _usual_steps(self, task: Task) -> float:
-        """A selector that learns through a soft pick needs more than a regression does."""
-        return max(super()._usual_steps(task), min(0.8 * len(task.train), 8000))
-
     def learner(self, task: Task) -> Learner:
         from cwcf_jax.methods.masked.gdfs import GDFSLearner
 

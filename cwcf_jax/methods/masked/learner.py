@@ -123,7 +123,7 @@ class SequentialLearner(MaskedLearner):
         shape = self.config.shards, BLOCKS, self._rows_per_shard
         rows = jax.random.randint(rows_key, shape, 0, len(self.task.train))
         # The first episodes end early, one after another, so that a batch has states of every depth.
-        left = jnp.arange(rows.size).reshape(shape) % self.config.horizon
+        left = jnp.arange(rows.size).reshape(shape) % (self._last_step + 1)
         return super().init(network_key)._replace(local=Episodes(jax.vmap(jax.vmap(self._begin))(rows), left))
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:

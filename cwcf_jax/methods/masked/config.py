@@ -18,7 +18,7 @@ class MaskedConfig(CompiledMethod):
     width: int = setting("Units in each of two hidden layers.", AUTO, at_least=1)
     dropout: float = setting("The share of hidden units dropped in training.", AUTO, at_least=0, at_most=0.95)
     batch_rows: int = setting("Rows in an update.", AUTO, at_least=1)
-    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", 2e-3, above=0)
+    learning_rate: float = setting("Adam's rate at the start. It falls linearly to 0.", AUTO, above=0)
 
     def _usual_steps(self, task: Task) -> float:
         return float(np.clip(len(task.train) * len(task.problem.tests) ** 0.5 / 40, 2000, 40_000))
@@ -30,7 +30,7 @@ class MaskedConfig(CompiledMethod):
         values = super().defaults(task, context) | dict.fromkeys(("evaluate_every", "epoch_length"), steps)
         is_wide = len(task.problem.tests) > 200  # Then the networks are short of updates, and not of rows.
         sizes = {"width": 256, "dropout": 0.0} if is_wide else {"width": 128, "dropout": 0.3}
-        return values | sizes | {"steps": steps, "batch_rows": round_up(256, shards)}
+        return values | sizes | {"steps": steps, "batch_rows": round_up(256, shards), "learning_rate": 2e-3}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

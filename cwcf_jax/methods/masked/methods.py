@@ -19,6 +19,11 @@ MOST_ROWS = 20_000  # that an `aaco` policy holds
 class GDFS(SequentialConfig):
     """Greedy dynamic feature selection (Covert et al., 2023). Every case buys the same number of tests."""
 
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        """At the full rate, a long run kills most of the selector's units."""
+        values = super().defaults(task, context)
+        return values | {"learning_rate": min(values["learning_rate"], 17.5 / values["steps"])}
+
     def learner(self, task: Task) -> Learner:
         from cwcf_jax.methods.masked.gdfs import GDFSLearner
 

@@ -70,7 +70,8 @@ def test_recipes_share_their_runs(scale):
     figure4 = runs_of("janisch-figure4", scale).keys()
     assert runs_of("janisch-figure2", scale).keys() < runs_of("janisch-figure6", scale).keys() < figure4
     studied = {(run.flags.get("hpc"), run.flags["dataset"]) for run in runs_of("janisch-figure8", scale).values()}
-    assert studied == {("svm", "miniboone"), ("svm", "forest2"), ("fake", "forest2"), (None, "forest2")}
+    knowing = "neighbour" if scale == "quick" else "svm"
+    assert studied == {("svm", "miniboone"), (knowing, "forest2"), ("fake", "forest2"), (None, "forest2")}
 
 
 @pytest.mark.slow

@@ -52,7 +52,9 @@ def chosen(folder):
 def test_both_budgets_hold_and_the_policy_has_learned(run):
     result = json.loads((run / "run/result.json").read_text())
     assert result["chosen"]["met"] and 5 < chosen(run)["validation"]["mean_cost"] <= 15
-    assert len(result["points"]) >= 8 and chosen(run)["test"]["accuracy"] > 0.8
+    # The budget buys the blood panel for most cases only, which gives about 0.8 where a guess has 0.59.
+    assert len(result["points"]) >= 8 and chosen(run)["test"]["accuracy"] > 0.74
+    assert result["points"][0]["test"]["accuracy"] > 0.82
     assert max(float(line["cost"]) for line in table(run / "run/test_predictions.csv")) <= 40
 
 

@@ -36,7 +36,7 @@ def shard_keys(key: jax.Array, shards: int) -> jax.Array:
 
 def mean_over_devices(tree: Tree) -> Tree:
     """Inside a step: averages each device's own loss and gradients."""
-    return jax.lax.pmean(tree, AXIS)
+    return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)
 
 
 def shared_out(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:

@@ -218,7 +218,12 @@ class Case:
 
     @property
     def legal(self) -> Array:
-        """[actions]: the classes, the external classifier or referral if there is one, and the tests."""
+        """[actions]: the endings, and then the tests."""
+        return self._xp.concat([self.legal_endings, self.legal_tests], axis=-1)
+
+    @property
+    def legal_endings(self) -> Array:
+        """[terminal actions]: the classes, and the external classifier or referral if there is one."""
         xp, problem, batch = self._xp, self.rules.problem, self.seen.shape[:-1]
         endings = [xp.ones((*batch, len(problem.classes) + problem.has_referral), dtype=bool)]
         if problem.has_external:
@@ -226,7 +231,7 @@ class Case:
             if self.terms.budget is not None:
                 allowed = allowed & (self.bill(self.remaining) <= self.terms.budget - self.spent)
             endings.append(xp.asarray(allowed)[..., None])
-        return xp.concat([*endings, self.legal_tests], axis=-1)
+        return xp.concat(endings, axis=-1)
 
     def orders(self, action: Array) -> Array:
         """Returns the mask [tests] of what an action buys. Handing a case over buys all that remain."""

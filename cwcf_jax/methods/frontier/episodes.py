@@ -145,7 +145,7 @@ class Player:
     ) -> tuple[_Running, tuple[Steps, _Running]]:
         config, lane, (dice, noise) = self._config, self._lane, drawn
         assessment, advantages, offer = self._assess(running)
-        legal = offer.legal[:, self._rules.problem.terminal_count :]
+        legal = offer.legal_tests
 
         test, outage = assessment.test, running.detours & (dice.mishap < OUTAGE_SHARE) & (assessment.surplus > 0)
         if config.detours:
@@ -181,7 +181,7 @@ class Player:
         """Tries out one more test in each state, so that the heads also learn of those that are not chosen."""
         test, lane = self._other(wanted, dice.probe, dice.copy > 0.5), self._lane
         offer = self._planner.offer(self._case(running), running.order, self._tilt)
-        is_real = offer.legal[lane, self._rules.problem.terminal_count + test]
+        is_real = offer.legal_tests[lane, test]
         if (script := self._constants.deck.script) is not None:
             is_real &= jnp.asarray(script)[running.row, 0] == -2
         following = self._buy(running, test, noise)[0]

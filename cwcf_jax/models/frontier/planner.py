@@ -49,7 +49,8 @@ class Scales(NamedTuple):
 class Offer(NamedTuple):
     """What each of a batch of cases may do next, and on what terms."""
 
-    legal: Array  # [cases, actions]
+    legal_endings: Array  # [cases, terminal actions]
+    legal_tests: Array  # [cases, tests]
     prices: Array  # [cases, tests], relative
     external_price: Array  # [cases]
     context: Array  # [cases, CONTEXT_SIZE]
@@ -88,7 +89,6 @@ class Planner:
         self.scales = Scales(design.knots, errors, weights, positive_share, low, high)
         self.free_columns = np.flatnonzero(rules.free[rules.test_of_column]).astype(np.int32)
         self._most_paid = design.horizon + int(rules.free.sum())
-        self._is_ending = np.arange(problem.action_count)[None] < problem.terminal_count
         self._is_positive = np.arange(len(problem.classes))[None] == problem.positive
 
     def with_scales(self, scales: Scales) -> Self:
@@ -108,17 +108,17 @@ class Planner:
 
     def offer(self, case: Case, order: Array | None = None, tilt: Array | None = None) -> Offer:
         """Returns the terms for one more test, after those in `order` whose results are not in yet."""
-        xp, rules, legal, billed = case.seen.__array_namespace__(), self.rules, case.legal, case
+        xp, rules, legal, billed = case.seen.__array_namespace__(), self.rules, case.legal_tests, case
         if order is not None:
             billed = case.replace(paid=case.paid | order, spent=case.spent + case.bill(order))
-            legal = xp.concat([legal[:, : rules.problem.terminal_count], case.may_join(order)], axis=1)
-        legal = legal & ((billed.paid.sum(axis=1, keepdims=True) < self._most_paid) | self._is_ending)
+            legal = case.may_join(order)
+        legal = legal & (billed.paid.sum(axis=1, keepdims=True) < self._most_paid)
         external_price, prices = xp.zeros((), dtype=xp.float32), billed.relative_prices
         if rules.problem.has_external:
             external_price = case.bill(case.remaining) / case.terms.ticks_per_price
         if tilt is not None:
             prices = prices / self._typical_error(tilt)
-        return Offer(legal, prices, external_price, self._context(billed, tilt), tilt)
+        return Offer(case.legal_endings, legal, prices, external_price, self._context(billed, tilt), tilt)
 
     def constant_terms(self, tilt: Array | None) -> tuple[float, np.ndarray]:
         """Returns what one tilt makes of every offer with no budget or rounds: a factor on prices, and the context."""
@@ -164,20 +164,20 @@ class Planner:
 
     def assess(self, opinion: Opinion, level: Array, offer: Offer) -> tuple[Assessment, Array]:
         """Returns the assessment, and every test's advantage."""
-        xp, terminal_count, design = level.__array_namespace__(), self.rules.problem.terminal_count, self.design
+        xp, design = level.__array_namespace__(), self.design
         probabilities, weights = xp.exp(log_softmax(opinion.logits)), self.class_weights(offer.tilt)
         entropy = -(probabilities * weights * self.log_belief(opinion.logits, offer.tilt)).sum(axis=1)
         ending_costs = self.decision_costs(probabilities, offer.tilt)
         if self.rules.problem.has_external:
             handing_over = self.scales.errors.max() * opinion.external_share() + level * offer.external_price
             ending_costs = xp.concat([ending_costs, handing_over[:, None]], axis=1)
-        ending, least = best(-ending_costs, offer.legal[:, :terminal_count])
+        ending, least = best(-ending_costs, offer.legal_endings)
 
         gains = entropy[:, None] * opinion.gain_shares()
         if design.worth_share:
             gains += design.worth_share * (design.price_weight * -least[:, None] * opinion.worth_shares() - gains)
         advantages = gains - design.price_weight * level[:, None] * offer.prices
-        test, advantage = best(advantages, offer.legal[:, terminal_count:])
+        test, advantage = best(advantages, offer.legal_tests)
         worth = -least * (opinion.worth_share(test) - design.worth_floor)
         price = offer.prices[xp.arange(len(test)), test]
         surplus = xp.where(advantage > -xp.inf, worth - level * price, -xp.inf)

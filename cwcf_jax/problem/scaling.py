@@ -55,6 +55,13 @@ class Scaling:
             scaled[..., self.compressed[columns]] = np.clip(part, -BEND, BEND) + np.sign(part) * excess
         return np.asarray(scaled)
 
+    def apply_to_one(self, raw: float, column: int) -> np.float32:
+        """The same for one value, in fewer calls if it is an ordinary one."""
+        mean, deviation = self.mean[column], self.deviation[column]
+        if abs(raw) < LARGEST and abs(shifted := float(np.float32(raw) - np.float32(mean))) < BEND * float(deviation):
+            return np.float32(shifted / float(deviation))
+        return np.float32(self.apply(np.array([raw], np.float32), [column])[0])
+
     def invert(self, scaled: np.ndarray, columns: slice | list[int] = slice(None)) -> np.ndarray:
         """Returns the raw values, up to rounding."""
         scaled = scaled.astype(np.float64)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.problem.rules import Case, step
+from cwcf_jax.problem.rules import Case
 from cwcf_jax.runtime.saved import SavedPolicy
 
 
@@ -47,9 +47,8 @@ class Ledger:
             column: raw if number == number else None
             for (column, raw), number in zip(answers.items(), encoded, strict=True)
         }
-        positions = [saved.position[column] for column in answers]
-        own = slice(positions[0], positions[0] + 1) if len(positions) == 1 else positions  # A slice is quicker.
-        values[0, own] = saved.scaling.apply(np.array(encoded, np.float32), own)
+        for column, number in zip(answers, encoded, strict=True):
+            values[0, saved.position[column]] = saved.scaling.apply_to_one(number, saved.position[column])
         self.case = self.case.replace(values=values)
 
     def order(self, tests: Iterable[int]) -> None:
@@ -59,14 +58,14 @@ class Ledger:
         self.orders.append(self.pending)
         self.before = self.case
 
-    def prices(self, tests: Iterable[int]) -> dict[int, float]:
+    def ticks(self, tests: Iterable[int]) -> dict[int, int]:
         """Returns what each of some tests of the open round costs, if those are all that it brings."""
         assert self.before is not None
-        case, found = self.before, dict[int, float]()
+        case, found = self.before, dict[int, int]()
         for test in (test for test in self.orders[-1] if test in tests):
             if found:
                 case = self.before.replace(paid=self.before.paid | self.mask(found))
-            found[test] = float(case.prices[0, test])
+            found[test] = int(case.ticks[0, test])
         return found
 
     def enter(self, number: int, values: dict[str, Any] | None) -> None:
@@ -86,11 +85,11 @@ class Ledger:
         if values is not None:
             # The round is billed as a whole, so that the order of its answers changes nothing.
             done = [other for other in self.orders[-1] if other == number or problem.tests[other].name in self.bill]
-            for other, price in self.prices(done).items():
+            for other, charge in (ticks := self.ticks(done)).items():
                 self.bill.pop(problem.tests[other].name, None)
-                self.bill[problem.tests[other].name] = price
-            paid = step(self.before, own if len(done) == 1 else self.mask(done), case.values)
-            case = case.replace(seen=case.seen | own, paid=paid.paid, spent=paid.spent, rounds=paid.rounds)
+                self.bill[problem.tests[other].name] = self.saved.rules.money(charge)
+            spent, rounds = self.before.spent + sum(ticks.values()), self.before.rounds + 1
+            case = case.replace(seen=case.seen | own, paid=case.paid | own, spent=spent, rounds=rounds)
         # A model that was shown gaps beforehand has never seen one bought.
         if values is None or (problem.missing == "unavailable" and all(self.answers[c] is None for c in test.columns)):
             case = case.replace(closed=case.closed | own, seen=case.seen & ~own)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
@@ -23,7 +23,15 @@ class _Deferring:
     """Holds functions for what few callers want, so that a session's step does not pay for them."""
 
     def _defer(self, **makers: Callable[[], Any]) -> None:
+        """A maker that is named after a field takes that field's place until it is read."""
+        for name in makers:
+            vars(self).pop(name, None)
         vars(self)["_makers"] = makers
+
+    if not TYPE_CHECKING:  # A checker would take any misspelt attribute for a deferred one.
+
+        def __getattr__(self, name: str) -> Any:
+            return self._deferred(name) if name in vars(self).get("_makers", ()) else self.__getattribute__(name)
 
     def _deferred(self, name: str) -> Any:
         if (make := vars(self).get("_makers", {}).get(name)) is not None and name not in vars(self):
@@ -54,7 +62,7 @@ class Question(_Deferring):
     columns: tuple[str, ...]
     price: float
     gain: float | None
-    runners_up: tuple["Question", ...] = ()
+    runners_up: tuple["Question", ...] = dataclasses.field(default_factory=tuple)
 
     @property
     def would_change(self) -> tuple[Change, ...]:

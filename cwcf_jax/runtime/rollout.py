@@ -64,15 +64,18 @@ def decide(model: Model, case: Case, lambda_: Lambda) -> Choice:
         sizes = np.nan_to_num(np.abs(case.values)).max(axis=0)
         cause = f"; the value of {problem.columns[sizes.argmax()]!r} is far outside the range of the training data"
         raise CwcfError(f"{name} gave probabilities that are not finite" + cause * bool(sizes.max() > 1e3))
-    test = int(action[0]) - problem.terminal_count if count == 1 and choice.tests is None else -1
-    if 0 <= test < len(problem.tests) and case.legal_tests[0, test]:  # a session's usual step, checked in fewer calls
-        return choice._replace(action=action, probabilities=probabilities)
+    if action is not choice.action or probabilities is not choice.probabilities:
+        choice = choice._replace(action=action, probabilities=probabilities)
+    if count == 1 and choice.tests is None:  # a session's usual step, checked in fewer calls
+        test = (only := int(action[0])) - problem.terminal_count
+        if 0 <= only < len(problem.classes) or (0 <= test < len(problem.tests) and case.legal_tests[0, test]):
+            return choice
     exists = (action >= 0) & (action < problem.action_count)
     if not (legal := exists & case.legal[np.arange(count), action * exists]).all():
         raise CwcfError(f"{name} chose the action {action[~legal][0]}, which is not legal; see `case.legal`")
     if choice.tests is not None:
         _check_order(name, case, action, np.asarray(choice.tests))
-    return choice._replace(action=action, probabilities=probabilities)
+    return choice
 
 
 def _check_order(name: str, case: Case, action: np.ndarray, tests: np.ndarray) -> None:

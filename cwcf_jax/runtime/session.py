@@ -261,27 +261,30 @@ class Session:
     def _ask(self, ledger: Ledger, case: Case, unanswered: list[int], choice: Choice | None) -> tuple[Question, ...]:
         gains = None if choice is None or choice.gains is None or ledger.handing_over else np.asarray(choice.gains[0])
 
-        def question(test: int, price: float, runners_up: tuple[Question, ...] = ()) -> Question:
+        def question(test: int, price: float, others: Callable[[], tuple[Question, ...]] = tuple) -> Question:
             columns, gain = ledger.open_columns(test), None if gains is None else self._stakes * float(gains[test])
-            made = Question(self._problem.tests[test].name, columns, price, gain, runners_up)
+            made = Question(self._problem.tests[test].name, columns, price, gain)
             made._defer(
-                _would_change=lambda: tuple(explanations.changes(self._saved, self._model, case, self._level, columns))
+                runners_up=others,
+                _would_change=lambda: tuple(explanations.changes(self._saved, self._model, case, self._level, columns)),
             )
             return made
 
-        if unanswered or not ledger.pending:
-            return tuple(question(test, 0.0) for test in unanswered)
-        others: tuple[Question, ...] = ()
-        if choice and choice.ranking is not None and not ledger.handing_over:
+        def runners_up() -> tuple[Question, ...]:
+            if not choice or choice.ranking is None or ledger.handing_over:
+                return ()
             ranking, prices = np.where(case.legal_tests[0], np.asarray(choice.ranking[0]), -np.inf), case.prices[0]
             ranking[list(ledger.pending)] = -np.inf
             ranked = [test for test in (-ranking).argsort()[:RUNNERS_UP].tolist() if ranking[test] > -np.inf]
-            others = tuple(question(test, float(prices[test])) for test in ranked)
+            return tuple(question(test, float(prices[test])) for test in ranked)
+
+        if unanswered or not ledger.pending:
+            return tuple(question(test, 0.0) for test in unanswered)
         names = self._problem.tests
-        billed = ledger.prices(
+        billed = ledger.ticks(
             [test for test in ledger.orders[-1] if test in ledger.pending or names[test].name in ledger.bill]
         )
-        return tuple(question(test, billed[test], others) for test in ledger.pending)
+        return tuple(question(test, self._rules.money(billed[test]), runners_up) for test in ledger.pending)
 
     def _decide(self, ledger: Ledger, case: Case, action: int) -> Decision:
         classes, referred = self._problem.classes, action == len(self._problem.classes)

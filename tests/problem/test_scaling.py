@@ -30,3 +30,13 @@ def test_a_method_learns_despite_them_unless_it_follows_the_paper():
         ]
 
     assert accuracy() > 0.95 and accuracy(preset="paper") < 0.7
+
+
+def test_one_value_is_scaled_to_the_same_bits_as_a_row():
+    random = np.random.default_rng(0)
+    rows = np.column_stack([with_outliers(1e9)[0], 1e6 + random.normal(size=600), 1e-30 * random.normal(size=600)])
+    scaling = Scaling.fit(rows, robust=True)
+    edges = scaling.mean + scaling.deviation * np.array([[-5], [5], [5 + 1e-6]])
+    raw = np.vstack([rows, edges, np.outer([np.nan, 0, 3e38, -3e38, 1e11], np.ones(4))])
+    singly = [[scaling.apply_to_one(value, column) for column, value in enumerate(row)] for row in raw.tolist()]
+    np.testing.assert_array_equal(singly, scaling.apply(raw.astype("f")))

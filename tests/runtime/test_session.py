@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -39,6 +40,7 @@ def test_a_session_explains_each_question_and_ends_with_a_bill():
     assert (question.test, question.columns, question.price) == ("panel", ("na", "k"), 12.5)
     assert question.gain == pytest.approx(0.4 + 0.125)
     assert [(other.test, other.price) for other in question.runners_up] == [("marker", 20), ("colour", 1)]
+    assert pickle.loads(pickle.dumps(question)) == dataclasses.replace(question) == question
     session.answer({"NA": "140", "k": "blank"})
     assert (session.question.price, session.cost, session.decision) == (18, 12.5, None)
     session.answer("2,0")

@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from cwcf_jax.core.networks import MLP
+from cwcf_jax.core.mlp import MLP
 from cwcf_jax.models import joint
 
 

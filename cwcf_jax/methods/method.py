@@ -75,9 +75,8 @@ class Task:
 
     def tests_within(self, share: float) -> int:
         """How many of the cheapest tests cost this share of a guess's risk, at the lowest λ and highest stakes."""
-        totals = np.cumsum(sorted(test.later_price for test in self.problem.tests if test.price)) * (1 - 1e-9)
-        limit = share * self.problem.guess_risk(self.prior)
-        return int(np.count_nonzero(min(self.lambdas) / self.stakes[1] * totals <= limit))
+        level, limit = min(self.lambdas) / self.stakes[1], share * self.problem.guess_risk(self.prior)
+        return self.problem.tests_for(limit / level if level else None)
 
 
 class Candidate(NamedTuple):

@@ -169,6 +169,11 @@ class Problem:
         costs[self.positive or 0, : len(self.classes)] *= tilt
         return costs
 
+    def tests_for(self, money: float | None) -> int:
+        """Returns the most priced tests that so much money could buy. None is no limit."""
+        totals = np.cumsum(sorted(test.later_price for test in self.tests if test.price)) * (1 - 1e-9)
+        return len(totals) if money is None else int(np.count_nonzero(totals <= money))
+
     def guess_risk(self, prior: np.ndarray) -> float:
         """The mean error cost of the best constant answer."""
         return float((prior @ self.decision_costs).min())

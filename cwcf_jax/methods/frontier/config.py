@@ -193,7 +193,5 @@ def _ensemble(task: Task, preset: str, is_hungry: bool, given: dict[str, Any]) -
 
 def _horizon(task: Task) -> int:
     """Returns as many of the cheapest tests as the budget allows, and as cost 0.4 of a guess's risk at the lowest λ."""
-    problem = task.problem
-    totals = np.cumsum(sorted(test.later_price for test in problem.tests if test.price)) * (1 - 1e-9)
-    affordable = np.count_nonzero(totals <= (math.inf if problem.budget is None else problem.budget))
-    return max(min(int(np.clip(task.tests_within(0.4), LEAST_LANE_STEPS - 1, LONGEST_HORIZON)), int(affordable)), 1)
+    worthwhile = int(np.clip(task.tests_within(0.4), LEAST_LANE_STEPS - 1, LONGEST_HORIZON))
+    return max(min(worthwhile, task.problem.tests_for(task.problem.budget)), 1)

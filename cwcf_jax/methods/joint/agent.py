@@ -9,7 +9,7 @@ import optax
 
 from cwcf_jax.core import dropping, exploration, sharding
 from cwcf_jax.core.environment import Rows, State, select
-from cwcf_jax.core.networks import MLP
+from cwcf_jax.core.mlp import MLP
 from cwcf_jax.core.set_encoder import SetEncoder
 from cwcf_jax.core.sharding import Sharded, Tree
 from cwcf_jax.methods.compiled import Inputs, Learner, Report, Stage

@@ -63,6 +63,12 @@ class FrontierConfig(CompiledMethod):
     worth_label_share: float = setting("The same share of the worth's target.", AUTO, at_least=0, at_most=1)
     trace_decay: float = setting("Retrace's own λ.", 0.8, at_least=0, at_most=1)
     target_rate: float = setting("The averaged network's step towards the online one.", 0.03, above=0, at_most=1)
+    averaging: float = setting(
+        "The policy is a mean over about this share of the updates so far; 0 keeps the network that plays.",
+        AUTO,
+        at_least=0,
+        at_most=1,
+    )
     learning_rate: float = setting("The peak rate.", AUTO, above=0)
     table_rate: float = setting("A factor on the rate of the embeddings.", AUTO, at_least=0)
     additive_rate: float = setting("A factor on the rate of the additive path; 0 removes it.", AUTO, at_least=0)
@@ -135,6 +141,7 @@ class FrontierConfig(CompiledMethod):
             # A long run meets enough mishaps at a small share, and has a use for every other episode.
             "detours": 0.05 if is_vast else 0.2,
             "budget_share": 0.05 if is_vast else 0.15,
+            "averaging": 0.1 if is_hungry else 0,
             "table_rate": 1,
             "additive_rate": 1 if is_vast else 3,
             "initial_scale": 0.1 if is_vast else 0.3,

@@ -28,8 +28,9 @@ class FrontierState(NamedTuple):
     """The whole state. No episode outlives an update, so shards keep nothing."""
 
     online: FrontierNetwork
-    average: FrontierNetwork
+    average: FrontierNetwork  # of the last few dozen updates. It plays, and gives the targets.
     optimiser: Any
+    long_average: FrontierNetwork | None = None  # the policy, if there is one; it lags too far to play
 
 
 class Weights(NamedTuple):
@@ -69,10 +70,12 @@ class FrontierLearner(Learner):
     def init(self, key: jax.Array) -> Sharded:
         seed = np.asarray(jax.random.key_data(key)).tolist()
         online = parameters.first_parameters(seed, self.config, self.env.problem, self._has_context)
-        return Sharded(FrontierState(online, online.map(np.copy), self._optimiser.init(online)))
+        long_average = online.map(np.copy) if self.config.averaging else None
+        return Sharded(FrontierState(online, online.map(np.copy), self._optimiser.init(online), long_average))
 
     def weights(self, shared: FrontierState) -> Weights:
-        return Weights(self.constants.basis.network(shared.average, self.config.bins), np.array(1, np.float32))
+        policy = shared.long_average or shared.average
+        return Weights(self.constants.basis.network(policy, self.config.bins), np.array(1, np.float32))
 
     def model(self, weights: Weights) -> FrontierModel:
         return FrontierModel(self.planner, *weights)
@@ -106,11 +109,16 @@ class FrontierLearner(Learner):
         return sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared.online))
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        (online, average, optimiser), restraints = state.shared, inputs.constants.restraints
+        (online, average, optimiser, long_average), restraints = state.shared, inputs.constants.restraints
         (loss, gradients), progress = self.gradients(state, inputs), inputs.step / restraints.steps
         rate = restraints.learning_rate * inputs.rate_scale * jnp.minimum((inputs.step + 1) / WARM_UP_STEPS, 1)
         rate *= jnp.minimum((1 - progress) / DECAY_SHARE, 1)
         online, optimiser = self._optimiser.descend(online, gradients, optimiser, restraints, rate, progress)
-        pull = jnp.maximum(self.config.target_rate, 2 / (inputs.step + 2))
-        average = jax.tree.map(lambda new, old: old + pull * (new - old), online, average)
-        return Sharded(FrontierState(online, average, optimiser)), Report(loss / self.config.members)
+        average = _pulled(average, online, jnp.maximum(self.config.target_rate, 2 / (inputs.step + 2)))
+        if long_average:
+            long_average = _pulled(long_average, average, 1 / (1 + restraints.averaging * inputs.step))
+        return Sharded(FrontierState(online, average, optimiser, long_average)), Report(loss / self.config.members)
+
+
+def _pulled(average: FrontierNetwork, towards: FrontierNetwork, share: jax.Array) -> Any:
+    return jax.tree.map(lambda old, new: old + share * (new - old), average, towards)

@@ -93,6 +93,7 @@ class Restraints(NamedTuple):
     discount: Array
     detours: Array
     budget_share: Array
+    averaging: Array
 
     @classmethod
     def of(cls, config: FrontierConfig) -> Self:

@@ -17,6 +17,7 @@ from cwcf_jax.methods.frontier import lanes, losses, parameters, targets
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import step
+from cwcf_jax.training.chunks import Chunks, Tally
 from tests.helpers import (
     make_frontier,
     random_network,
@@ -172,3 +173,16 @@ def test_muon_evens_out_singular_values_over_two_decades():
     evened = left.T @ np.asarray(parameters._orthogonalised(jnp.asarray(matrix[None], jnp.float32))[0]) @ right.T
     np.testing.assert_allclose(evened, np.diag(np.diag(evened)), atol=1e-3)
     assert (np.abs(np.diag(evened) - 1) < 0.4).all()
+
+
+def test_the_policy_is_a_long_mean_of_the_network_that_plays():
+    problem = Problem.one_test_per_column("abcd", range(2))
+    frontier, split = make_frontier(problem, averaging=0.5), random_split(problem, 200)
+    chunks = Chunks(frontier, Devices(jax.devices()[:1]), split, seed=0)
+    state, tally, mean = chunks.first_state(), Tally(0, 0.0), 0
+    for update in range(12):
+        state, tally = chunks.run(state, 0, tally, until=update + 1, lambda_=0.05)
+        shared = jax.device_get(state.shared)
+        mean += (shared.average.class_kernel - mean) / (1 + 0.5 * update)
+    np.testing.assert_allclose(frontier.weights(shared).network.class_kernel, mean, atol=1e-7)
+    assert np.abs(shared.average.class_kernel - mean).max() > 1e-5

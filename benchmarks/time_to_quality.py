@@ -1,9 +1,11 @@
 """How soon `frontier` matches the best validation objective of the paper's agent.
 
     python -m benchmarks.time_to_quality --dataset=cube [--minutes=30] [--baseline=RUN]
+    python -m benchmarks.time_to_quality --dataset=mnist --objective=0.175 [--checkout=PATH]
 
 Runs `cwcf train --preset=paper` for so many minutes, and then `cwcf train`. The latter is timed from the start of its
-process, with imports, loading and compilation, to its first evaluation that is as good. Prints JSON.
+process, with imports, loading and compilation, to its first evaluation that is as good. With --objective it is
+timed to that value instead, and so is the version in --checkout. Prints JSON.
 """
 
 import argparse
@@ -30,10 +32,12 @@ def objective(record: dict[str, Any]) -> float:
     return float(record["validation"]["objective"])
 
 
-def train_until(folder: Path, flags: list[str], seconds: float, enough: Callable[[Records], bool]) -> float:
+def train_until(
+    folder: Path, flags: list[str], seconds: float, enough: Callable[[Records], bool], checkout: Path | None = None
+) -> float:
     """Returns the seconds until the run had done enough, ran out of time, or ended."""
     began, command = time.monotonic(), [sys.executable, "-m", "cwcf_jax", "train", *flags, f"--workdir={folder}"]
-    with subprocess.Popen(command, stdout=sys.stderr) as process:
+    with subprocess.Popen(command, stdout=sys.stderr, cwd=checkout) as process:
         while process.poll() is None and time.monotonic() - began < seconds and not enough(read_metrics(folder)):
             time.sleep(0.2)
         taken = time.monotonic() - began
@@ -43,7 +47,32 @@ def train_until(folder: Path, flags: list[str], seconds: float, enough: Callable
     return taken
 
 
-def measure(flags: list[str], minutes: float, baseline: Path | None, scratch: Path) -> dict[str, Any]:
+def time_to(goal: float, flags: list[str], folder: Path, checkout: Path | None = None) -> dict[str, Any]:
+    def matched(records: Records) -> bool:
+        return any(objective(record) <= goal for record in records)
+
+    seconds = train_until(folder, flags, math.inf, matched, checkout)
+    records = read_metrics(folder)
+    return {
+        "objective": round(min(map(objective, records)), 4),
+        "updates": records[-1]["update"],
+        "seconds_to_it": round(seconds, 1) if matched(records) else None,
+    }
+
+
+def speed_up(seconds: float | None, ours: dict[str, Any]) -> float | None:
+    return round(seconds / ours["seconds_to_it"], 1) if seconds and ours["seconds_to_it"] else None
+
+
+def against_version(flags: list[str], goal: float, checkout: Path | None, scratch: Path) -> dict[str, Any]:
+    ours = time_to(goal, flags, scratch / "this")
+    if checkout is None:
+        return ours
+    other = time_to(goal, flags, scratch / "other", checkout)
+    return {"this": ours, "other": other, "speed_up": speed_up(other["seconds_to_it"], ours)}
+
+
+def against_paper(flags: list[str], minutes: float, baseline: Path | None, scratch: Path) -> dict[str, Any]:
     if baseline is None:
         baseline = scratch / "paper"
         train_until(baseline, [*flags, "--preset=paper"], 60 * minutes, lambda records: False)
@@ -51,20 +80,14 @@ def measure(flags: list[str], minutes: float, baseline: Path | None, scratch: Pa
     if not records:
         sys.exit(f"error: {baseline} has no evaluation within {minutes:g} minutes")
     best = min(records, key=objective)
-
-    def matched(records: Records) -> bool:
-        return any(objective(record) <= objective(best) for record in records)
-
-    seconds = train_until(scratch / "frontier", flags, math.inf, matched)
-    ours = read_metrics(scratch / "frontier")
+    ours = time_to(objective(best), flags, scratch / "frontier")
     return {
         "paper_objective": round(objective(best), 4),
         "paper_seconds_to_it": best["seconds"],
         "paper_seconds_run": records[-1]["seconds"],
         "paper_updates": records[-1]["update"],
-        "frontier_objective": round(min(map(objective, ours)), 4),
-        "frontier_seconds_to_it": round(seconds, 1) if matched(ours) else None,
-        "speed_up": round(best["seconds"] / seconds, 1) if matched(ours) else None,
+        **{f"frontier_{name}": figure for name, figure in ours.items()},
+        "speed_up": speed_up(best["seconds"], ours),
     }
 
 
@@ -72,6 +95,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--minutes", type=float, default=30, help="the paper's agent's time")
     parser.add_argument("--baseline", type=Path, help="a --preset=paper run from this machine, in place of a new one")
+    parser.add_argument("--objective", type=float, help="a validation objective, in place of the paper's agent's")
+    parser.add_argument("--checkout", type=Path, help="with --objective: another version to run")
     options, train_flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as temporary:
-        print(json.dumps(measure(train_flags, options.minutes, options.baseline, Path(temporary)), indent=2))
+        if options.objective is None:
+            figures = against_paper(train_flags, options.minutes, options.baseline, Path(temporary))
+        else:
+            figures = against_version(train_flags, options.objective, options.checkout, Path(temporary))
+    print(json.dumps(figures, indent=2))

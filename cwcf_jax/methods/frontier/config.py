@@ -137,7 +137,7 @@ class FrontierConfig(CompiledMethod):
         }
         numbers = {
             "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.008 if is_hungry else 0.006),
-            "warm_up": 0.1 if is_vast else 0.4,
+            "warm_up": min(800 / steps, 0.1) if is_vast else 0.4,
             # A long run meets enough mishaps at a small share, and has a use for every other episode.
             "detours": 0.05 if is_vast else 0.2,
             "budget_share": 0.05 if is_vast else 0.15,
@@ -164,6 +164,9 @@ class FrontierConfig(CompiledMethod):
                 "table_rate": 3,
                 "worth_label_share": 0.3 if values["folds"] > 1 else numbers["worth_label_share"],
             }
+        if is_vast:
+            # A long run at a high rate silences hidden units. Of many tests, each is met too seldom for large steps.
+            numbers |= {"learning_rate": min(0.25 / steps**0.5, 0.008), "table_rate": np.clip(200 / tests, 1, 3)}
         return values | {name: float(f"{value:.2g}") for name, value in numbers.items()}
 
     def resolved(self, task: Task, context: Context) -> Self:

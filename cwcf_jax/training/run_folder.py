@@ -25,7 +25,9 @@ _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
     **{name: {"pessimism": 0.0, "horizon": 0, "waves": 0} for name in ("retrace", "dqn", "linear")},
     "frontier": {"members": 1, "folds": 1, "discount": 1.0}
     | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)
-    | dict.fromkeys(("ramp", "category_scale", "detours", "budget_share", "worth_floor", "averaging"), 0.0),
+    | dict.fromkeys(
+        ("ramp", "category_scale", "detours", "budget_share", "worth_floor", "averaging", "shielding"), 0.0
+    ),
 }
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 

@@ -69,6 +69,9 @@ class FrontierConfig(CompiledMethod):
         at_least=0,
         at_most=1,
     )
+    shielding: float = setting(
+        "The share of the gain's and worth's gradient that is kept from the hidden layers.", AUTO, at_least=0, at_most=1
+    )
     learning_rate: float = setting("The peak rate.", AUTO, above=0)
     table_rate: float = setting("A factor on the rate of the embeddings.", AUTO, at_least=0)
     additive_rate: float = setting("A factor on the rate of the additive path; 0 removes it.", AUTO, at_least=0)
@@ -142,6 +145,7 @@ class FrontierConfig(CompiledMethod):
             "detours": 0.05 if is_vast else 0.2,
             "budget_share": 0.05 if is_vast else 0.15,
             "averaging": 0.1 if is_hungry else 0,
+            "shielding": 0.8 if is_vast else 0,
             "table_rate": 1,
             "additive_rate": 1 if is_vast else 3,
             "initial_scale": 0.1 if is_vast else 0.3,
@@ -164,9 +168,9 @@ class FrontierConfig(CompiledMethod):
                 "table_rate": 3,
                 "worth_label_share": 0.3 if values["folds"] > 1 else numbers["worth_label_share"],
             }
-        if is_vast:
-            # A long run at a high rate silences hidden units. Of many tests, each is met too seldom for large steps.
-            numbers |= {"learning_rate": min(0.25 / steps**0.5, 0.008), "table_rate": np.clip(200 / tests, 1, 3)}
+        if is_vast:  # Of many tests, each is met too seldom for large steps.
+            numbers["learning_rate"] *= np.clip(200 / tests, 0.4, 1)
+            numbers["table_rate"] = np.clip(600 / tests, 1, 3)
         return values | {name: float(f"{value:.2g}") for name, value in numbers.items()}
 
     def resolved(self, task: Task, context: Context) -> Self:

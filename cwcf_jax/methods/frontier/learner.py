@@ -104,7 +104,7 @@ class FrontierLearner(Learner):
 
         def loss(online: FrontierNetwork) -> jax.Array:
             network = constants.basis.network(online, config.bins).stacked()
-            return losses.loss(network, planner, lessons, inputs.rows, self._product)
+            return losses.loss(network, planner, lessons, inputs.rows, self._product, config.shielding)
 
         return sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared.online))
 

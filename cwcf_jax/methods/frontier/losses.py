@@ -40,13 +40,15 @@ class Lessons(NamedTuple):
         return lessons
 
 
-def loss(network: FrontierNetwork, planner: Planner, lessons: Lessons, rows: Rows, product: net.Product) -> jax.Array:
+def loss(
+    network: FrontierNetwork, planner: Planner, lessons: Lessons, rows: Rows, product: net.Product, shielding: float = 0
+) -> jax.Array:
     """Returns the sum over the members, so that each has the gradient that it would have alone."""
     flat: Lessons = jax.tree.map(_flat, lessons)
     labels, wanted = rows.labels[flat.row], flat.targets
     opening = planner.opening(network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
     sums = jax.tree.map(jnp.add, running_sums(planner, network, lessons), opening)
-    outputs = net.forward(network, sums, flat.place, flat.context, product, jax.lax.stop_gradient)
+    outputs = net.forward(network, sums, flat.place, flat.context, product, jax.lax.stop_gradient, shielding)
 
     total = -(jax.nn.log_softmax(outputs.logits) * jax.nn.one_hot(labels, outputs.logits.shape[-1])).sum(axis=-1)
     heads = share_loss(net.gain_logit(network, outputs, wanted.test, product), flat.entropy[..., None], wanted.gain)

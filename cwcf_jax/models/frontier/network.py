@@ -115,8 +115,12 @@ def forward(
     context: Array | None = None,
     product: Product = operator.matmul,
     detach: Callable[[Array], Array] = lambda array: array,
+    shielding: float = 0,
 ) -> Outputs:
-    """Runs each member on its own `sums`. `place` [cases] is where λ lies in the trained range, from −1 to 1."""
+    """Runs each member on its own `sums`. `place` [cases] is where λ lies in the trained range, from −1 to 1.
+
+    The branch reads the belief through `detach`, and the share `shielding` of the last hidden layer too.
+    """
     xp, place = sums.deep.__array_namespace__(), place[..., None]
     hidden = relu(sums.deep + product(xp.concat([place * 0 + 1, place, place * place], axis=-1), network.level_kernel))
     for kernel, bias in zip(network.hidden_kernels, network.hidden_biases, strict=True):
@@ -125,6 +129,8 @@ def forward(
     branch = product(BELIEF_GAIN * xp.exp(log_softmax(detach(logits))), network.belief_kernel)
     if network.context_kernel is not None:
         branch = branch + product(context, network.context_kernel)
+    if shielding:
+        hidden = hidden + shielding * (detach(hidden) - hidden)
     branch = relu(product(hidden, network.branch_kernel) + branch + network.branch_bias[:, None])
     shared = product(branch, network.state_kernel) + network.state_bias[:, None]
     return Outputs(logits, branch, shared[..., 0], shared[..., 1], shared[..., 2])

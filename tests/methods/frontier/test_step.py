@@ -186,3 +186,22 @@ def test_the_policy_is_a_long_mean_of_the_network_that_plays():
         mean += (shared.average.class_kernel - mean) / (1 + 0.5 * update)
     np.testing.assert_allclose(frontier.weights(shared).network.class_kernel, mean, atol=1e-7)
     assert np.abs(shared.average.class_kernel - mean).max() > 1e-5
+
+
+def test_shielding_scales_only_the_gradient_that_the_heads_send_to_the_hidden_layers():
+    network = jax.device_put(random_network(make_frontier(Problem.one_test_per_column("abcd", range(2)))))
+    random = np.random.default_rng(0)
+    sums = net.Sums(*(jnp.asarray(random.normal(size=(len(table), 9, table.shape[-1]))) for table in network.tables))
+
+    def slopes(field, shielding):
+        def total(network):
+            outputs = net.forward(network, sums, jnp.zeros((1, 9)), None, jnp.matmul, jax.lax.stop_gradient, shielding)
+            return (getattr(outputs, field) ** 2).sum()
+
+        return jax.grad(total)(network._replace(context_kernel=None))
+
+    for field, share, head in (("gain", 0.25, "branch_kernel"), ("logits", 1, "class_kernel")):
+        plain, shielded = slopes(field, 0), slopes(field, 0.75)
+        assert np.abs(plain.hidden_kernels[0]).max() > 0.01
+        np.testing.assert_allclose(shielded.hidden_kernels[0], share * plain.hidden_kernels[0], rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(getattr(shielded, head), getattr(plain, head), rtol=1e-5)

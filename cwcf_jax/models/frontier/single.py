@@ -34,8 +34,9 @@ class Single:
 
         # One network works on plain vectors, which is quicker. Members have [members, 1, units].
         self._members = len(network.class_bias)
-        self._kernels, self._rows = (0, 0) if self._members == 1 else (slice(None), (slice(None), None))
-        kernels, rows = self._kernels, self._rows
+        kernels: Any = 0 if self._members == 1 else slice(None)
+        rows: Any = 0 if self._members == 1 else (kernels, None)
+        self._kernels, self._rows = kernels, rows
         self._hidden = [
             (kernel[kernels], bias[rows])
             for kernel, bias in zip(network.hidden_kernels, network.hidden_biases, strict=True)

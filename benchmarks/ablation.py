@@ -23,6 +23,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "cliffs": {"cliffs": False},
     "ramp": {"ramp": 0},
     "additive": {"additive_rate": 0},
+    "shielding": {"shielding": 0},
     "muon": {"muon": False},
     "overruns": {"overrun": 0},
     "traces": {"trace_decay": 0},

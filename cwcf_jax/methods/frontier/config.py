@@ -144,7 +144,7 @@ class FrontierConfig(CompiledMethod):
             # A long run meets enough mishaps at a small share, and has a use for every other episode.
             "detours": 0.05 if is_vast else 0.2,
             "budget_share": 0.05 if is_vast else 0.15,
-            "averaging": 0.1 if is_hungry else 0,
+            "averaging": 0.1 if is_vast else 0,
             "shielding": 0.8 if is_vast else 0,
             "table_rate": 1,
             "additive_rate": 1 if is_vast else 3,

@@ -11,6 +11,7 @@ timed to that value instead, and so is the version in --checkout. Prints JSON.
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -37,7 +38,9 @@ def train_until(
 ) -> float:
     """Returns the seconds until the run had done enough, ran out of time, or ended."""
     began, command = time.monotonic(), [sys.executable, "-m", "cwcf_jax", "train", *flags, f"--workdir={folder}"]
-    with subprocess.Popen(command, stdout=sys.stderr, cwd=checkout) as process:
+    # A safe path leaves the current folder out of the imports, where this version would come before the other.
+    environment = os.environ | ({"PYTHONPATH": str(checkout.absolute()), "PYTHONSAFEPATH": "1"} if checkout else {})
+    with subprocess.Popen(command, stdout=sys.stderr, env=environment) as process:
         while process.poll() is None and time.monotonic() - began < seconds and not enough(read_metrics(folder)):
             time.sleep(0.2)
         taken = time.monotonic() - began

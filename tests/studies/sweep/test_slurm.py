@@ -31,10 +31,7 @@ def write_table(path):
 
 
 def is_idle():
-    """Also spares a requeued job Slurm's pause before it may start again."""
-    for job, state in map(str.split, ask("squeue", "-h", "--array", "--format=%i %T").splitlines()):
-        if state == "PENDING":
-            subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], capture_output=True)
+    """A requeued job must sit out Slurm's pause: started at once, it can fail on its revoked credential."""
     return not ask("squeue", "-h")
 
 
@@ -93,7 +90,8 @@ def test_a_job_that_is_pre_empted_with_a_grace_time_requeues_and_a_cancelled_one
     until(lambda: line_count(run) >= 1)
     ask("sbatch", "--partition=urgent", "--cpus-per-task=2", "--mem=1G", "--output=/dev/null", "--wrap=true")
     until(lambda: is_idle() or "resuming from the last checkpoint" in (run / "log.txt").read_text())
-    assert "Restarts=1" in ask("scontrol", "show", "job", job) and "and saved" in (run / "log.txt").read_text()
+    assert {"JobState=RUNNING", "Restarts=1"} <= set(ask("scontrol", "show", "job", job).split())
+    assert "and saved" in (run / "log.txt").read_text()
     ask("scancel", job)
     until(is_idle)
     assert "JobState=CANCELLED" in ask("scontrol", "show", "job", job)

@@ -24,6 +24,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "ramp": {"ramp": 0},
     "additive": {"additive_rate": 0},
     "shielding": {"shielding": 0},
+    "rehearsals": {"rehearsals": 0},
     "muon": {"muon": False},
     "overruns": {"overrun": 0},
     "traces": {"trace_decay": 0},

@@ -23,7 +23,7 @@ RESULT_FORMAT = 1
 _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
     None: {"scaling": "standard"},
     **{name: {"pessimism": 0.0, "horizon": 0, "waves": 0} for name in ("retrace", "dqn", "linear")},
-    "frontier": {"members": 1, "folds": 1, "discount": 1.0}
+    "frontier": {"members": 1, "folds": 1, "discount": 1.0, "rehearsals": 0}
     | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)
     | dict.fromkeys(
         ("ramp", "category_scale", "detours", "budget_share", "worth_floor", "averaging", "shielding"), 0.0

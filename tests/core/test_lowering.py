@@ -18,7 +18,7 @@ from tests.helpers import SMALL, SMALL_FRONTIER, configure, make_task, random_pr
 
 COMPILED = [name for name, kind in METHODS.items() if issubclass(kind, CompiledMethod)]
 SETTINGS = dict.fromkeys(("retrace", "dqn", "linear"), SMALL | {"batch_steps": 4096, "trace_steps": 512})
-SETTINGS["frontier"] = SMALL_FRONTIER
+SETTINGS["frontier"] = SMALL_FRONTIER | {"rehearsals": 2, "bins": 128}
 EPISODE = 12  # steps, at most, on these problems
 
 

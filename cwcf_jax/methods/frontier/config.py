@@ -48,6 +48,9 @@ class FrontierConfig(CompiledMethod):
         "The chance that training goes on where the policy would stop.", 0.5, at_least=0, at_most=1
     )
     probes: bool = setting("In each state, also learn what one other test would have brought.", AUTO)
+    rehearsals: int = setting(
+        "Fresh rows for each environment, which teach the belief under the tests that it bought.", AUTO, at_least=0
+    )
     detours: float = setting("The share of episodes with outages and unasked results.", AUTO, at_least=0, at_most=1)
     budget_share: float = setting("The share of episodes under a random budget.", AUTO, at_least=0, at_most=1)
     discount: float = setting("A factor on later savings, so that a delay is never free.", 0.97, above=0, at_most=1)
@@ -137,6 +140,7 @@ class FrontierConfig(CompiledMethod):
             "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / len(task.problem.columns)), 2)),
             "boosting": values["folds"] > 1 and context.preset != "fast",
             "probes": context.preset != "fast" and not is_hungry,
+            "rehearsals": 0,
         }
         numbers = {
             "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.008 if is_hungry else 0.006),

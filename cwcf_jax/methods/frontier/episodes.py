@@ -271,5 +271,5 @@ class Player:
 
         uniform = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards))).T
         own, dice, noise = jnp.split(uniform, [5, 5 + (steps + 1) * fields])
-        noise = (2**0.5 * jax.lax.erf_inv(0.999998 * (2 * noise - 1))).reshape(steps, widest, -1).swapaxes(1, 2)
+        noise = lanes.normal(noise).reshape(steps, widest, -1).swapaxes(1, 2)
         return own, Dice(*dice.reshape(fields, steps + 1, -1)), noise

@@ -55,6 +55,10 @@ def below(uniform: jax.Array, count: Array) -> jax.Array:
     return jnp.minimum((uniform * count).astype(jnp.int32), count - 1)
 
 
+def normal(uniform: jax.Array) -> jax.Array:
+    return 2**0.5 * jax.lax.erf_inv(0.999998 * (2 * uniform - 1))
+
+
 def to_players(array: jax.Array, members: int) -> jax.Array:
     """Turns [lanes, ...] into [members, the lanes that each plays, ...]."""
     return array.reshape(-1, members, *array.shape[1:]).swapaxes(0, 1)

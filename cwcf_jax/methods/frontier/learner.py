@@ -14,6 +14,7 @@ from cwcf_jax.methods.compiled import Inputs, Learner, Report
 from cwcf_jax.methods.frontier import calibration, episodes, knots, losses, parameters, targets
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.lanes import Deck
+from cwcf_jax.methods.frontier.rehearsal import Rehearsals
 from cwcf_jax.methods.method import Task
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.frontier.network import FrontierNetwork
@@ -101,10 +102,17 @@ class FrontierLearner(Learner):
         steps = self.play(constants.basis.network(state.shared.average, config.bins), inputs)
         wanted = targets.of(planner, constants.restraints, config.trace_decay, steps, inputs.rows.labels[steps.row])
         lessons = losses.Lessons.of(config, steps, wanted)
+        rehearsals = None
+        if config.rehearsals:
+            key = jax.random.fold_in(inputs.key, config.shards)  # which no shard plays with
+            rehearsals = Rehearsals.draw(config, planner, constants, steps, inputs.rows, key)
 
         def loss(online: FrontierNetwork) -> jax.Array:
             network = constants.basis.network(online, config.bins).stacked()
-            return losses.loss(network, planner, lessons, inputs.rows, self._product, config.shielding)
+            total = losses.loss(network, planner, lessons, inputs.rows, self._product, config.shielding)
+            if rehearsals is not None:
+                total += rehearsals.loss(network, planner, inputs.rows, self._product)
+            return total
 
         return sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared.online))
 

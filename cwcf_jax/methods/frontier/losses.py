@@ -44,13 +44,13 @@ def loss(
     network: FrontierNetwork, planner: Planner, lessons: Lessons, rows: Rows, product: net.Product, shielding: float = 0
 ) -> jax.Array:
     """Returns the sum over the members, so that each has the gradient that it would have alone."""
-    flat: Lessons = jax.tree.map(_flat, lessons)
+    flat: Lessons = jax.tree.map(flattened, lessons)
     labels, wanted = rows.labels[flat.row], flat.targets
     opening = planner.opening(network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
     sums = jax.tree.map(jnp.add, running_sums(planner, network, lessons), opening)
     outputs = net.forward(network, sums, flat.place, flat.context, product, jax.lax.stop_gradient, shielding)
 
-    total = -(jax.nn.log_softmax(outputs.logits) * jax.nn.one_hot(labels, outputs.logits.shape[-1])).sum(axis=-1)
+    total = cross_entropy(outputs.logits, labels)
     heads = share_loss(net.gain_logit(network, outputs, wanted.test, product), flat.entropy[..., None], wanted.gain)
     heads += share_loss(net.worth_logit(network, outputs, wanted.test, product), flat.risk[..., None], wanted.worth)
     total += POLICY_WEIGHT * jnp.where(wanted.is_real, heads, 0).mean(axis=-1)
@@ -73,10 +73,14 @@ def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons) -
 
     is_in = earlier_in(~lessons.buys & ~lessons.waits)
     if network.pending_table is None:
-        return Sums(*(_flat(is_in.astype(part.dtype) @ part) for part in embedded))
+        return Sums(*(flattened(is_in.astype(part.dtype) @ part) for part in embedded))
     pending = earlier_in(~lessons.buys)
     deep, additive = ((is_in & ~pending).astype(part.dtype) @ part for part in embedded)
-    return Sums(_flat(deep + pending.astype(deep.dtype) @ network.pending_table[member, test]), _flat(additive))
+    return Sums(flattened(deep + pending.astype(deep.dtype) @ network.pending_table[member, test]), flattened(additive))
+
+
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[-1])).sum(axis=-1)
 
 
 def share_loss(logit: jax.Array, whole: jax.Array | float, target: jax.Array) -> jax.Array:
@@ -91,5 +95,6 @@ def _members(array: jax.Array) -> np.ndarray:
     return np.arange(len(array), dtype=np.int32)
 
 
-def _flat(array: jax.Array) -> jax.Array:
+def flattened(array: jax.Array) -> jax.Array:
+    """Turns [members, lanes, n, ...] into [members, lanes × n, ...]."""
     return array.reshape(len(array), -1, *array.shape[3:])

@@ -141,7 +141,7 @@ def test_the_product_has_the_usual_gradients(shape):
 @pytest.mark.slow
 def test_raw_gradients_are_the_same_on_any_devices():
     problem = random_problem(0)
-    frontier, rows = make_frontier(problem), rows_of(random_split(problem, 200))
+    frontier, rows = make_frontier(problem, rehearsals=2, bins=128), rows_of(random_split(problem, 200))
     network, found = random_network(frontier), []
     shared = frontier.init(jax.random.key(0)).shared._replace(online=network, average=network)
     inputs = Inputs(rows, jnp.float32(0), jnp.float32(1), jax.random.key(1), jnp.int32(500), frontier.constants)

@@ -1,0 +1,101 @@
+"""More rows for the belief than were played: fresh ones, shown through the tests that some episode bought.
+
+A policy chooses by what it has seen, so the class probabilities of a state do not depend on how it was reached. Any
+row under any set of tests is therefore a fair example, and it needs no play.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cwcf_jax.core import sharding
+from cwcf_jax.core.environment import Rows
+from cwcf_jax.methods.frontier import lanes, losses
+from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.methods.frontier.episodes import Constants, Steps
+from cwcf_jax.models.frontier import network as net
+from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
+from cwcf_jax.models.frontier.planner import Planner
+
+EARLY_SHARE = 0.5  # of a lane's steps, whose episodes lend their tests; later ones are often cut short
+MOST_KNOTS = 768  # of all the columns that an update rehearses; the rest are the least bought
+
+
+class Rehearsals(NamedTuple):
+    """One update's. Each field but the first is [members, cases, ...]."""
+
+    columns: jax.Array | None  # [n]: those that may be shown, unless all may
+    row: jax.Array
+    place: jax.Array
+    shown: jax.Array  # [n]; the free columns are shown besides
+    positions: jax.Array  # [n], jittered
+    is_whole: jax.Array  # False for a logged case, of which only its own tests are known
+
+    @classmethod
+    def draw(
+        cls, config: FrontierConfig, planner: Planner, constants: Constants, steps: Steps, rows: Rows, key: jax.Array
+    ) -> Self:
+        """A row is of its lane's fold, so that it too is kept from the member that holds it out."""
+        rules, script, shortlist = planner.rules, constants.deck.script, _most_bought(planner, steps)
+        columns = jnp.arange(len(rules.test_of_column)) if shortlist is None else shortlist
+        tests = jnp.asarray(rules.test_of_column)[columns]
+
+        def in_shard(key: jax.Array) -> jax.Array:
+            size = 2 + len(columns) * bool(config.jitter)
+            return jax.random.uniform(key, (config.lanes_per_shard, config.rehearsals, size))
+
+        uniform = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards)))
+        row = jax.vmap(constants.deck.draw, 1, 1)(uniform[..., 0])
+        shown = _bought_in_episodes(steps, uniform[..., 1], tests)
+        if rules.gaps_are_known:
+            shown &= ~rules.case(rows.values[row]).closed[..., tests]
+        values = rows.values[row] if shortlist is None else rows.values[row[..., None], columns[None, None]]
+        positions = net.positions(planner.scales.knots, columns[None, None], values)
+        if config.jitter:
+            shake = constants.restraints.jitter * planner.bins * jnp.asarray(constants.jittered)[columns[None, None]]
+            positions = jnp.clip(positions + shake * lanes.normal(uniform[..., 2:]), 0, planner.bins)
+        is_whole = jnp.ones(row.shape, bool) if script is None else jnp.asarray(script)[row, 0] == -2
+        fields = row, jnp.broadcast_to(steps.place[0][:, None], row.shape), shown, positions, is_whole
+        return cls(shortlist, *(losses.flattened(lanes.to_learners(field, config)) for field in fields))
+
+    def logits(self, network: FrontierNetwork, planner: Planner, rows: Rows, product: net.Product) -> jax.Array:
+        """[members, cases, classes]. A dense product embeds the columns, as the gradient of many gathers is slow."""
+        members, entries, _, _ = network.tables.deep.shape
+        # A gap has the entry after the last knot, and none if the training rows had no gaps.
+        positions = jnp.where(jnp.isnan(self.positions), planner.bins + 1, self.positions)[:, :, None]
+        shares = jnp.maximum(1 - jnp.abs(positions - np.arange(entries, dtype=np.float32)[None, None, :, None]), 0)
+        shares = jnp.where(self.shown[:, :, None], shares, 0).reshape(*self.row.shape, -1)
+
+        def bought(table: jax.Array) -> jax.Array:
+            table = table if self.columns is None else table[:, :, self.columns]
+            return jnp.asarray(product(shares, table.reshape(members, -1, table.shape[-1])))
+
+        opening = planner.opening(network.tables, np.arange(members)[:, None, None], rows.values[self.row])
+        sums = Sums(*(bought(table) + free for table, free in zip(network.tables, opening, strict=True)))
+        return jnp.asarray(net.forward(network._replace(context_kernel=None), sums, self.place, None, product).logits)
+
+    def loss(self, network: FrontierNetwork, planner: Planner, rows: Rows, product: net.Product) -> jax.Array:
+        """Returns the sum of the members' mean cross-entropies."""
+        each = losses.cross_entropy(self.logits(network, planner, rows, product), rows.labels[self.row])
+        return jnp.where(self.is_whole, each, 0).mean(axis=1).sum()
+
+
+def _most_bought(planner: Planner, steps: Steps) -> jax.Array | None:
+    """Returns the columns that all devices together bought most often, or None if there is room for every one."""
+    rules, room = planner.rules, max(MOST_KNOTS // (planner.bins + 1), planner.design.horizon)
+    if len(rules.test_of_column) <= room:
+        return None
+    counts = jnp.zeros(len(rules.free), jnp.int32).at[steps.test].add(steps.buys.astype(jnp.int32))
+    counts = jax.lax.psum(counts, sharding.AXIS)
+    return jnp.asarray(jax.lax.top_k(rules.columns_of(counts).astype(jnp.float32), room)[1])
+
+
+def _bought_in_episodes(steps: Steps, uniform: jax.Array, tests: jax.Array) -> jax.Array:
+    """[lanes, rehearsals, tests]: whether each was bought in the episode to which a random step of the lane belongs."""
+    ends = (~steps.buys & ~steps.waits).T
+    episode = jnp.cumsum(ends, axis=1) - ends
+    picked = jnp.take_along_axis(episode, (uniform * EARLY_SHARE * ends.shape[1]).astype(jnp.int32), axis=1)
+    is_in = (picked[:, :, None] == episode[:, None]) & steps.buys.T[:, None]
+    return is_in.astype(jnp.float32) @ (steps.test.T[:, :, None] == tests[None, None]).astype(jnp.float32) > 0

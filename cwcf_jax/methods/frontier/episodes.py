@@ -10,9 +10,10 @@ import numpy as np
 from cwcf_jax.core import sharding
 from cwcf_jax.core.environment import Rows, select
 from cwcf_jax.methods.frontier import lanes
+from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.lanes import Deck, below
-from cwcf_jax.methods.frontier.parameters import Basis, Restraints
+from cwcf_jax.methods.frontier.parameters import Restraints
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.network import FrontierNetwork, Opinion, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Offer, Planner, Scales

@@ -12,6 +12,7 @@ from cwcf_jax.core import networks, sharding
 from cwcf_jax.core.sharding import Sharded
 from cwcf_jax.methods.compiled import Inputs, Learner, Report
 from cwcf_jax.methods.frontier import calibration, episodes, knots, losses, parameters, targets
+from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.lanes import Deck
 from cwcf_jax.methods.frontier.rehearsal import Rehearsals
@@ -54,7 +55,7 @@ class FrontierLearner(Learner):
         self.constants = episodes.Constants(
             self.planner.scales,
             task.rules.terms,
-            parameters.Basis.of(config, edges, distinct, is_nominal, problem.has_gaps),
+            Basis.of(config, edges, distinct, is_nominal, problem.has_gaps),
             parameters.Restraints.of(config),
             Deck.of(train, task.prefixes, config.folds),
             (~is_nominal).astype(np.float32),

@@ -1,8 +1,4 @@
-"""The trained form of the `frontier` network, and how it is moved.
-
-Parameters are a `FrontierNetwork` whose tables hold cosine coefficients, not values at the knots. Higher frequencies
-are damped, so an embedding starts smooth and grows detail only where the rows insist.
-"""
+"""The trained form of the `frontier` network, whose tables hold the coefficients of a `Basis`, and how it is moved."""
 
 from typing import Any, NamedTuple, Self
 
@@ -24,55 +20,7 @@ MUON_MOMENTUM = 0.9
 # Factors of x, x³ and x⁵. Each is the minimax fit to 1 on the range that the last one leaves (Amsel et al., 2025).
 # Together they take 0.007 to 1 into 0.6 to 1.4, about as four steps of Jordan's one quintic do.
 QUINTICS = (8.1369, -23.404, 16.9722), (3.7847, -2.8005, 0.537), (2.9297, -2.1729, 0.4672)
-RAMP_END = 4.0  # deviations from the mean
 _HEAD_DECAY = 0.05
-
-
-class Basis(NamedTuple):
-    """Turns coefficients into values at the knots."""
-
-    cosines: Array  # [entries, entries]. A gap has a coefficient of its own.
-    used: Array | None  # [entries, columns], unless all that `cosines` reads are used
-    own: Array | None  # [entries, columns]: for a column of categories, the size of what each has to itself
-    ramps: Array | None  # [entries, columns]: the values at the knots, which the last coefficient multiplies
-
-    @classmethod
-    def of(
-        cls, config: FrontierConfig, knots: np.ndarray, distinct: np.ndarray, is_nominal: np.ndarray, has_gaps: bool
-    ) -> Self:
-        order, entries = np.arange(config.bins + 1), config.bins + 1 + has_gaps
-        cosines, waves = np.eye(entries, dtype=np.float32), np.cos(np.pi * np.outer(order, order) / config.bins)
-        cosines[: len(order), : len(order)] = waves / np.maximum(order, 1)[None] ** config.smoothness
-        # A column with two values needs two coefficients. More would only multiply its learning rate.
-        used, own, ramps = np.ones((entries, len(knots)), np.float32), *np.zeros((2, entries, len(knots)), np.float32)
-        used[: len(order)] = order[:, None] < np.maximum(distinct, 2)[None]
-        own[: len(order), is_nominal], used[: len(order), is_nominal] = config.category_scale, 0
-        if config.ramp and config.bins > 2:
-            ramps[: len(order)] = config.ramp * np.clip(knots.T, -RAMP_END, RAMP_END) * (distinct > 2) * ~is_nominal
-            cosines[:, config.bins], used[config.bins] = 0, 1
-        return cls(
-            cosines, None if used.all() else used, own if is_nominal.any() else None, ramps if config.ramp else None
-        )
-
-    def network(self, parameters: FrontierNetwork, bins: int) -> FrontierNetwork:
-        def at_knots(table: Array) -> Array:
-            xp = table.__array_namespace__()
-
-            def mixed(matrix: Array, entries: Array) -> Array:
-                flat = entries.reshape(*entries.shape[:2], -1)
-                return (xp.broadcast_to(matrix, (len(table), *matrix.shape)) @ flat).reshape(table.shape)
-
-            values = mixed(self.cosines, table if self.used is None else table * self.used[None, :, :, None])
-            if self.own is not None:
-                values += table * self.own[None, :, :, None]
-            if self.ramps is not None:
-                # A product copies the coefficient to every knot. The gradient of a broadcast is far slower on a CPU,
-                # and XLA would turn a product with one entry back into a broadcast.
-                copying = np.array([[0, 1]] * len(self.cosines), np.float32)
-                values += mixed(copying, table[:, bins - 1 : bins + 1]) * self.ramps[None, :, :, None]
-            return values.reshape(*parameters.tables.deep.shape[:-1], -1)
-
-        return parameters._replace(tables=Sums(*map(at_knots, parameters.stacked().tables)))
 
 
 class Restraints(NamedTuple):

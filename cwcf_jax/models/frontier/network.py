@@ -160,7 +160,9 @@ def _chosen(kernel: Array, bias: Array, branch: Array, tests: Array, product: Pr
         xp, every = branch.__array_namespace__(), product(branch, kernel.mT) + bias[:, None]
         return xp.take_along_axis(every, xp.broadcast_to(tests, (members, *tests.shape[1:])), axis=-1)
     rows = tests + count * np.arange(members, dtype=np.int32)[:, None, None]
-    return (branch[:, :, None] * kernel.reshape(-1, width)[rows]).sum(axis=-1) + bias.reshape(-1)[rows]
+    # On a CPU, XLA sums the rows of a matrix ten times as fast as the last axis of these four.
+    terms = (branch[:, :, None] * kernel.reshape(-1, width)[rows]).reshape(-1, width)
+    return terms.sum(axis=1).reshape(rows.shape) + bias.reshape(-1)[rows]
 
 
 class Opinion(NamedTuple):

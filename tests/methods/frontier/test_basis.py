@@ -1,0 +1,24 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from cwcf_jax.methods.frontier import basis
+from tests.helpers import make_frontier, random_network, random_problem
+
+
+@pytest.mark.parametrize(("seed", "ramp"), [(0, 0), (4, 2)])
+def test_one_pass_gives_the_values_and_the_gradient_of_the_products(seed, ramp, monkeypatch):
+    frontier = make_frontier(random_problem(seed), ramp=ramp)
+    config, parameters, columns = frontier.config, random_network(frontier), np.arange(9)
+    described = config, frontier.planner.design.knots, columns, columns % 3 == 2, bool(seed)
+    one_pass = basis.Basis.of(*described)
+    monkeypatch.setattr(basis, "FEW_ENTRIES", 0)
+    products = basis.Basis.of(*described)
+
+    def outcome(own):
+        slopes = jax.grad(lambda network: jnp.sin(own.network(network, config.bins).tables.deep).sum())
+        return own.network(parameters, config.bins).tables, slopes(jax.device_put(parameters)).tables
+
+    assert one_pass.by_column is not None and products.by_column is None
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), outcome(one_pass), outcome(products))

@@ -1,7 +1,9 @@
 """Choosing the devices of a run."""
 
 import contextlib
+import ctypes
 import os
+import platform
 from typing import Any
 
 import jax
@@ -14,6 +16,12 @@ MOST_CPU_DEVICES = 8  # by default; each holds a copy of the training rows
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def release_free_memory() -> None:
+    """glibc keeps what XLA's compiler has freed, often half a gigabyte, where no other thread can use it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def start_backend(requested: int | None, hosts: int = 1) -> int:

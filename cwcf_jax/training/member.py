@@ -18,7 +18,7 @@ from cwcf_jax.methods.method import Candidate
 from cwcf_jax.problem import scores
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.saved import SavedPolicy
-from cwcf_jax.training import chunks, schedule, signals
+from cwcf_jax.training import chunks, hardware, schedule, signals
 from cwcf_jax.training.cache import Programs
 from cwcf_jax.training.callbacks.base import Callbacks
 from cwcf_jax.training.config import RunConfig
@@ -80,6 +80,8 @@ class Member:
         with self._at_work():
             progress, steps = self.progress, tally.step - self.progress.step
             loss = (tally.loss_sum - progress.loss_sum) / steps
+            if self._length == 1:  # as a stage's first chunk is, which compiles
+                hardware.release_free_memory()
             self._state, progress.step, progress.loss_sum = state, tally.step, tally.loss_sum
             self._length, self._began = chunks.next_length(steps, seconds), self._began - seconds / members
             self._refuse_divergence(loss)
@@ -206,6 +208,7 @@ class Member:
             saved = SavedPolicy(dataset.problem, dataset.scaling, models, dataset.encoding, finished=False)
             self._callbacks.on_policy(Policy(saved))
         self._callbacks.on_evaluation(records)
+        hardware.release_free_memory()
 
     def _finish_job(self) -> None:
         progress, update = self.progress, schedule.best(self._history)["update"]

@@ -190,7 +190,7 @@ def _size(task: Task, preset: str, signal: float, is_hungry: bool) -> dict[str, 
         steps = min(len(task.train) * len(task.problem.tests) ** 0.5 / 28, 20_000)
         return {"width": 128 if preset == "fast" else 256, "depth": 3, "steps": round_up(effort * steps, 100)}
     if signal < 1000:  # A longer run would only learn the noise.
-        return {"width": 64, "depth": 2, "steps": 600 if preset == "fast" else 1000}
+        return {"width": 64, "depth": 2, "steps": 500 if preset == "fast" else 1000}
     effort *= 0.75 if len(task.train) >= LEAST_REHEARSED_ROWS else 1  # Each update then costs and teaches more.
     return {"width": 128, "depth": 3, "steps": round_up(effort * np.clip(18 * signal**0.5, 1800, 6000), 100)}
 
@@ -201,8 +201,8 @@ def _ensemble(task: Task, preset: str, is_hungry: bool, given: dict[str, Any]) -
     members, folds = (5, 5) if rows < 2000 else (1, 10) if is_hungry else (2, 6)
     if preset == "best":
         members, folds = (10, 10) if rows < 2000 else (3, 9) if is_hungry else (6, 6)
-    elif preset == "fast" and rows >= 2000:
-        members, folds = 1, 8
+    elif preset == "fast" and rows >= 1000:
+        members, folds = (3, 6) if rows < 2000 else (1, 8)
     if rows > MOST_FOLDED_ROWS or (members == 1 and not task.may_pool) or most < folds:
         members, folds = 3 if preset == "best" else 1, 1
     if "members" in given:

@@ -87,6 +87,8 @@ def test_the_rules_read_the_data_and_the_hardware_but_not_the_name():
     [
         ({}, 300, (5, 5)),
         ({}, 3, (1, 1)),
+        ({"preset": "fast"}, 300, (5, 5)),
+        ({"preset": "fast"}, 1200, (3, 6)),
         ({"members": 3}, 300, (3, 6)),
         ({"folds": 1}, 300, (1, 1)),
         ({"folds": 8}, 300, (4, 8)),
@@ -95,6 +97,10 @@ def test_the_rules_read_the_data_and_the_hardware_but_not_the_name():
 def test_members_and_folds_fit_each_other_and_the_rows(given, rows, expected):
     method = configure("frontier", task=make_task(rows=rows), **given)
     assert (method.members, method.folds) == expected
+
+
+def test_only_many_rows_are_rehearsed():
+    assert [configure("frontier", task=make_task(rows=rows), horizon=20).rehearsals for rows in (4999, 5000)] == [0, 7]
 
 
 def test_each_category_gets_a_knot_and_an_embedding_of_its_own():

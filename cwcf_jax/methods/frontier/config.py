@@ -16,7 +16,6 @@ from cwcf_jax.settings import AUTO, setting
 LEAST_LANE_STEPS = 12  # so that several short episodes fit, and few are cut
 LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
-LEAST_REHEARSED_ROWS = 5000  # play alone meets fewer often enough
 STRONG_SIGNAL = 50_000
 
 
@@ -121,7 +120,7 @@ class FrontierConfig(CompiledMethod):
         values = _size(task, context.preset, signal, is_hungry) | _ensemble(task, context.preset, is_hungry, given)
         steps, shards = given.get("steps", values["steps"]), given.get("shards", context.shards)
         horizon = min(given.get("horizon", _horizon(task)), tests)
-        lane_steps, rehearses = max(horizon + 1, LEAST_LANE_STEPS), len(task.train) >= LEAST_REHEARSED_ROWS
+        lane_steps = max(horizon + 1, LEAST_LANE_STEPS)
         # Each member of an ensemble learns from all environments but its own, so fewer serve.
         steps_at_once = {1: 2560 if is_hungry and not is_vast else 1536, 2: 1280}.get(values["members"], 640) * (
             1.5 if context.preset == "best" else 1
@@ -142,7 +141,7 @@ class FrontierConfig(CompiledMethod):
             "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / len(task.problem.columns)), 2)),
             "boosting": values["folds"] > 1 and context.preset != "fast",
             "probes": context.preset != "fast" and not is_hungry,
-            "rehearsals": round(lane_steps / 3) if rehearses else 0,
+            "rehearsals": round(lane_steps / 3) if is_hungry else 0,
         }
         numbers = {
             "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.008 if is_hungry else 0.006),
@@ -191,7 +190,6 @@ def _size(task: Task, preset: str, signal: float, is_hungry: bool) -> dict[str, 
         return {"width": 128 if preset == "fast" else 256, "depth": 3, "steps": round_up(effort * steps, 100)}
     if signal < 1000:  # A longer run would only learn the noise.
         return {"width": 64, "depth": 2, "steps": 500 if preset == "fast" else 1000}
-    effort *= 0.75 if len(task.train) >= LEAST_REHEARSED_ROWS else 1  # Each update then costs and teaches more.
     return {"width": 128, "depth": 3, "steps": round_up(effort * np.clip(18 * signal**0.5, 1800, 6000), 100)}
 
 

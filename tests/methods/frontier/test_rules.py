@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from cwcf_jax.methods.frontier import calibration, knots
+from cwcf_jax.methods.frontier import calibration, capacity, knots
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import configure, make_task
@@ -99,8 +99,10 @@ def test_members_and_folds_fit_each_other_and_the_rows(given, rows, expected):
     assert (method.members, method.folds) == expected
 
 
-def test_only_many_rows_are_rehearsed():
-    assert [configure("frontier", task=make_task(rows=rows), horizon=20).rehearsals for rows in (4999, 5000)] == [0, 7]
+@pytest.mark.parametrize(("is_hungry", "rehearsals"), [(False, 0), (True, 7)])
+def test_only_a_hungry_table_is_rehearsed(is_hungry, rehearsals, monkeypatch):
+    monkeypatch.setattr(capacity, "measure", lambda task: capacity.Difficulty(20_000, is_hungry))
+    assert configure("frontier", horizon=20).rehearsals == rehearsals
 
 
 def test_each_category_gets_a_knot_and_an_embedding_of_its_own():

@@ -67,7 +67,7 @@ def q_flops(config: QConfig, task: Task) -> float:
     replayed = body + (body + sum(hidden[1:]))
     if config.shrinkage:
         replayed += 3 * head
-    elif config.double_q and (config.retrace or config.action_gap):
+    elif config.replays_every_value:
         replayed += head
     if config.terminal_weight:
         replayed += 3 * sizes[-1] * problem.terminal_count

@@ -4,10 +4,12 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from cwcf_jax.models import layers
+
 
 def greedy(action_values: jax.Array, legal: jax.Array) -> jax.Array:
     chex.assert_equal_shape([action_values, legal])
-    return jnp.argmax(jnp.where(legal, action_values, -jnp.inf))
+    return jnp.asarray(layers.best(jnp.asarray(action_values), legal)[0])
 
 
 def epsilon_greedy_prob(action: jax.Array, best: jax.Array, legal: jax.Array, epsilon: jax.Array | float) -> jax.Array:

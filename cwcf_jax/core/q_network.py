@@ -30,12 +30,14 @@ class QValues(NamedTuple):
     head: Layer | None = None
     hidden: Any = None  # [states, width]: the head's input
 
-    def taken(self, action: jax.Array) -> jax.Array:
-        """Returns Q(s, a) for one action per state."""
+    def taken(self, action: jax.Array, has_every: bool = False) -> jax.Array:
+        """Returns Q(s, a) for one action per state. `has_every` says that the caller computes `every` anyway."""
         chex.assert_shape(action, (len(self.every),))
+        picked = self.every[jnp.arange(len(action)), action]
         if self.head is None:
-            return self.every[jnp.arange(len(action)), action]
-        return (self.hidden * self.head.kernel.T[action]).sum(axis=1) + self.head.bias[action]
+            return picked
+        alone = (self.hidden * self.head.kernel.T[action]).sum(axis=1) + self.head.bias[action]
+        return jnp.asarray(_with_gradient_of(picked, alone)) if has_every else alone
 
     def leading(self, count: int) -> jax.Array:
         """Returns [states, count] for the first `count` actions."""
@@ -108,3 +110,7 @@ def _through(layers: tuple[Layer, ...], hidden: jax.Array, dtype: DTypeLike) -> 
     for layer in layers[:-1]:
         hidden = jax.nn.relu(layer(hidden, dtype))
     return QValues(layers[-1](hidden, dtype), layers[-1], hidden)
+
+
+_with_gradient_of = jax.custom_jvp(lambda value, equal: value)
+_with_gradient_of.defjvp(lambda values, tangents: (values[0], tangents[1]))

@@ -46,9 +46,9 @@ def best(values: Array, legal: Array) -> tuple[Array, Array]:
     """Each row's first legal maximum, and its value. On a CPU, XLA's argmax takes several times as long."""
     xp = values.__array_namespace__()
     values = xp.where(legal & ~xp.isnan(values), values, -xp.inf)
-    top = values.max(axis=1)
-    numbers = xp.arange(values.shape[1], dtype=xp.float32)[None]
-    return xp.where(values == top[:, None], numbers, xp.inf).min(axis=1).astype(xp.int32), top
+    top = values.max(axis=-1)
+    numbers = xp.broadcast_to(xp.arange(values.shape[-1], dtype=xp.float32), values.shape)
+    return xp.where(values == top[..., None], numbers, xp.inf).min(axis=-1).astype(xp.int32), top
 
 
 def after_buying(layers: Layers, rules: Rules, features: Array, tests: Array, values: Array) -> Array:

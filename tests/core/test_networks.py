@@ -1,11 +1,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from cwcf_jax.core.q_network import QFunction, QNetwork
 
 
-def test_the_folded_dueling_head_has_the_plain_values_and_gradients():
+@pytest.mark.parametrize("has_every", [False, True])
+def test_the_folded_dueling_head_has_the_plain_values_and_gradients(has_every):
     network = QNetwork(actions=5, width=8, depth=1, dueling=True)
     parameters = jax.tree.map(lambda leaf: leaf + 0.1, network.init(jax.random.key(0), jnp.zeros((1, 6))))
     features, action = jax.random.normal(jax.random.key(1), (7, 6)), jnp.array([0, 4, 4, 2, 1, 0, 3])
@@ -21,9 +23,8 @@ def test_the_folded_dueling_head_has_the_plain_values_and_gradients():
 
     def folded(parameters):
         q = QFunction(network, 6)
-        return (q(q.prepare(parameters["params"]), features).taken(action) ** 2).sum(), network.apply(
-            parameters, features
-        )
+        taken = q(q.prepare(parameters["params"]), features).taken(action, has_every)
+        return (taken**2).sum(), network.apply(parameters, features)
 
     results = [jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(parameters)) for loss in (plain, folded)]
     for expected, found in zip(*results, strict=True):

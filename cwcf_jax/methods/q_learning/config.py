@@ -80,6 +80,11 @@ class QConfig(CompiledMethod):
                 f"--memory_episodes={self.memory_episodes} must be at least --environments={self.environments}"
             )
 
+    @property
+    def replays_every_value(self) -> bool:
+        """Whether the loss needs the online values of all actions in a replayed state."""
+        return bool(self.shrinkage or (self.double_q and (self.retrace or self.action_gap)))
+
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         given = self.given
         preset: dict[str, Any] = {"pretrain_rate": 1e-3, "pretrain_steps": 10_000, "epsilon_start": 1.0}

@@ -92,7 +92,7 @@ class QLoss:
             behind = jnp.maximum(_pick(target_values, best) - _pick(target_values, batch.action), 0)
             targets -= config.action_gap * jnp.where(batch.following.done, 0, behind)
         # No reward is positive, so no value is. Clipping comes after the recursion, not inside it.
-        errors = values.taken(batch.action) - jnp.minimum(targets, 0)
+        errors = values.taken(batch.action, config.replays_every_value) - jnp.minimum(targets, 0)
 
         loss = jnp.mean(jnp.where(batch.cut, 0, errors) ** 2)
         if config.terminal_weight:

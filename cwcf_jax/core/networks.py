@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+FEW_TERMS = 3  # up to which a CPU adds up outer products sooner than it multiplies matrices
+
 
 def multiply(left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Multiplies in `dtype` and accumulates in float32. TensorFloat-32 is a way to multiply float32 arrays."""
@@ -18,7 +20,12 @@ def multiply(left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
 
 def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
     """Returns inputs @ kernel, multiplied in `dtype` and accumulated in float32, with a gradient that suits a CPU."""
-    times = functools.partial(multiply, dtype=dtype)
+
+    def times(left: jax.Array, right: jax.Array) -> jax.Array:
+        if left.shape[-1] > FEW_TERMS or right.shape[-1] <= FEW_TERMS:
+            return multiply(left, right, dtype)
+        # XLA fuses these with the operation that follows, which spares a pass over the result.
+        return functools.reduce(jnp.add, (left[..., n, None] * right[..., None, n, :] for n in range(left.shape[-1])))
 
     def backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         # XLA sends a product with a transposed left side to a kernel several times slower. The barriers keep it
@@ -29,7 +36,7 @@ def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
         return times(gradient, kernel.mT), barrier(times(barrier(gradient.mT), inputs)).mT
 
     if jax.default_backend() != "cpu":
-        return times
+        return functools.partial(multiply, dtype=dtype)
     product = jax.custom_vjp(lambda inputs, kernel: times(inputs, kernel))
     product.defvjp(lambda inputs, kernel: (times(inputs, kernel), (inputs, kernel)), backward)
     return product

@@ -14,6 +14,7 @@ from cwcf_jax.problem.rules import Array
 
 RAMP_END = 4.0  # deviations from the mean
 FEW_ENTRIES = 9  # up to which one pass over a table is quicker than the products
+MOST_SLICES = 66  # that are written out in a program; more would be slow to compile
 
 
 class Basis(NamedTuple):
@@ -61,10 +62,7 @@ class Basis(NamedTuple):
             if self.own is not None:
                 values += table * self.own[None, :, :, None]
             if self.ramps is not None:
-                # A product copies the coefficient to every knot. The gradient of a broadcast is far slower on a CPU,
-                # and XLA would turn a product with one entry back into a broadcast.
-                copying = np.array([[0, 1]] * len(self.cosines), np.float32)
-                values += mixed(copying, table[:, bins - 1 : bins + 1]) * self.ramps[None, :, :, None]
+                values += (_ramped if xp is np else _traced_ramped)(self.ramps, table[:, bins])
             return values.reshape(shape)
 
         return parameters._replace(tables=Sums(*map(at_knots, parameters.stacked().tables)))
@@ -79,3 +77,18 @@ _traced_by_column.defvjp(
     lambda matrices, table: (_mixed_by_column(matrices, table), matrices),
     lambda matrices, gradient: (None, _mixed_by_column(matrices.swapaxes(0, 1), gradient)),
 )
+
+
+def _ramped(ramps: Array, slopes: Array) -> Array:
+    return ramps[None, :, :, None] * slopes[:, None]
+
+
+def _gradient_of_slopes(ramps: Array, gradient: Array) -> tuple[None, Array]:
+    """On a CPU, XLA adds up slices far sooner than it sums over a middle axis."""
+    if len(ramps) > MOST_SLICES:
+        return None, (ramps[None, :, :, None] * gradient).sum(axis=1)
+    return None, sum(ramps[None, entry, :, None] * gradient[:, entry] for entry in range(len(ramps)))
+
+
+_traced_ramped = jax.custom_vjp(_ramped)
+_traced_ramped.defvjp(lambda ramps, slopes: (_ramped(ramps, slopes), ramps), _gradient_of_slopes)

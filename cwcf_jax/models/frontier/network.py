@@ -99,10 +99,11 @@ def embed(tables: Sums, bins: int, member: Array, columns: Array, places: Array,
     first_row = member * (entries * column_count) + columns
     lower_row = xp.where(gap, entries - 1, lower).astype(xp.int32) * column_count + first_row
     upper_row = (lower.astype(xp.int32) + 1) * column_count + first_row
+    both = xp.stack([lower_row, upper_row])
 
     def summed(table: Array) -> Array:
-        rows = table.reshape(-1, table.shape[-1])
-        parts = rows[lower_row] * lower_share + rows[upper_row] * upper_share
+        below, above = table.reshape(-1, table.shape[-1])[both]
+        parts = below * lower_share + above * upper_share
         return parts[..., 0, :] if parts.shape[-2] == 1 else parts.sum(axis=-2)
 
     return Sums(*map(summed, tables))

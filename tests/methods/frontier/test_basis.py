@@ -7,13 +7,14 @@ from cwcf_jax.methods.frontier import basis
 from tests.helpers import make_frontier, random_network, random_problem
 
 
-@pytest.mark.parametrize(("seed", "ramp"), [(0, 0), (4, 2)])
-def test_one_pass_gives_the_values_and_the_gradient_of_the_products(seed, ramp, monkeypatch):
+@pytest.mark.parametrize(("seed", "ramp", "slices"), [(0, 0, 66), (4, 2, 66), (4, 2, 0)])
+def test_one_pass_gives_the_values_and_the_gradient_of_the_products(seed, ramp, slices, monkeypatch):
     frontier = make_frontier(random_problem(seed), ramp=ramp)
     config, parameters, columns = frontier.config, random_network(frontier), np.arange(9)
     described = config, frontier.planner.design.knots, columns, columns % 3 == 2, bool(seed)
     one_pass = basis.Basis.of(*described)
     monkeypatch.setattr(basis, "FEW_ENTRIES", 0)
+    monkeypatch.setattr(basis, "MOST_SLICES", slices)
     products = basis.Basis.of(*described)
 
     def outcome(own):

@@ -65,7 +65,7 @@ class FrontierConfig(CompiledMethod):
     )
     worth_label_share: float = setting("The same share of the worth's target.", AUTO, at_least=0, at_most=1)
     trace_decay: float = setting("Retrace's own λ.", 0.8, at_least=0, at_most=1)
-    target_rate: float = setting("The averaged network's step towards the online one.", 0.03, above=0, at_most=1)
+    target_rate: float = setting("The averaged network's step towards the online one.", AUTO, above=0, at_most=1)
     averaging: float = setting(
         "The policy is a mean over about this share of the updates so far; 0 keeps the network that plays.",
         AUTO,
@@ -111,16 +111,19 @@ class FrontierConfig(CompiledMethod):
     @property
     def lane_steps(self) -> int:
         """The steps that each environment takes in an update."""
-        return max(self.horizon + 1, LEAST_LANE_STEPS)
+        return _lane_steps(self.horizon)
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         """Returns the values that the table's difficulty calls for. They never ask which data set this is."""
         given, (signal, is_hungry), rows = self.given, capacity.measure(task), task.effective_rows
         tests, is_vast = len(task.problem.tests), is_hungry and rows > 30_000
+        is_strong = signal > STRONG_SIGNAL and not is_hungry
         values = _size(task, context.preset, signal, is_hungry) | _ensemble(task, context.preset, is_hungry, given)
+        if is_strong:  # Half the updates on twice the batch learn as much, with half the optimiser's work.
+            values["steps"] //= 2
         steps, shards = given.get("steps", values["steps"]), given.get("shards", context.shards)
         horizon = min(given.get("horizon", _horizon(task)), tests)
-        lane_steps = max(horizon + 1, LEAST_LANE_STEPS)
+        lane_steps = _lane_steps(horizon)
         # Each member of an ensemble learns from all environments but its own, so fewer serve.
         steps_at_once = {1: 2560 if is_hungry and not is_vast else 1536, 2: 1280}.get(values["members"], 640) * (
             1.5 if context.preset == "best" else 1
@@ -137,7 +140,7 @@ class FrontierConfig(CompiledMethod):
             "rate_decay": 1.0,
             "shards": shards,
             "horizon": horizon,
-            "environments": unit * max(round(environments / unit), 1),
+            "environments": unit * max(round(environments / unit), 1) * (2 if is_strong else 1),
             "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / len(task.problem.columns)), 2)),
             "boosting": values["folds"] > 1 and context.preset != "fast",
             "probes": context.preset != "fast" and not is_hungry,
@@ -151,6 +154,7 @@ class FrontierConfig(CompiledMethod):
             "budget_share": 0.05 if is_vast else 0.15,
             "averaging": 0.1 if is_vast else 0,
             "shielding": 0.8 if is_vast else 0,
+            "target_rate": 0.03,
             "table_rate": 1,
             "additive_rate": 1 if is_vast else 3,
             "initial_scale": 0.1 if is_vast else 0.3,
@@ -165,8 +169,8 @@ class FrontierConfig(CompiledMethod):
             "weight_decay": np.clip(5000 / rows, 0.1, 0.5),
             "table_decay": max(0.5 * min(10_000 / rows, 1) ** 1.3, 0.15),
         }
-        if signal > STRONG_SIGNAL and not is_hungry:  # A long run has time for small steps, which leave less noise.
-            numbers |= {"learning_rate": 0.003, "additive_rate": 1, "initial_scale": 0.1}
+        if is_strong:  # A long run has time for small steps, which leave less noise.
+            numbers |= {"learning_rate": 0.0045, "target_rate": 0.05, "additive_rate": 1, "initial_scale": 0.1}
         if is_hungry:  # Its detail is real, so little holds the network back.
             numbers |= {"jitter": 0, "sparsity": 0, "weight_decay": 0.1, "table_decay": min(3000 / rows, 0.1)}
             numbers |= {
@@ -208,6 +212,10 @@ def _ensemble(task: Task, preset: str, is_hungry: bool, given: dict[str, Any]) -
     elif "folds" in given:
         members = max(count for count in range(1, members + 1) if given["folds"] % count == 0)
     return {"members": members, "folds": given.get("folds", folds)}
+
+
+def _lane_steps(horizon: int) -> int:
+    return max(horizon + 1, LEAST_LANE_STEPS)
 
 
 def _horizon(task: Task) -> int:

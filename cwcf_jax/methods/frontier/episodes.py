@@ -42,6 +42,11 @@ class Constants(NamedTuple):
     jittered: Array  # [columns]: 0 for categories
     log_tilts: Array | None  # [2]: the ends of their range
 
+    def shaken(self, positions: jax.Array, columns: jax.Array, noise: jax.Array, bins: int) -> jax.Array:
+        """Returns the positions of values in those columns, with jitter made from standard normal `noise`."""
+        shake = self.restraints.jitter * bins * jnp.asarray(self.jittered)[columns] * noise
+        return jnp.clip(positions + shake, 0, bins)
+
 
 class Dice(NamedTuple):
     """One step's uniform numbers, each [lanes]."""
@@ -215,11 +220,10 @@ class Player:
         return *planner.assess(opinion, self._level, offer), offer
 
     def _buy(self, running: _Running, test: jax.Array, noise: jax.Array) -> tuple[_Running, jax.Array]:
-        planner, constants, tests = self._planner, self._constants, self._mask(test)
+        planner, tests = self._planner, self._mask(test)
         columns, present = planner.columns_of(test)
         positions = net.positions(planner.scales.knots, columns, self._rows.values[running.row[:, None], columns])
-        shake = constants.restraints.jitter * planner.bins * jnp.asarray(constants.jittered)[columns] * noise
-        positions = jnp.clip(positions + shake, 0, planner.bins)
+        positions = self._constants.shaken(positions, columns, noise, planner.bins)
         added = net.embed(self._network.tables, planner.bins, self._member, columns, positions, present)
         running = running._replace(depth=running.depth + 1)
         if running.order is None:

@@ -68,7 +68,7 @@ def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons) -
 
     def earlier_in(breaks: jax.Array) -> jax.Array:
         """[..., steps, steps]: whether the second is a purchase before the first, with no break between them."""
-        part, before = jnp.cumsum(breaks, axis=-1) - breaks, np.tri(breaks.shape[-1], k=-1, dtype=bool)
+        part, before = numbered(breaks), np.tri(breaks.shape[-1], k=-1, dtype=bool)
         return (part[..., :, None] == part[..., None, :]) & before[None, None] & lessons.buys[..., None, :]
 
     is_in = earlier_in(~lessons.buys & ~lessons.waits)
@@ -77,6 +77,11 @@ def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons) -
     pending = earlier_in(~lessons.buys)
     deep, additive = ((is_in & ~pending).astype(part.dtype) @ part for part in embedded)
     return Sums(flattened(deep + pending.astype(deep.dtype) @ network.pending_table[member, test]), flattened(additive))
+
+
+def numbered(breaks: jax.Array) -> jax.Array:
+    """[..., steps]: the number of each step's part of its lane. A break is the last step of a part."""
+    return jnp.cumsum(breaks, axis=-1) - breaks
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:

@@ -54,8 +54,7 @@ class Rehearsals(NamedTuple):
         values = rows.values[row] if shortlist is None else rows.values[row[..., None], columns[None, None]]
         positions = net.positions(planner.scales.knots, columns[None, None], values)
         if config.jitter:
-            shake = constants.restraints.jitter * planner.bins * jnp.asarray(constants.jittered)[columns[None, None]]
-            positions = jnp.clip(positions + shake * lanes.normal(uniform[..., 2:]), 0, planner.bins)
+            positions = constants.shaken(positions, columns[None, None], lanes.normal(uniform[..., 2:]), planner.bins)
         is_whole = jnp.ones(row.shape, bool) if script is None else jnp.asarray(script)[row, 0] == -2
         fields = row, jnp.broadcast_to(steps.place[0][:, None], row.shape), shown, positions, is_whole
         return cls(shortlist, *(losses.flattened(lanes.to_learners(field, config)) for field in fields))
@@ -94,8 +93,7 @@ def _most_bought(planner: Planner, steps: Steps) -> jax.Array | None:
 
 def _bought_in_episodes(steps: Steps, uniform: jax.Array, tests: jax.Array) -> jax.Array:
     """[lanes, rehearsals, tests]: whether each was bought in the episode to which a random step of the lane belongs."""
-    ends = (~steps.buys & ~steps.waits).T
-    episode = jnp.cumsum(ends, axis=1) - ends
-    picked = jnp.take_along_axis(episode, (uniform * EARLY_SHARE * ends.shape[1]).astype(jnp.int32), axis=1)
+    episode = losses.numbered((~steps.buys & ~steps.waits).T)
+    picked = jnp.take_along_axis(episode, (uniform * EARLY_SHARE * episode.shape[1]).astype(jnp.int32), axis=1)
     is_in = (picked[:, :, None] == episode[:, None]) & steps.buys.T[:, None]
     return is_in.astype(jnp.float32) @ (steps.test.T[:, :, None] == tests[None, None]).astype(jnp.float32) > 0

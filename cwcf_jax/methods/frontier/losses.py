@@ -47,7 +47,7 @@ def loss(
     flat: Lessons = jax.tree.map(flattened, lessons)
     labels, wanted = rows.labels[flat.row], flat.targets
     opening = planner.opening(network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
-    sums = jax.tree.map(jnp.add, running_sums(planner, network, lessons), opening)
+    sums = jax.tree.map(jnp.add, running_sums(planner, network, lessons, product), opening)
     outputs = net.forward(network, sums, flat.place, flat.context, product, jax.lax.stop_gradient, shielding)
 
     total = cross_entropy(outputs.logits, labels)
@@ -60,7 +60,7 @@ def loss(
     return total.mean(axis=1).sum()
 
 
-def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons) -> Sums:
+def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons, product: net.Product) -> Sums:
     """Returns for each step the embeddings of the earlier purchases in its episode, by one small product per lane."""
     test, member = lessons.targets.test[..., 0], _members(lessons.row)[:, None, None]
     columns, present = planner.columns_of(test)
@@ -73,9 +73,9 @@ def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons) -
 
     is_in = earlier_in(~lessons.buys & ~lessons.waits)
     if network.pending_table is None:
-        return Sums(*(flattened(is_in.astype(part.dtype) @ part) for part in embedded))
+        return Sums(*(flattened(product(is_in.astype(part.dtype), part)) for part in embedded))
     pending = earlier_in(~lessons.buys)
-    deep, additive = ((is_in & ~pending).astype(part.dtype) @ part for part in embedded)
+    deep, additive = (product((is_in & ~pending).astype(part.dtype), part) for part in embedded)
     return Sums(flattened(deep + pending.astype(deep.dtype) @ network.pending_table[member, test]), flattened(additive))
 
 

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import softmax
 
 from cwcf_jax.methods.frontier import calibration, capacity, knots
+from cwcf_jax.methods.frontier.config import STRONG_SIGNAL
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import configure, make_task
@@ -80,6 +81,15 @@ def test_the_rules_read_the_data_and_the_hardware_but_not_the_name():
     assert configure("frontier", dataset="mnist") == configure("frontier", dataset="wine")
     three = configure("frontier", accelerators=3)
     assert three.shards % 3 == 0 and three.environments > configure("frontier").environments
+
+
+def test_a_strong_signal_halves_the_updates_and_plays_as_many_steps(monkeypatch):
+    def configured(signal):
+        monkeypatch.setattr(capacity, "measure", lambda task: capacity.Difficulty(signal, False))
+        return configure("frontier")
+
+    usual, strong = configured(STRONG_SIGNAL), configured(STRONG_SIGNAL + 1)
+    assert (2 * strong.steps, strong.environments) == (usual.steps, 2 * usual.environments)
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_learning_rebuilds_the_states_that_were_played(played):
     lessons = losses.Lessons.of(dataclasses.replace(frontier.config, folds=1), jax.device_put(steps), wanted)
     row, place, context = (leaf.reshape(2, -1, *leaf.shape[3:]) for leaf in lessons[:3])
     opening = frontier.planner.opening(network.tables, np.arange(2)[:, None, None], jnp.asarray(split.values)[row])
-    sums = jax.tree.map(operator.add, losses.running_sums(frontier.planner, network, lessons), opening)
+    sums = jax.tree.map(operator.add, losses.running_sums(frontier.planner, network, lessons, jnp.matmul), opening)
     logits = net.forward(network, sums, place, context).logits.reshape(*lessons.row.shape, -1)
     own = np.arange(steps.row.shape[1])
     np.testing.assert_allclose(logits[own % 2, own].swapaxes(0, 1), steps.assessment.logits, atol=1e-4)
@@ -127,7 +127,7 @@ def test_the_share_loss_is_least_at_the_mean_target():
     assert slope(jnp.log(0.2 / 0.6)) == pytest.approx(0, abs=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(3, 8), (8, 3)])
+@pytest.mark.parametrize("shape", [(3, 8), (8, 3), (5, 8)])
 def test_the_product_has_the_usual_gradients(shape):
     random = np.random.RandomState(0)
     operands = random.normal(size=(5, shape[0])), random.normal(size=shape)

@@ -112,5 +112,10 @@ def _through(layers: tuple[Layer, ...], hidden: jax.Array, dtype: DTypeLike) -> 
     return QValues(layers[-1](hidden, dtype), layers[-1], hidden)
 
 
-_with_gradient_of = jax.custom_jvp(lambda value, equal: value)
+@jax.custom_jvp
+def _with_gradient_of(value: jax.Array, equal: jax.Array) -> jax.Array:
+    """Returns `value` with the gradient of `equal`, the same numbers by another way. XLA drops the unused halves."""
+    return value
+
+
 _with_gradient_of.defjvp(lambda values, tangents: (values[0], tangents[1]))

@@ -71,6 +71,7 @@ class Neighbours(NamedTuple):
 class AACOModel(MaskedModel):
     kind = "aaco"
     uses_lambda = True
+    holds_rows = True
 
     values: np.ndarray  # [rows, columns]: the training rows themselves, scaled
     labels: np.ndarray

@@ -1,6 +1,7 @@
 """The interface of a trained model: `decide(case, λ)`."""
 
 import abc
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +38,11 @@ class Model(serialisation.Storable, abc.ABC):
     traceable: ClassVar[bool] = False
     uses_lambda: ClassVar[bool] = True
 
+    @property
+    def holds_rows(self) -> bool:
+        """Whether training rows can be read from it. By default, whether that is so of a model that it contains."""
+        return _any_holds_rows(vars(self))
+
     @abc.abstractmethod
     def decide(self, case: Case, lambda_: Array) -> Choice:
         """Returns the next action in each of a batch of cases."""
@@ -60,6 +66,14 @@ class Model(serialisation.Storable, abc.ABC):
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         return cls(**serialisation.restore_fields(entry, arrays, rules))
+
+
+def _any_holds_rows(part: Any) -> bool:
+    if isinstance(part, Mapping):
+        part = list(part.values())
+    if isinstance(part, list | tuple):
+        return any(map(_any_holds_rows, part))
+    return isinstance(part, Model) and part.holds_rows
 
 
 class GreedyModel(Model):

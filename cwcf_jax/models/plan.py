@@ -21,6 +21,10 @@ class PlanModel(GreedyModel):
     centres: np.ndarray | None = None  # [centres, observation_size]: the support vectors of an RBF machine
     gamma: float = 0.0
 
+    @property
+    def holds_rows(self) -> bool:
+        return self.centres is not None
+
     def predict(self, case: Case) -> np.ndarray:
         """Returns the logits. A planned test that could not be had counts as a gap, unless gaps show beforehand."""
         lacking = np.float32(0 if case.rules.gaps_are_known else np.nan)

@@ -10,6 +10,7 @@ LARGEST = 1e12  # of a scaled value, so that even its square stays finite
 BEND = 5.0  # deviations from the mean, beyond which a column with outliers is compressed
 FENCE = 10  # times the range of the middle four fifths of a column, beyond which a value is an outlier
 SAMPLE_ROWS = 20_000
+LEAST_SHARED = 5  # rows that must have a value before a policy may hold it exactly
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,12 +29,14 @@ class Scaling:
         """Takes the mean and sample deviation of each column or, if `pooled`, of all columns as one."""
         # Column by column, since a float64 copy of a large table would double the run's peak memory.
         moments, compressed = np.zeros((3, rows.shape[1])), np.zeros(rows.shape[1], bool)
+        is_revealing = np.zeros(rows.shape[1], bool)
         for number, column in enumerate(rows.T):
             known = column[~np.isnan(column)].astype(np.float64)
             if known.size and robust and not pooled and 0 < 2 * (inliers := _inliers(known)).std() < known.std():
                 known, compressed[number] = inliers, True
             if known.size:
                 moments[:, number] = known.size, known.mean(), known.var() * known.size
+                is_revealing[number] = not pooled and _moments_reveal_a_row(known)
         count, mean, squares = moments
         if pooled:
             grand_mean = np.average(mean, weights=count)
@@ -41,6 +44,8 @@ class Scaling:
             count, mean = np.full_like(mean, count.sum()), np.full_like(mean, grand_mean)
         deviation = np.sqrt(squares / np.maximum(count - 1, 1))
         deviation = np.where(deviation > 0, deviation, 1).astype(np.float32)
+        for number in np.flatnonzero(is_revealing):
+            mean[number], deviation[number] = _coarse(mean[number], deviation[number], count[number])
         return cls(mean.astype(np.float32), deviation, compressed if compressed.any() else None)
 
     def apply(self, raw: np.ndarray, columns: slice | list[int] = slice(None)) -> np.ndarray:
@@ -69,6 +74,20 @@ class Scaling:
             excess = np.where(self.compressed[columns], np.maximum(np.abs(scaled) - BEND, 0), 0)
             scaled = scaled + np.sign(scaled) * (np.expm1(np.expm1(excess)) - excess)
         return np.asarray(self.mean[columns] + scaled * self.deviation[columns])
+
+
+def _moments_reveal_a_row(known: np.ndarray) -> bool:
+    """Whether so few rows have a rare value that the mean and the deviation could be solved for them."""
+    counts = np.unique(known, return_counts=True)[1]
+    return bool(0 < counts[counts < LEAST_SHARED].sum() < LEAST_SHARED)
+
+
+def _coarse(mean: float, deviation: float, count: float) -> tuple[float, float]:
+    """Returns the mean and deviation of `count` values to a few bits or, of very few values, only their magnitude."""
+    if count < LEAST_SHARED:
+        return 0.0, 2 ** np.floor(np.log2(max(abs(mean), deviation)))
+    step = 2 ** np.floor(np.log2(float(deviation))) / 8
+    return np.round(mean / step) * step, np.round(deviation / step) * step
 
 
 def _inliers(known: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from cwcf_jax.methods import boosted
 from cwcf_jax.methods.baselines import ensembles
 from cwcf_jax.models.cascade import Blend, linear_inputs
 from cwcf_jax.models.layers import softmax
+from cwcf_jax.models.trees import Trees
 
 FOREST_TREES = 50
 FOREST_VALUES = 1_500_000  # the most numbers in a forest's nodes
@@ -41,19 +42,25 @@ class Fitted(NamedTuple):
     shares: np.ndarray
     fits: Sequence[Fit]  # on all rows, and then without each held-out fold
     held_out: np.ndarray  # [rows of those folds, classes]
+    values: np.ndarray  # [rows, all columns]: what it was fitted on
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         return np.tensordot(self.shares, self.fits[0].predict(values[:, self.columns]), 1)
 
     def blends(self) -> list[Blend]:
         classes = self.held_out.shape[1]
+        values = self.values[:, self.columns]
+
+        def stored(trees: Trees) -> tuple[np.ndarray, ...]:
+            return tuple(ensembles.between_rows(trees, values))
+
         return [
             Blend(
                 self.columns,
                 self.shares,
                 fit.kernel,
-                tuple(boosted.as_trees(fit.booster, classes)) if self.shares[1] else None,
-                tuple(ensembles.of_forest(fit.forest, classes)) if self.shares[2] else None,
+                stored(boosted.as_trees(fit.booster, classes)) if self.shares[1] else None,
+                stored(ensembles.of_forest(fit.forest, classes)) if self.shares[2] else None,
             )
             for fit in self.fits
         ]
@@ -84,7 +91,7 @@ def fit(train: Split, columns: np.ndarray, class_weights: np.ndarray, held_out: 
     rounds = round(1.1 * np.mean([one.booster.current_iteration() for one in fits])) if wanted[1] else 0
     with boosted.quietly():
         final = learners(-1, rounds)
-    return Fitted(columns, shares, [final, *fits], np.tensordot(shares, beliefs[:, held], 1))
+    return Fitted(columns, shares, [final, *fits], np.tensordot(shares, beliefs[:, held], 1), train.values)
 
 
 def forest(rows: boosted.Rows, classes: int, count: int, seed: int, **options: Any) -> Any:

@@ -30,7 +30,7 @@ class Grower:
                 edges = [
                     np.quantile(part, shares[start::2], method="lower") for start, part in enumerate((known, distinct))
                 ]
-                self._edges[number] = np.sort(np.concatenate(edges))
+                self._edges[number] = ensembles.between_values(np.sort(np.concatenate(edges)), known)
             self._bins[:, number] = np.where(np.isnan(column), BINS, np.searchsorted(self._edges[number], column))
 
     def grow(

@@ -33,7 +33,7 @@ def grow(task: Task, count: int, columns_tried: float | str, seed: int, allowed:
         random_state=seed,
         n_jobs=-1,
     ).fit(train.values if allowed is None else np.where(allowed, train.values, 0), train.labels)
-    return ensembles.of_forest(forest, classes)
+    return ensembles.between_rows(ensembles.of_forest(forest, classes), train.values)
 
 
 def node_errors(task: Task, trees: Trees) -> np.ndarray:

@@ -32,4 +32,5 @@ class CEGB(Search):
             booster = boosted.fit(options | penalties, (train.values, train.labels, None), self.steps)
             rounds = boosted.rounds_of(booster, classes)
             for count in sorted({max(round(share * len(rounds)), 1) for share in SNAPSHOTS}):
-                yield Candidate(TreeModel((ensembles.joined(rounds[:count]),), True), {"level": level, "rounds": count})
+                trees = ensembles.between_rows(ensembles.joined(rounds[:count]), train.values)
+                yield Candidate(TreeModel((trees,), True), {"level": level, "rounds": count})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.models.trees import Trees
+from cwcf_jax.problem.scaling import LARGEST
 
 
 def tree(column: Any, threshold: Any, gap_goes_left: Any, children: Any, value: Any) -> Trees:
@@ -26,6 +27,31 @@ def of_forest(forest: Any, class_count: int) -> Trees:
         children = np.maximum(np.stack([grown.children_left, grown.children_right], axis=1), 0)
         parts.append(tree(grown.feature, grown.threshold, grown.missing_go_to_left, children, value))
     return joined(parts)
+
+
+def between_rows(trees: Trees, values: np.ndarray) -> Trees:
+    """Returns the trees with thresholds that tell no row's value. Each of `values` [rows, columns] keeps its path."""
+    threshold = trees.threshold.copy()
+    for column in np.unique(trees.column[trees.column >= 0]):
+        nodes = trees.column == column
+        threshold[nodes] = between_values(threshold[nodes], values[:, column])
+    return trees._replace(threshold=threshold)
+
+
+def between_values(thresholds: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """Moves each threshold to a round binary number near the middle of the gap between values in which it lies.
+
+    Learners split at a value, or halfway between two, and from a few such splits the values can be solved for.
+    """
+    distinct = np.unique(column[~np.isnan(column)])
+    low = distinct[:-1].astype(np.float64)
+    high = distinct[1:]
+    step = np.ldexp(1.0, np.frexp(high - low)[1] - 2)  # from a quarter to a half of the gap
+    inside = (np.round((low + high) / 2 / step) * step).astype(np.float32)
+    inside = np.where(inside < high, inside, distinct[:-1])  # Neighbouring float32s leave no room.
+    # A split beyond either end only tells blanks from values.
+    below = np.searchsorted(distinct, thresholds, "right")
+    return np.where(below > 0, np.append(inside, np.float32(LARGEST))[below - 1], thresholds)
 
 
 def constant(value: np.ndarray) -> Trees:

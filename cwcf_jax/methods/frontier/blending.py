@@ -8,6 +8,7 @@ import numpy as np
 
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods import boosted
+from cwcf_jax.methods.baselines import ensembles
 from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.trees import tree_inputs
@@ -62,9 +63,11 @@ def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
     rounds = round(1.1 * np.mean([booster.current_iteration() for booster in boosters]))
     boosters.insert(0, boosted.fit(settings, rows(folds >= 0), rounds))
     context.say(f"boosted trees make up {share:.0%} of the belief")
+    trees = [boosted.as_trees(booster, classes, share) for booster in boosters]
+    trees[0] = ensembles.between_rows(trees[0], train.values)  # Only these are stored.
     model, *held_out = (
-        dataclasses.replace(one, trees=boosted.as_trees(booster, classes, share), network_share=1 - share)  # type: ignore[type-var]
-        for one, booster in zip((candidate.model, *candidate.held_out), boosters, strict=True)
+        dataclasses.replace(one, trees=own, network_share=1 - share)  # type: ignore[type-var]
+        for one, own in zip((candidate.model, *candidate.held_out), trees, strict=True)
     )
     return candidate._replace(model=model, held_out=held_out)
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import special
 
+from cwcf_jax.problem.scaling import LEAST_SHARED
+
 MOST_ROWS = 20_000
 TAIL = 0.01  # the share of rows beyond each outer knot, so that one outlier cannot stretch a bin
 MOST_CLIFFS = 2
@@ -16,6 +18,7 @@ def fit(values: np.ndarray, labels: np.ndarray | None, bins: int) -> tuple[np.nd
 
     A repeated value counts for no more than one bin's rows. Otherwise the black of an image, or the zero of a count,
     would take most of the knots. A cliff in the `labels` gets several to itself, so that an embedding can follow it.
+    No knot rests on a value that few rows have.
     """
     stride = -(-len(values) // MOST_ROWS)
     sample = np.ascontiguousarray(values[::stride].T)
@@ -25,16 +28,40 @@ def fit(values: np.ndarray, labels: np.ndarray | None, bins: int) -> tuple[np.nd
         known = ~np.isnan(column)
         distinct, counts = np.unique(column[known], return_counts=True)
         distinct_counts[number] = len(distinct)
-        if len(distinct) < 2:
-            knots[number] = distinct.sum() + np.linspace(0, 1, bins + 1)
+        if len(distinct) < 2 or counts.sum() < LEAST_SHARED:
+            knots[number] = distinct[counts >= LEAST_SHARED].sum() + np.linspace(0, 1, bins + 1)
             continue
         weights = np.minimum(counts, max(counts.sum() / max(bins, 8), 1))
         ranks = np.cumsum(weights) - weights / 2
+        found = []
         if labels is not None and len(distinct) > 2:
-            for cliff in cliffs(labels[known][np.argsort(column[known], kind="stable")], np.cumsum(counts)[:-1]):
-                ranks[cliff + 1 :] += CLIFF_SHARE * weights.sum()
-        knots[number] = np.interp(ranks[0] + np.linspace(TAIL, 1 - TAIL, bins + 1) * np.ptp(ranks), ranks, distinct)
+            found = cliffs(labels[known][np.argsort(column[known], kind="stable")], np.cumsum(counts)[:-1])
+        for cliff in found:
+            ranks[cliff + 1 :] += CLIFF_SHARE * weights.sum()
+        wanted = ranks[0] + np.linspace(TAIL, 1 - TAIL, bins + 1) * np.ptp(ranks)
+        knots[number] = np.interp(wanted, ranks, _blurred(distinct, counts, found))
     return knots, distinct_counts
+
+
+def _blurred(distinct: np.ndarray, counts: np.ndarray, borders: list[int]) -> np.ndarray:
+    """Returns the rising `distinct` values, with each rare one replaced by a rounded mean of the rows around it.
+
+    Args:
+      distinct: [values], at least two.
+      counts: [values], the rows that have each.
+      borders: the positions of the values after which there is a cliff. No mean reaches across one.
+    """
+    parts = []
+    for side in np.split(np.arange(len(distinct)), np.sort(np.array(borders, int)) + 1):
+        rows = distinct[side].repeat(counts[side]).astype(np.float64)
+        middles = np.cumsum(counts[side]) - (counts[side] + 1) // 2
+        windows = middles[:, None] + np.arange(LEAST_SHARED) - LEAST_SHARED // 2
+        parts.append(rows.take(windows, mode="clip").mean(axis=1))
+    means = np.concatenate(parts)
+    # A mean of one rare value and shared ones could be solved for it. This rounding keeps the order.
+    gaps = np.pad(np.diff(means), 1, mode="edge")
+    steps = np.ldexp(1.0, np.frexp(np.minimum(gaps[:-1], gaps[1:]))[1] - 3)
+    return np.where(counts >= LEAST_SHARED, distinct, np.round(means / steps) * steps)
 
 
 def of_categories(values: np.ndarray, count: int, bins: int) -> np.ndarray | None:

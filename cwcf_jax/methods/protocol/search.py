@@ -17,8 +17,9 @@ from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.protocol import thresholds
 from cwcf_jax.models.model import whole_round
 from cwcf_jax.problem.rules import Case, step
+from cwcf_jax.problem.scaling import LEAST_SHARED
 
-LEAST_LEAF = 3  # rows
+LEAST_LEAF = LEAST_SHARED  # rows, since the flowchart gives the count and the error rate of each leaf
 LEAST_GAIN = 2.0  # nats over all rows of a state, which chance alone often brings
 LOOKAHEAD_WORK, LOOKAHEAD_ROWS = 150, 3000  # The first bounds the columns to the power of the depth.
 BUNDLES = (1, 2, 4, 7)  # further tests that may share a round with the one that is asked about
@@ -80,7 +81,7 @@ class Search:
             gate = self._gate(rows[:LOOKAHEAD_ROWS], cuts, 1 + prices * ~is_known)
             queue, breadth = [gate, *queue], breadth + (gate not in queue[:breadth])
         for slot in dict.fromkeys(queue):
-            if not 0 < self._goes_left(rows, cuts[slot]).sum() < len(rows):
+            if not LEAST_LEAF <= self._goes_left(rows, cuts[slot]).sum() <= len(rows) - LEAST_LEAF:
                 continue
             order = np.zeros_like(case.seen[0])
             order[self._chains[self._tests[slot]]] = True

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cwcf_jax.methods.method import Task
+from cwcf_jax.problem.scaling import LEAST_SHARED
 
 QUANTILES = 48  # of the rows, and as many again of the distinct values
 
@@ -36,13 +37,32 @@ def grid(task: Task, values: np.ndarray, columns: np.ndarray) -> Grid:
         known = ~np.isnan(values[:, column])
         if not known.any():
             continue
-        own, shares = values[known, column], np.linspace(0, 1, QUANTILES + 1)
-        marks = np.union1d(*(np.quantile(some, shares, method="nearest") for some in (own, np.unique(own))))
+        own = values[known, column]
+        marks, is_shared = _marks(own)
         quantity = task.encoding.quantities.get(task.problem.columns[column])
         offset = quantity.offset if quantity else 0.0
-        ends = np.unique(task.scaling.invert(marks[:, None], [column])[:, 0] + offset)
-        found = np.array([roundest(*pair) for pair in itertools.pairwise(ends.tolist())]) - offset
+        ends, first = np.unique(task.scaling.invert(marks[:, None], [column])[:, 0] + offset, return_index=True)
+        # The search starts past a value that few rows have, so that the threshold is not that value.
+        starts = np.where(is_shared[first[:-1]], ends[:-1], ends[:-1] + np.diff(ends) / 4)
+        found = np.array(list(map(roundest, starts.tolist(), ends[1:].tolist()))) - offset
         raw[slot, : len(found)] = found
         scaled[slot, : len(found)] = task.scaling.apply(found.astype(np.float32)[:, None], [column])[:, 0]
         bins[known, slot] = np.searchsorted(scaled[slot], own)
     return Grid(raw, scaled.astype(np.float32), bins)
+
+
+def _marks(known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rising values between which thresholds lie, and whether several rows share each.
+
+    A rare value is a mark only if several rows lie since the last one, so that a threshold singles out no row.
+    """
+    distinct, counts = np.unique(known, return_counts=True)
+    shares = np.linspace(0, 1, QUANTILES + 1)
+    quantiles = np.union1d(*(np.quantile(some, shares, method="nearest") for some in (known, distinct)))
+    rows_below = np.cumsum(counts) - counts
+    is_shared = counts >= LEAST_SHARED
+    kept = [0]
+    for place in np.searchsorted(distinct, quantiles[1:]).tolist():
+        if is_shared[place] or rows_below[place] - rows_below[kept[-1]] >= LEAST_SHARED:
+            kept.append(place)
+    return distinct[kept], is_shared[kept]

@@ -10,7 +10,7 @@ from cwcf_jax.core import dropping, networks, sharding
 from cwcf_jax.core.environment import Rows
 from cwcf_jax.core.sharding import Sharded, Tree
 from cwcf_jax.methods.compiled import Inputs, Learner, Report
-from cwcf_jax.methods.expected_utility.method import ExpectedUtility
+from cwcf_jax.methods.expected_utility.config import ExpectedUtilityConfig
 from cwcf_jax.methods.method import Task
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import utility as utility_model
@@ -20,7 +20,7 @@ IMPUTER_UNITS = 16
 
 
 class UtilityLearner(Learner):
-    def __init__(self, config: ExpectedUtility, task: Task) -> None:
+    def __init__(self, config: ExpectedUtilityConfig, task: Task) -> None:
         self.config, self.env = config, task.env
         error_unit, class_weights = task.problem.error_weights(task.prior)
         # One draw from each of equally likely strata, in another order for each column of a panel.

@@ -13,7 +13,7 @@ from cwcf_jax.core.mlp import MLP
 from cwcf_jax.core.set_encoder import SetEncoder
 from cwcf_jax.core.sharding import Sharded, Tree
 from cwcf_jax.methods.compiled import Inputs, Learner, Report, Stage
-from cwcf_jax.methods.joint.config import Joint
+from cwcf_jax.methods.joint.settings import JointConfig
 from cwcf_jax.methods.method import Task
 from cwcf_jax.models import joint
 from cwcf_jax.models.joint import Elements, JointModel, JointNetwork
@@ -55,7 +55,7 @@ def n_step_returns(reward: jax.Array, goes_on: jax.Array, last_value: jax.Array)
 
 
 class JointLearner(Learner):
-    def __init__(self, config: Joint, task: Task) -> None:
+    def __init__(self, config: JointConfig, task: Task) -> None:
         self.config, self.env, self._row_count, problem = config, task.env, len(task.train), task.problem
         self._error_unit, self._class_weights = problem.error_weights(task.prior)
         self._slots, hidden = joint.most_slots(task.rules, config.horizon), (config.width // 2 * 2, *[config.width] * 2)

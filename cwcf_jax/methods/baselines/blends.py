@@ -103,15 +103,25 @@ def forest(rows: boosted.Rows, classes: int, count: int, seed: int, **options: A
     return ExtraTreesClassifier(count, random_state=seed, **options).fit(*rows)
 
 
-def logistic_kernel(rows: boosted.Rows, classes: int) -> np.ndarray:
-    """A logistic regression. A class that the rows lack gets no chance."""
+def logistic_regression(rows: boosted.Rows, data_weight: float, **options: Any) -> Any:
+    """Returns the model that minimises `data_weight` × the summed log loss + half the squared coefficients.
+
+    The factor goes into the rows' weights, because scikit-learn is retiring its own parameter for it, `C`.
+    """
     from sklearn.linear_model import LogisticRegression  # slow to import
 
+    inputs, labels, weights = rows
+    weights = np.ones(len(labels)) if weights is None else weights
+    return LogisticRegression(**options).fit(inputs, labels, data_weight * weights)
+
+
+def logistic_kernel(rows: boosted.Rows, classes: int) -> np.ndarray:
+    """A logistic regression. A class that the rows lack gets no chance."""
     (values, labels, weights), inputs = rows, linear_inputs(rows[0])
     kernel, present = np.zeros((inputs.shape[1], classes), np.float32), np.unique(labels)
     kernel[-1] = np.log(np.bincount(labels, weights, classes) + 1e-6)
     if values.shape[1] and len(present) > 1:
-        model = LogisticRegression(C=3.0, max_iter=100, tol=1e-3).fit(inputs[:, :-1], labels, weights)
+        model = logistic_regression((inputs[:, :-1], labels, weights), 3.0, max_iter=100, tol=1e-3)
         rows_of_kernel = np.vstack([model.coef_.T, model.intercept_])
         kernel[:, present] = np.pad(rows_of_kernel, ((0, 0), (int(len(present) == 2), 0)))
     return kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from cwcf_jax.data.external import SVM_ROWS
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.baselines import plans
+from cwcf_jax.methods.baselines import blends, plans
 from cwcf_jax.methods.baselines.search import Search
 from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.plan import PlanModel, likeness, planned_features
@@ -28,8 +28,7 @@ def margin_layer(machine: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _model(features: np.ndarray, labels: np.ndarray, class_count: int, order: np.ndarray, **settings: Any) -> PlanModel:
-    from sklearn.linear_model import LogisticRegression  # slow to import
-    from sklearn.svm import SVC
+    from sklearn.svm import SVC  # slow to import
 
     # Margins from machines that have not seen the row. Each class's first row is in every fold's training.
     fold = np.arange(len(labels)) % FOLDS
@@ -44,8 +43,7 @@ def _model(features: np.ndarray, labels: np.ndarray, class_count: int, order: np
         centres, kernel, bias = fitted(left_out)
         rows = fold == (left_out if left_out < FOLDS else -1)
         margins[rows] = likeness(features[rows], centres, settings["gamma"]) @ kernel + bias
-    penalty = {"alpha": 0.1} if "alpha" in LogisticRegression().get_params() else {"C": 10}  # renamed in 1.10
-    platt = LogisticRegression(max_iter=300, **penalty).fit(margins, labels)
+    platt = blends.logistic_regression((margins, labels, None), 10.0, max_iter=300)
     slopes, offsets = np.zeros((margins.shape[1], class_count)), np.full(class_count, -30.0)
     offsets[platt.classes_] = 0
     scored = platt.classes_[-len(platt.coef_) :]  # of two classes, only the second

@@ -44,7 +44,7 @@ class Scaling:
             count, mean = np.full_like(mean, count.sum()), np.full_like(mean, grand_mean)
         deviation = np.sqrt(squares / np.maximum(count - 1, 1))
         deviation = np.where(deviation > 0, deviation, 1).astype(np.float32)
-        for number in np.flatnonzero(is_revealing):
+        for number in np.flatnonzero(is_revealing).tolist():
             mean[number], deviation[number] = _coarse(mean[number], deviation[number], count[number])
         return cls(mean.astype(np.float32), deviation, compressed if compressed.any() else None)
 

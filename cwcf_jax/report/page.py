@@ -1,5 +1,6 @@
 """Puts a run's report together."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ MOST_ROWS = 20_000  # of the test rows, behind everything but the curve
 MOST_TESTS = 30
 MOST_CLASSES = 12
 CALIBRATION_GROUPS = 10
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1""")  # as `repr` writes text
 
 
 def write(
@@ -30,14 +32,16 @@ def write(
     dataset: Dataset,
     task: Task,
     record_of: Callable[[str], scores.Record],
+    *,
+    rows: bool = False,
 ) -> None:
+    """Writes the page. Its scores are those of the test rows, and it shows real rows only if `rows` is set."""
     problem, test = saved.problem, dataset.splits["test"]
     sample = test.take(np.linspace(0, len(test) - 1, min(len(test), MOST_ROWS)).astype(int))
-    comparison = evidence.against_a_panel(
-        dataset, task, saved.serving(None)[1], record_of, result["seed"], result["preset"]
-    )
-    shown = "validation" if comparison.is_cross_validated else "test"
-    paths, ends = Paths(saved, sample), references.both(dataset, shown)
+    record = record_of("test")
+    paths = Paths(saved, sample)
+    ends = references.both(dataset)
+    warnings = result.get("warnings", [])
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
     shares = paths.purchase_shares()
     bought = [
@@ -46,20 +50,21 @@ def write(
     model, lambda_ = saved.serving(None)
     simple, simple_score = model, None
     if not isinstance(simple, ProtocolModel):
-        simple, simple_score = evidence.sketch(task, lambda_, point.get("candidate", {}).get("tilt"), test)
+        simple, simple_score = evidence.sketch(dataset, task, lambda_, point.get("candidate", {}).get("tilt"))
 
     page = templates.render(
         "run.html",
         {"money": scores.amount, "percent": lambda share: f"{100 * share:.1f}\xa0%"},
         result=result,
+        warnings=warnings if rows else [_without_cells(warning, saved) for warning in warnings],
+        balanced_accuracy_se=_balanced_accuracy_se(record),
         problem=problem,
         point=point,
         references=ends,
         z=scores.Z,
-        curve=figures.address(curve(result, dataset, ends, shown)),
+        curve=figures.address(curve(result, dataset, ends)),
         sample=sample,
         row_numbers=dataset.row_numbers[sample.source_rows],
-        results=paths.results,
         bought=bought[:MOST_TESTS],
         seldom=len(bought[MOST_TESTS:]),
         never=[test.name for test, share in zip(problem.tests, shares, strict=True) if test.price and not share],
@@ -67,27 +72,41 @@ def write(
         handed_over=np.mean((paths.results.actions == len(problem.classes)).any(axis=1)) * problem.has_external,
         spend=figures.spend(paths.results.cost),
         quantiles=np.quantile(paths.results.cost, [0.5, 0.9, 1], method="higher"),
-        comparison=comparison,
-        shown=shown,
+        comparison=evidence.against_a_panel(dataset, task, record, result["seed"]),
         flowchart=flowchart.svg(saved, simple),
         simple_score=simple_score,
         by_rounds=paths.by_rounds(),
         rate_curves=None
         if problem.positive is None
-        else figures.rates([one[shown] for one in result["points"]], point[shown]),
-        stories=paths.stories(),
+        else figures.rates([one["test"] for one in result["points"]], point["test"]),
+        shows_rows=rows,
+        stories=paths.real_stories() if rows else paths.made_up_stories(list(dataset.as_drawn.splits.values())),
         **_quality(problem, paths.results, sample.labels),
     )
     files.write_text(path, page)
 
 
-def curve(
-    result: dict[str, Any], dataset: Dataset, ends: list[references.Reference] | None = None, shown: str = "test"
-) -> Any:
-    points, chosen = {point["lambda"]: point[shown] for point in result["points"]}, result["chosen"]
+def curve(result: dict[str, Any], dataset: Dataset, ends: list[references.Reference] | None = None) -> Any:
+    points, chosen = {point["lambda"]: point["test"] for point in result["points"]}, result["chosen"]
     measure = "accuracy" if dataset.problem.error_costs is None else "error_cost"
     ends = ends or references.both(dataset)
     return figures.curve(list(points.values()), points[chosen["lambda"]], ends, measure, chosen.get("mean_budget"))
+
+
+def _without_cells(warning: str, saved: SavedPolicy) -> str:
+    """Leaves out whatever a warning quotes, unless it is a name that the policy holds, since it may be a row's cell."""
+    problem = saved.problem
+    names = {*problem.columns, *saved.test_number, *map(str, problem.classes), saved.encoding.label or ""}
+    names.update(*(categories.codes for categories in saved.encoding.categories.values()))
+    quoted = {repr(part) for name in names for part in (name, name[:40])}  # Lists in messages cut long names.
+    return _QUOTED.sub(lambda match: match[0] if match[0] in quoted else "'…'", warning)
+
+
+def _balanced_accuracy_se(record: scores.Record) -> float:
+    right = record.prediction == record.labels
+    weights = np.ones(len(right)) if record.weights is None else record.weights
+    classes = [record.labels == label for label in np.unique(record.labels[weights > 0])]
+    return float(np.linalg.norm([scores.standard_error(right[own], weights[own]) for own in classes]) / len(classes))
 
 
 def _quality(problem: Problem, results: Results, labels: np.ndarray) -> dict[str, Any]:

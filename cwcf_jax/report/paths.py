@@ -1,6 +1,7 @@
-"""What a policy did on some rows, in the user's own words: its purchases, and single cases step by step."""
+"""What a policy did on some rows, in the user's own words: its purchases, and cases step by step."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.models import FrontierModel
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.encoding import Categories
+from cwcf_jax.problem.scaling import LEAST_SHARED
+from cwcf_jax.report import made_up
 from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import SavedPolicy, over_stakes
 
@@ -26,10 +29,12 @@ class Line(NamedTuple):
 
 class Story(NamedTuple):
     title: str
-    row: int  # in the split
     lines: list[Line]
     more: int  # purchases that are not shown
+    answer: int  # one past the last class is a referral
+    cost: float
     attention: list[tuple[str, float]]  # of a `joint` policy at the end, by column, averaged over its reads
+    row: int | None = None  # in the split; None for a made-up case
 
 
 class Paths:
@@ -60,7 +65,25 @@ class Paths:
         counts = np.bincount(actions[actions >= 0], minlength=self._problem.action_count)
         return np.asarray(counts[self._problem.terminal_count :] / len(actions))
 
-    def stories(self) -> list[Story]:
+    def made_up_stories(self, everyone: Sequence[Split]) -> list[Story]:
+        """Plays a typical case of each of a few groups of rows. No row of `everyone` has a value of one to itself."""
+        labels, cost = self._split.labels, self.results.cost
+        counts = np.bincount(labels)
+        rarest_first = [label for label in np.argsort(counts, kind="stable") if counts[label] >= LEAST_SHARED]
+        groups = {
+            f"Like the cases of the class {self._problem.classes[label]}": np.flatnonzero(labels == label)
+            for label in rarest_first[-1:] + rarest_first[:1]
+        }
+        dearest = np.argsort(-cost, kind="stable")[: max(len(cost) // 10, LEAST_SHARED)]
+        if len(dearest) >= LEAST_SHARED and cost[dearest].mean() > np.median(cost) * (1 + 1e-6):
+            groups["Like the dearest cases"] = dearest
+        if not groups:
+            return []
+        cases = made_up.cases(self._saved, [self._split.take(rows) for rows in groups.values()], everyone)
+        played = Paths(self._saved, cases)
+        return [played._story(title, row) for row, title in enumerate(groups)]
+
+    def real_stories(self) -> list[Story]:
         cost, right = self.results.cost, self.results.prediction == self._split.labels
         picks = {"A typical case": int(np.argmin(np.abs(cost - np.median(cost)) + ~right * (cost.max() + 1)))}
         rarest_first = np.argsort(np.bincount(self._split.labels), kind="stable")
@@ -72,7 +95,7 @@ class Paths:
         if not right.all():
             picks["A mistake"] = int(right.argmin())
         titles = {row: title for title, row in reversed(picks.items())}
-        return [self._story(title, row) for title, row in picks.items() if titles[row] == title]
+        return [self._story(title, row)._replace(row=row) for title, row in picks.items() if titles[row] == title]
 
     def _story(self, title: str, row: int) -> Story:
         problem, rules, values = self._problem, self._saved.rules, self._split.values[row]
@@ -91,7 +114,8 @@ class Paths:
                 price, spent = float(rules.money(step.case.spent[0] - spent)), step.case.spent[0]
         attention = self._model.attention(steps[-1].case) or {}
         weights = [(column, float(np.mean(reads))) for column, reads in attention.items()]
-        return Story(title, row, lines, len(steps) - len(lines), weights)
+        answer = int(self.results.prediction[row])
+        return Story(title, lines, len(steps) - len(lines), answer, float(self.results.cost[row]), weights)
 
     def _value(self, column: str, scaled: float) -> str:
         if math.isnan(scaled):

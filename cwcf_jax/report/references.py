@@ -23,14 +23,13 @@ class Reference(NamedTuple):
     score: scores.Score
 
 
-def both(dataset: Dataset, split: str = "test") -> list[Reference]:
-    """Returns both ends on the test rows, or on `validation` rows that are all the training rows in their folds."""
-    scored = _reference if split == "test" else _out_of_fold
+def both(dataset: Dataset) -> list[Reference]:
+    """Returns both ends, scored on the test rows."""
     rules = Rules(dataset.problem)
     free = np.flatnonzero(rules.free[rules.test_of_column])
     return [
-        scored("Buying nothing", dataset, free, 0.0),
-        scored("Buying everything", dataset, np.arange(len(rules.test_of_column)), rules.price_of_everything),
+        _reference("Buying nothing", dataset, free, 0.0),
+        _reference("Buying everything", dataset, np.arange(len(rules.test_of_column)), rules.price_of_everything),
     ]
 
 
@@ -63,16 +62,6 @@ def _reference(name: str, dataset: Dataset, columns: np.ndarray, cost: float) ->
 
     description = min(beliefs, key=validation_error)
     return Reference(name, description, _score(problem, test, answers[description][len(validation) :], cost, shown))
-
-
-def _out_of_fold(name: str, dataset: Dataset, columns: np.ndarray, cost: float) -> Reference:
-    problem, rows = dataset.problem, dataset.splits["validation"]
-    _, class_weights = problem.error_weights(prior := rows.shares(len(problem.classes)))
-    belief, description = np.tile(prior, (len(rows), 1)), "the best constant guess"
-    if len(columns) and rows.folds is not None:
-        belief = blends.fit(rows, columns, class_weights, int(rows.folds.max()) + 1, 0).held_out
-        description = "the same blend of classifiers as the panel's"
-    return Reference(name, description, _score(problem, rows, cheapest_class(problem, belief), cost, len(columns)))
 
 
 def _trees(train: Split, values: np.ndarray, columns: np.ndarray, classes: int) -> tuple[np.ndarray, str]:

@@ -49,6 +49,18 @@ def selection(task: Task, rows: int, shortlist: int, seed: int) -> Iterator[Addi
         yield Addition(options[best[winner]], loss)
 
 
+def single_tests(task: Task, rows: int) -> list[list[int]]:
+    """Returns each test that can be had, after its prerequisites. The most telling by a quick screen come first."""
+    rules = task.rules
+    train = task.train.head(rows)
+    _, class_weights = task.problem.error_weights(task.prior)
+    weights = class_weights[train.labels] * (1 if train.weights is None else train.weights + 1e-9)
+    belief = held_out_belief(train, plans.columns(rules, []), weights, len(class_weights), 0)
+    residuals = (np.eye(len(class_weights))[train.labels] - belief) * weights[:, None]
+    by_column = _screen(_binned(train.values), residuals, [belief.argmax(axis=1)])
+    return sorted(_options(task, []), key=lambda tests: -by_column[plans.columns(rules, tests, free=False)].max())
+
+
 def promising_columns(task: Task, train: Split, most: int) -> np.ndarray:
     """Returns the columns that can be had or, if those are too many, the ones that a forest leans on most."""
     columns = np.flatnonzero(~task.rules.columns_of(task.rules.unlearned))

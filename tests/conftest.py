@@ -1,31 +1,46 @@
+import gc
+import importlib.metadata
 import os
 import shutil
 import socket
 import tempfile
 from pathlib import Path
 
-import jax
 import pytest
 
-from cwcf_jax.cli import main
+# The workers, and the processes that tests start, inherit one cache from the first process.
+OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
+if OWNS_CACHE:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="cwcf-compiled-")
 
-# Through the environment too, so that the runs which tests start share both settings.
-CACHE = tempfile.mkdtemp(prefix="cwcf-compiled-")
-for name, value in {
-    "jax_compilation_cache_dir": CACHE,
-    "jax_persistent_cache_min_compile_time_secs": 0.3,
-    "jax_disable_most_optimizations": True,  # most tests spend their time compiling
-    "jax_numpy_rank_promotion": "raise",
-}.items():
-    jax.config.update(name, value)
-    os.environ[name.upper()] = str(value)
+# Libraries read these when they are imported, and child processes inherit them.
+os.environ |= {
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "True",  # Most tests spend their time compiling.
+    "JAX_NUMPY_RANK_PROMOTION": "raise",
+    "XLA_FLAGS": "--xla_cpu_parallel_codegen_split_count=1",
+    "OMP_NUM_THREADS": "1",  # Each core has a worker already.
+    # An entry that another process is still writing is compiled again. JAX's lock would prevent that, but with the
+    # lock each write reads the whole folder, and a process that a test has stopped could hold it.
+    "PYTHONWARNINGS": "ignore:Error reading persistent compilation cache",
+}
+# XLA's older code generator compiles in a third of the time. Later releases have dropped it, and refuse the flag.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+gc.set_threshold(100_000)  # as the command does, since tracing makes many objects that stay
+
+import jax  # noqa: E402
+
+from cwcf_jax.cli import main  # noqa: E402
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
 jax.devices()  # fixes the count before a run in this process asks for its own
 
 
 def pytest_unconfigure():
-    shutil.rmtree(CACHE, ignore_errors=True)
+    if OWNS_CACHE:
+        shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

@@ -1,23 +1,43 @@
 """What a policy's cases look like in sum: values along each path, purchases, spend and errors.
 
-A policy keeps this summary of its held-out rows, and `cwcf monitor` builds the same from logs. It holds counts, and
-no row.
+A policy keeps this summary of its held-out rows for `cwcf monitor`. It holds counts, and no row. Rows that are weighted
+or come in groups tell less than as many independent ones, so each count is scaled to the effective sample size.
 """
 
 import collections
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, Self
+import math
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cwcf_jax.runtime.rollout import Results
+from cwcf_jax.problem.quantity import DATE, Quantity
+from cwcf_jax.runtime import replay
 from cwcf_jax.runtime.saved import SavedPolicy
 
 BINS = 8
+ROWS_PER_BIN = 12
 LEAST_ROWS = 25  # on a path, for a column to get a histogram there
+LEAST_SHARING = 5  # individuals who have a value, before a bin may single it out
 MOST_CELLS = 150
 ELSEWHERE = "*"  # stands for every path without a histogram of its own
+
+
+class Rows(NamedTuple):
+    """Whole rows to expect the like of. Each array has one entry for each row."""
+
+    values: np.ndarray  # [rows, columns], scaled
+    labels: np.ndarray  # −1 where a row must not count towards the errors
+    weights: np.ndarray
+    groups: np.ndarray  # the rows of one individual share a number
+    stakes: np.ndarray | None = None
+    group_size: float = 1.0  # the mean in the table that the rows came from
+
+    def effective(self, among: Any = slice(None)) -> np.ndarray:
+        """Returns the weights of some rows, scaled to add up to Kish's effective sample size over their groups."""
+        weights = self.weights[among].astype(float)
+        totals = np.bincount(np.unique(self.groups[among], return_inverse=True)[1], weights)
+        return np.asarray(weights * totals.sum() / ((totals**2).sum() or 1))
 
 
 @dataclasses.dataclass
@@ -25,77 +45,174 @@ class Cell:
     """The values of one column, in the cases that came to it by one path."""
 
     edges: list[float]  # encoded
-    counts: list[int]  # in each bin, and last the gaps
+    counts: list[float]  # in each bin, and last the gaps
+    strange: float | None = None  # how many are unlike any in training; only a column's cell of all cases says
+
+    def bins(self, saved: SavedPolicy, position: int, scaled: np.ndarray) -> np.ndarray:
+        """Returns each value's place in `counts`. Edges are scaled as the values were, and so are rounded alike."""
+        edges = saved.scaling.apply(np.array(self.edges, np.float32).reshape(-1, 1), [position])[:, 0]
+        return np.where(np.isnan(scaled), len(edges) + 1, np.searchsorted(edges, scaled))
 
 
 @dataclasses.dataclass
 class Summary:
-    cases: int
+    """What the policy did with the rows under one set of conditions. Format 2 lacks the fields with defaults."""
+
+    cases: float
     cells: dict[str, dict[str, Cell]]  # by column, and then by `path_key`
-    purchases: dict[str, int]
+    purchases: dict[str, float]
     spend: list[float]  # the sum, and the sum of squares
     errors: list[float]  # of the error cost: how many cases have one, the sum, and the sum of squares
-
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+    confusion: list[list[float]] = dataclasses.field(default_factory=list)  # of those: class, answer and count
+    group_size: float = 1.0
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         cells = {name: {key: Cell(**one) for key, one in own.items()} for name, own in stored["cells"].items()}
-        return cls(stored["cases"], cells, stored["purchases"], stored["spend"], stored["errors"])
-
-    def emptied(self) -> "Summary":
-        """Returns one with the same bins, and no case."""
-        cells = {
-            name: {key: Cell(cell.edges, [0] * len(cell.counts)) for key, cell in own.items()}
-            for name, own in self.cells.items()
-        }
-        return Summary(0, cells, collections.Counter(), [0.0, 0.0], [0, 0.0, 0.0])
+        given = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
+        return dataclasses.replace(cls(**given), cells=cells)
 
 
-def path_key(earlier: list[int]) -> str:
-    """Returns the name of a path, from the numbers of the tests of its earlier rounds."""
-    return ",".join(map(str, sorted(earlier)))
+@dataclasses.dataclass
+class Expectations:
+    """A policy's stored summaries, and each column's values in all cases, which no terms change."""
+
+    columns: dict[str, Cell]
+    summaries: dict[replay.Conditions, Summary]
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns a summary for each λ. The first also holds `columns`, and each may hold one `asking_for_gaps`."""
+        stored: dict[str, Any] = collections.defaultdict(dict)
+        for conditions, summary in self.summaries.items():
+            entry = dataclasses.asdict(summary, dict_factory=_without_none)
+            stored[repr(conditions.lambda_)] |= {"asking_for_gaps": entry} if conditions.asks_for_gaps else entry
+        next(iter(stored.values()))["columns"] = {name: dataclasses.asdict(one) for name, one in self.columns.items()}
+        return dict(stored)
+
+    @classmethod
+    def from_json(cls, saved: SavedPolicy, stored: dict[str, Any]) -> Self:
+        columns: dict[str, Cell] = {}
+        summaries = {}
+        for lambda_, entry in stored.items():
+            summaries[replay.Conditions(float(lambda_))] = Summary.from_json(entry)
+            if asking := entry.get("asking_for_gaps"):
+                summaries[replay.Conditions(float(lambda_), asks_for_gaps=True)] = Summary.from_json(asking)
+            columns |= {name: Cell(**one) for name, one in entry.get("columns", {}).items()}
+        # Format 2 has the values of all cases only for the free columns, and keeps those among the paths.
+        for summary in sorted(summaries.values(), key=lambda one: -one.cases):
+            for name in (name for test in saved.free_tests for name in saved.problem.tests[test].columns):
+                for cell in summary.cells.pop(name, {}).values():
+                    columns.setdefault(name, cell)
+        return cls(columns, summaries)
 
 
-def summarise(saved: SavedPolicy, values: np.ndarray, results: Results, errors: np.ndarray) -> Summary:
-    """Sums up scaled rows and what the policy did with them. `errors` are error costs on rows that it never saw."""
-    problem, arrivals = saved.problem, collections.defaultdict(list)
-    for row, test, key in _arrivals(saved, results):
-        arrivals[test, key].append(row)
-    common = sorted(arrivals, key=lambda pair: -len(arrivals[pair]))[:MOST_CELLS]
-    own = {pair for pair in common if len(arrivals[pair]) >= LEAST_ROWS}
-    groups, purchases = collections.defaultdict[tuple[int, str], list[int]](list), collections.Counter[str]()
-    for (test, key), rows in arrivals.items():
-        groups[test, key if (test, key) in own else ELSEWHERE] += rows
-        purchases[problem.tests[test].name] += len(rows) * (not saved.rules.free[test])
+def ways_to_meet_gaps(saved: SavedPolicy, conditions: replay.Conditions) -> list[replay.Conditions]:
+    """Returns the conditions and, if the policy learned to know gaps beforehand, those of a session that does not."""
+    return [conditions._replace(asks_for_gaps=True), conditions] if saved.rules.gaps_are_known else [conditions]
+
+
+def is_date(saved: SavedPolicy, column: str) -> bool:
+    """Says whether the column moves with the calendar, so that only its gaps can be compared."""
+    return saved.encoding.quantities.get(column, Quantity()).kind == DATE
+
+
+def columns_of(saved: SavedPolicy, rows: Rows) -> dict[str, Cell]:
+    """Returns each column's values in all rows."""
+    cells, weights, encoding = {}, rows.effective(), saved.encoding
+    for name, position in saved.position.items():
+        encoded = saved.scaling.invert(rows.values[:, [position]], [position])[:, 0]
+        if categories := encoding.categories.get(name):
+            is_strange = np.isclose(encoded, categories.unseen, atol=1e-6)
+        else:
+            quantity = encoding.quantities.get(name, Quantity())
+            is_strange = quantity.is_far(encoded + quantity.offset)
+        cells[name] = _cell(saved, name, rows, slice(None), weights)
+        cells[name].strange = round(float(weights @ is_strange), 4)
+    return cells
+
+
+def summarise(saved: SavedPolicy, conditions: replay.Conditions, rows: Rows) -> Summary:
+    """Plays the rows, and sums up what the policy did with them."""
+    problem, paths = saved.problem, replay.play(saved, conditions, rows.values, stakes=rows.stakes)
+    common = sorted(paths.arrivals, key=lambda pair: -len(paths.arrivals[pair]))[:MOST_CELLS]
+    own = {pair for pair in common if len(paths.arrivals[pair]) >= LEAST_ROWS}
+    members = collections.defaultdict[tuple[int, str], list[int]](list)
+    for (test, key), arrived in paths.arrivals.items():
+        members[test, key if (test, key) in own else ELSEWHERE] += arrived
     cells: dict[str, dict[str, Cell]] = {}
-    for (test, key), rows in groups.items():
-        for column in problem.tests[test].columns if len(rows) >= LEAST_ROWS else ():
-            cells.setdefault(column, {})[key] = _cell(
-                saved, saved.position[column], values[rows, saved.position[column]]
-            )
-    spend = [float(results.cost.sum()), float((results.cost**2).sum())]
+    for (test, key), arrived in members.items():
+        if len(arrived) >= LEAST_ROWS and (weights := rows.effective(arrived)).any():
+            for column in problem.tests[test].columns:
+                cells.setdefault(column, {})[key] = _cell(saved, column, rows, arrived, weights)
+
+    weights, scored = rows.effective(), rows.labels >= 0
+    counts = (weights @ paths.bought).tolist()
+    purchases = {test.name: count for test, count in zip(problem.tests, counts, strict=True) if count}
+    confusion = np.zeros(problem.decision_costs.shape)
+    np.add.at(confusion, (rows.labels[scored], paths.answer[scored]), rows.effective(scored))
     return Summary(
-        len(values), cells, dict(+purchases), spend, [len(errors), float(errors.sum()), float((errors**2).sum())]
+        float(weights.sum()),
+        cells,
+        purchases,
+        moments(paths.cost, weights)[1:],
+        moments(problem.decision_costs, confusion),
+        [[truth, answer, float(confusion[truth, answer])] for truth, answer in np.argwhere(confusion).tolist()],
+        rows.group_size,
     )
 
 
-def _arrivals(saved: SavedPolicy, results: Results) -> Iterator[tuple[int, int, str]]:
-    first = saved.problem.terminal_count
-    for row, (actions, rounds) in enumerate(zip(results.actions.tolist(), results.in_round.tolist(), strict=True)):
-        yield from ((row, test, "") for test in saved.free_tests)
-        bought = [(action - first, turn) for action, turn in zip(actions, rounds, strict=True) if action >= first]
-        for test, turn in bought:
-            yield row, test, path_key([other for other, earlier in bought if earlier < turn])
+def moments(values: np.ndarray, counts: np.ndarray) -> list[float]:
+    """Returns the count, the sum and the sum of squares."""
+    return [float((counts * values**power).sum()) for power in range(3)]
 
 
-def _cell(saved: SavedPolicy, position: int, scaled: np.ndarray) -> Cell:
-    """Edges lie halfway between values, so that no rounding can move one across."""
-    known = np.sort(saved.scaling.invert(scaled[~np.isnan(scaled), None], [position])[:, 0])
-    distinct, count = np.unique(known), min(BINS, max(len(known) // 12, 2))
-    marks = np.searchsorted(distinct, known[np.arange(1, count) * len(known) // count] if len(known) else [])
-    marks = np.unique(np.concatenate([marks - 1, marks])) if len(distinct) <= BINS else np.unique(marks)
-    edges = [(distinct[mark] + distinct[mark + 1]) / 2 for mark in marks.tolist() if 0 <= mark < len(distinct) - 1]
-    counts = np.bincount(np.searchsorted(edges, known), minlength=len(edges) + 1).tolist()
-    return Cell([float(edge) for edge in edges], [*counts, len(scaled) - len(known)])
+def _cell(saved: SavedPolicy, column: str, rows: Rows, among: Any, weights: np.ndarray) -> Cell:
+    position = saved.position[column]
+    scaled = rows.values[among, position]
+    has_value = ~np.isnan(scaled)
+    cell = Cell([], [])
+    if has_value.any() and not is_date(saved, column):
+        encoded = saved.scaling.invert(scaled[has_value, None], [position])[:, 0]
+        mean, deviation = float(saved.scaling.mean[position]), float(saved.scaling.deviation[position])
+        cell.edges = _edges(encoded, rows.groups[among][has_value], mean, deviation)
+    cell.counts = np.bincount(cell.bins(saved, position, scaled), weights, len(cell.edges) + 2).round(4).tolist()
+    return cell
+
+
+def _edges(values: np.ndarray, groups: np.ndarray, mean: float, deviation: float) -> list[float]:
+    """Gives each common value a bin of its own, and cuts the other values near their quantiles.
+
+    No edge is computed from one row's value: it lies beside a value that many share, or on a fixed grid.
+    """
+
+    def is_shared(value: float) -> bool:
+        return len(np.unique(groups[values == value])) >= LEAST_SHARING
+
+    distinct, counts = np.unique(values, return_counts=True)
+    ties = [value for value in distinct[counts * 2 * BINS >= len(values)].tolist() if is_shared(value)]
+    is_tied = np.isin(values, ties)
+    rest = np.sort(values[~is_tied])
+    bins = min(BINS, len(np.unique(groups[~is_tied])) // ROWS_PER_BIN)
+    edges = []
+    for number in range(1, bins):
+        low, high = (float(rest[int((number + side) * len(rest) / bins)]) for side in (-0.3, 0.3))
+        if low < high:
+            edges.append(_grid_point(low, high))
+        elif is_shared(low):
+            ties.append(low)
+    for value in ties:
+        margin = 1e-4 * max(deviation, abs(value - mean)) + 2e-7 * abs(value)  # more than float32 can move it
+        edges += [value - margin, value + margin]
+    return sorted(set(edges))
+
+
+def _grid_point(low: float, high: float) -> float:
+    """Returns a point between two values, on the coarsest grid that has one. A third of a step is no decimal number."""
+    step = 2.0 ** math.ceil(math.log2(high - low))
+    while (point := (math.floor(low / step - 1 / 3) + 4 / 3) * step) >= high:
+        step /= 2
+    return point
+
+
+def _without_none(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if value is not None}

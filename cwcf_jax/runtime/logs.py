@@ -1,6 +1,7 @@
 """A log of decisions, one line of JSON each. docs/formats.md lists its keys."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -84,12 +85,25 @@ def _checked(entry: Any, where: str) -> Line:
     _require(entry, _KEYS, where)
     for purchase in entry["bought"]:
         _require(purchase, _PURCHASE, where)
+    _check_terms(entry, where)
     for values in (entry["free"], entry["known"], *(purchase["values"] for purchase in entry["bought"])):
         for column in (column for column, value in values.items() if not isinstance(value, _PLAIN)):
             raise CwcfError(f"{where}: the value of {column!r} is neither a number nor text")
     if not isinstance(entry.get("label"), _PLAIN):
         raise CwcfError(f"{where}: its label is neither a number nor text")
     return dict(entry)
+
+
+def _check_terms(entry: Line, where: str) -> None:
+    prices = entry.get("prices") or {}
+    if not isinstance(prices, dict) or not all(isinstance(pair, list) and len(pair) == 2 for pair in prices.values()):
+        raise CwcfError(f"{where}: its prices are not a pair of numbers for each test")
+    amounts = [(key, entry.get(key)) for key in ("lambda", "budget", "stakes")]
+    for key, amount in [*amounts, *(("price", price) for pair in prices.values() for price in pair)]:
+        if amount is not None and not (isinstance(amount, _NUMBER) and 0 <= amount <= sys.float_info.max):
+            raise CwcfError(f"{where}: its {key} is not a finite number of at least 0")
+    if not all(isinstance(name, str) for name in entry["unavailable"]):
+        raise CwcfError(f"{where}: its unavailable tests are not names")
 
 
 def _require(entry: Any, kinds: dict[str, Any], where: str) -> None:

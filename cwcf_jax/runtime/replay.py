@@ -1,0 +1,100 @@
+"""Playing a policy on cases of which only some values may be known.
+
+Held-out rows and logged cases both pass through `play`, so the monitor compares like with like, whatever the terms
+under which a case was served.
+"""
+
+import collections
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cwcf_jax.problem.rules import step
+from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime.saved import SavedPolicy
+
+UNFINISHED = -1  # the answer of a case in which the policy wanted a value that is not known
+
+
+class Conditions(NamedTuple):
+    """What decides a case's path, beside its values."""
+
+    lambda_: float
+    budget: float | None = None
+    prices: tuple[tuple[str, Any], ...] = ()  # of the tests whose price has changed
+    stakes: float | None = None  # for all cases
+    asks_for_gaps: bool = False  # under `missing="unavailable"`: whether a gap shows only once it has been asked for
+
+
+class Paths(NamedTuple):
+    arrivals: dict[tuple[int, str], list[int]]  # by test and `path_key`: the rows that came to its values that way
+    reached: np.ndarray  # [rows, tests]: those whose values a case came to, without the free ones
+    bought: np.ndarray  # [rows, tests]: those that it paid for, or wanted when it was cut short
+    cost: np.ndarray  # [rows]: of `bought`
+    answer: np.ndarray  # [rows]: a position among the classes, one past the last for a referral, or UNFINISHED
+
+
+def path_key(earlier: list[int]) -> str:
+    """Returns the name of a path, from the numbers of the tests of its earlier rounds."""
+    return ",".join(map(str, sorted(earlier)))
+
+
+def play(
+    saved: SavedPolicy,
+    conditions: Conditions,
+    values: np.ndarray,
+    known: np.ndarray | None = None,
+    stakes: np.ndarray | None = None,
+) -> Paths:
+    """Plays each case until it ends, or wants a test whose values are not known.
+
+    Args:
+        values: [rows, columns], scaled, with NaN for a gap and 0 for what is not known.
+        known: [rows, tests]. By default all are.
+        stakes: [rows], in place of `conditions.stakes`. A case with NaN is not played.
+    """
+    saved = under(saved, conditions)
+    rules, count = saved.rules, len(values)
+    known = np.ones((count, len(rules.free)), bool) if known is None else known
+    model, level = saved.serving(conditions.lambda_)
+    if (factor := conditions.stakes if stakes is None else np.nan_to_num(stakes, nan=1.0)) is not None:
+        model, level = saved.at_stakes(conditions.lambda_, factor)[:2]
+    levels: Any = level
+    terms = saved.terms(conditions.budget)._replace(may_hand_over=np.False_)
+    is_absent = np.isnan(values)[:, rules.columns_of_test].all(axis=-1) & rules.gaps_are_known
+    at_start = np.where(rules.columns_of(rules.free) | (not conditions.asks_for_gaps), values, np.float32(0))
+
+    masks = np.zeros((2, *known.shape), bool)
+    paths = Paths(collections.defaultdict(list), masks[0], masks[1], np.zeros(count), np.full(count, UNFINISHED))
+    playable = np.arange(count) if stakes is None else np.flatnonzero(~np.isnan(stakes))
+    for first in range(0, len(playable), rollout.BATCH_ROWS):
+        rows = playable[first : first + rollout.BATCH_ROWS]
+        case = rules.case(at_start[rows]).replace(terms=terms)
+        while len(rows):
+            choice = rollout.decide(model, case, levels[rows] if np.ndim(levels) else levels)
+            wanted = rollout.ordered(case, choice)
+            goes_on = wanted.any(axis=1) & ~(wanted & ~known[rows]).any(axis=1)
+            _note_arrivals(paths, rows, wanted & known[rows])
+
+            # As in a session, a test that turns out to be absent is closed, and costs nothing.
+            absent = wanted & is_absent[rows]
+            case = step(case, wanted & ~absent, values[rows])
+            shown = np.where(rules.columns_of(absent), np.float32(np.nan), case.values)
+            case = case.replace(values=shown, closed=case.closed | absent, cache=None if absent.any() else choice.cache)
+            paths.bought[rows] |= wanted & ~absent
+            paths.cost[rows] = rules.money(case.spent)
+            paths.answer[rows] = np.where(wanted.any(axis=1), UNFINISHED, choice.action)
+            case, rows = case.take(np.flatnonzero(goes_on)), rows[goes_on]
+    return paths
+
+
+def under(saved: SavedPolicy, conditions: Conditions) -> SavedPolicy:
+    """Returns the policy at the conditions' prices."""
+    return saved.repriced(dict(conditions.prices)) if conditions.prices else saved
+
+
+def _note_arrivals(paths: Paths, rows: np.ndarray, tests: np.ndarray) -> None:
+    for place, test in np.argwhere(tests).tolist():
+        row = int(rows[place])
+        paths.arrivals[test, path_key(paths.reached[row].nonzero()[0].tolist())].append(row)
+    paths.reached[rows] |= tests

@@ -1,0 +1,102 @@
+"""Logged cases, counted in the bins of what the policy expected."""
+
+import collections
+from collections.abc import Iterable
+
+import numpy as np
+
+from cwcf_jax.runtime import replay
+from cwcf_jax.runtime.expectations import ELSEWHERE, Cell, Summary, moments
+from cwcf_jax.runtime.logged_cases import Batch
+from cwcf_jax.runtime.saved import SavedPolicy
+
+
+def of_columns(saved: SavedPolicy, cells: dict[str, Cell], batches: Iterable[Batch]) -> dict[str, np.ndarray]:
+    """Returns each column's counts over the cases that have it, by whichever path. The gaps are last."""
+    cells = {name: cells.get(name, Cell([], [])) for name in saved.position}
+    counts = {name: np.zeros(len(cell.edges) + 2) for name, cell in cells.items()}
+    for batch in batches:
+        for name, position in saved.position.items():
+            if len(values := batch.values[batch.has_value[:, position], position]):
+                counts[name] += np.bincount(cells[name].bins(saved, position, values), minlength=len(counts[name]))
+    return counts
+
+
+class Tally:
+    """Some cases, replayed under the conditions of one summary.
+
+    A case is cut short where the replay wants a test that it did not buy. What it might have added is counted too, so
+    that each comparison can give it the benefit of the doubt.
+
+    Attributes:
+      counts: by column and path, as in the summary's cells.
+      unknown: by test and path, the cases cut short that might have come there.
+      bought: [tests], and `doubtful` [tests] the cases cut short that might have bought each later.
+      spend: its moments, with a case cut short at what it is sure to spend. `most_spend` is the highest sum possible.
+      outcomes: the cases by logged answer, replayed answer and true class.
+    """
+
+    def __init__(
+        self, saved: SavedPolicy, conditions: replay.Conditions, expected: Summary, batches: Iterable[Batch]
+    ) -> None:
+        self._saved, self.conditions, self.expected = saved, conditions, expected
+        self.top_spend = replay.under(saved, conditions).problem.total_price
+        self.cases = self.cut_short = 0
+        self.counts = {
+            (column, key): np.zeros(len(cell.counts))
+            for column, cells in expected.cells.items()
+            for key, cell in cells.items()
+        }
+        self.unknown = {(self.test_of(column), key): 0 for column, key in self.counts}
+        self.bought, self.doubtful, self._chosen, self._used = np.zeros((4, len(saved.problem.tests)), int)
+        self.spend, self.most_spend = np.zeros(3), 0.0
+        self.outcomes = collections.Counter[tuple[int, int, int]]()
+        for batch in batches:
+            self._add(batch)
+
+    def test_of(self, column: str) -> int:
+        return int(self._saved.rules.test_of_column[self._saved.position[column]])
+
+    @property
+    def passed_over(self) -> np.ndarray:
+        """[tests]: how often the cases bought each, if the replay left most of those results unread, and else 0."""
+        return np.where(2 * self._used < self._chosen, self._chosen, 0)
+
+    @property
+    def unchecked(self) -> int:
+        """How many of the cases these conditions fail to compare."""
+        return max(self.cut_short, int(self.passed_over.max()))
+
+    def _add(self, batch: Batch) -> None:
+        saved = self._saved
+        known = np.asarray(batch.has_value[:, saved.rules.columns_of_test].all(axis=-1))
+        paths = replay.play(
+            saved, self.conditions, batch.values, known, batch.stakes if saved.encoding.stakes else None
+        )
+        members = collections.defaultdict[tuple[int, str], list[int]](list)
+        for (test, key), rows in paths.arrivals.items():
+            members[test, key if (test, key) in self.unknown else ELSEWHERE] += rows
+        for (column, key), counts in self.counts.items():
+            if rows := members.get((self.test_of(column), key), []):
+                position = saved.position[column]
+                bins = self.expected.cells[column][key].bins(saved, position, batch.values[rows, position])
+                counts += np.bincount(bins, minlength=len(counts))
+
+        is_cut = paths.answer == replay.UNFINISHED
+        reached = paths.reached[is_cut]
+        for test, key in self.unknown if is_cut.any() else ():
+            may_come = ~reached[:, test]
+            if key != ELSEWHERE:
+                on_path = [int(number) for number in key.split(",") if number]
+                may_come &= reached[:, on_path].sum(axis=1) == reached.sum(axis=1)
+            self.unknown[test, key] += int(may_come.sum())
+
+        self.cases += len(is_cut)
+        self.cut_short += int(is_cut.sum())
+        self.bought += (paths.bought & known).sum(axis=0)
+        self.doubtful += (~reached).sum(axis=0)
+        self._chosen += batch.chosen.sum(axis=0)
+        self._used += (batch.chosen & (paths.reached | is_cut[:, None])).sum(axis=0)
+        self.spend += moments(paths.cost, np.ones(len(is_cut)))
+        self.most_spend += float(np.where(is_cut, self.top_spend, paths.cost).sum())
+        self.outcomes.update(zip(batch.answer.tolist(), paths.answer.tolist(), batch.truth.tolist(), strict=True))

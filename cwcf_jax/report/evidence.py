@@ -20,7 +20,7 @@ from cwcf_jax.runtime import rollout
 ALL_FOLDS_BELOW = 5000  # training rows; of more, a fifth are enough to choose a panel on
 SELECTION_ROWS, FITTED_ROWS = 2000, 20_000
 SHORTLIST = 3
-SINGLES = 3  # tests that are tried alone
+SINGLES = 2  # tests that are tried alone
 LEAST_SHARE = 0.005  # of the cases, for which further tests are worth a mention
 MOST_TESTS = 25  # in a panel. The search takes a step for each.
 SKETCH_NODES, SKETCH_ROWS, SKETCH_BREADTHS = 15, 3000, (2, 2, 1, 1, 1)

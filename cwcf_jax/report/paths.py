@@ -17,6 +17,7 @@ from cwcf_jax.runtime.saved import SavedPolicy, over_stakes
 
 MOST_ROUNDS = 6
 MOST_STEPS = 12  # shown for one case
+SPEND_GROUPS = 5  # of the rows with one answer, from each of which a case is made up
 
 
 class Line(NamedTuple):
@@ -66,22 +67,30 @@ class Paths:
         return np.asarray(counts[self._problem.terminal_count :] / len(actions))
 
     def made_up_stories(self, everyone: Sequence[Split]) -> list[Story]:
-        """Plays a typical case of each of a few groups of rows. No row of `everyone` has a value of one to itself."""
-        labels, cost = self._split.labels, self.results.cost
-        counts = np.bincount(labels)
-        rarest_first = [label for label in np.argsort(counts, kind="stable") if counts[label] >= LEAST_SHARED]
-        groups = {
-            f"Like the cases of the class {self._problem.classes[label]}": np.flatnonzero(labels == label)
-            for label in rarest_first[-1:] + rarest_first[:1]
-        }
-        dearest = np.argsort(-cost, kind="stable")[: max(len(cost) // 10, LEAST_SHARED)]
-        if len(dearest) >= LEAST_SHARED and cost[dearest].mean() > np.median(cost) * (1 + 1e-6):
-            groups["Like the dearest cases"] = dearest
-        if not groups:
+        """Plays cases that are typical of groups of rows. No value of theirs belongs to a single row of `everyone`."""
+        if not (groups := self._alike()):
             return []
-        cases = made_up.cases(self._saved, [self._split.take(rows) for rows in groups.values()], everyone)
-        played = Paths(self._saved, cases)
-        return [played._story(title, row) for row, title in enumerate(groups)]
+        played = Paths(self._saved, made_up.cases(self._saved, [self._split.take(rows) for rows in groups], everyone))
+        cost, answer = played.results.cost, played.results.prediction
+        typical = int(np.abs(cost - np.median(self.results.cost)).argmin())
+        picks = {typical: "A typical case"}
+        if cost.max() > cost[typical]:
+            picks[int(cost.argmax())] = "A dearer case"
+        if len(others := np.flatnonzero(~np.isin(answer, answer[list(picks)]))):
+            picks[int(others[0])] = "A case with another answer"
+        return [played._story(title, row) for row, title in picks.items()]
+
+    def _alike(self) -> list[np.ndarray]:
+        """Returns groups of rows with one answer, the commonest or the rarest, and a similar spend."""
+        answer = self.results.prediction
+        counts = np.bincount(answer)
+        ranked = [one for one in np.argsort(-counts, kind="stable") if counts[one] >= LEAST_SHARED]
+        by_spend = np.argsort(self.results.cost, kind="stable")
+        groups = []
+        for one in dict.fromkeys(ranked[:1] + ranked[-1:]):
+            rows = by_spend[answer[by_spend] == one]
+            groups += np.array_split(rows, min(len(rows) // LEAST_SHARED, SPEND_GROUPS))
+        return groups
 
     def real_stories(self) -> list[Story]:
         cost, right = self.results.cost, self.results.prediction == self._split.labels

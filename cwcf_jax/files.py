@@ -128,7 +128,7 @@ def _copy_permissions(target: Path, scratch: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="surrogateescape"))  # A path in the text keeps its bytes.
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -154,7 +154,7 @@ def _obstacle(saved: SavedPolicy, reference: Reference, tally: Tally) -> str:
         test = saved.problem.tests[int(tally.passed_over.argmax())].name
         cause = f"bought {test!r}, which the policy mostly does without {_described(tally.conditions)}"
     if reference.rows is None:
-        return f"{cause}; if they ran under other terms, give --data, a table of whole rows"
+        return f"{cause}; for another budget, prices or stakes, give --data, a table of whole rows"
     return f"{cause}; give the --costs and --budget of their export, or --stakes if each case has its own"
 
 

@@ -1,10 +1,12 @@
 """Numbered Orbax checkpoints, each a flat set of named arrays and a JSON record of the host's progress."""
 
+import contextlib
 import dataclasses
 import json
 import shutil
+import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import orbax.checkpoint as v0
 from orbax.checkpoint import v1 as ocp
 
 from cwcf_jax.core.sharding import Tree
-from cwcf_jax.errors import CwcfError, one_line
+from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 
 FORMAT = 1
 KEPT = 2
@@ -51,7 +53,8 @@ class Checkpoints:
             shutil.rmtree(leftover)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            _write(path, arrays, {"format": FORMAT, "progress": text, "crc32": _crc(text, arrays)})
+            with _plainly_named(self._folder) as folder:
+                _write(folder / path.name, arrays, {"format": FORMAT, "progress": text, "crc32": _crc(text, arrays)})
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise CwcfError(f"could not write {path}, earlier checkpoints are kept: {one_line(error)}") from error
         for old in self._saved()[:-KEPT]:
@@ -61,14 +64,15 @@ class Checkpoints:
         """The newest checkpoint that is intact. Damaged ones after it are set aside, not deleted."""
         damaged: dict[Path, str] = {}
         for path in reversed(self._saved()):
-            try:
-                with _this_process_alone():
-                    checkpoint = _read(path)
-            except CwcfError:
-                raise
-            except Exception as error:  # Orbax and TensorStore answer damage with many unrelated types
-                damaged[path] = one_line(error)
-                continue
+            with _plainly_named(self._folder) as folder:
+                try:
+                    with _this_process_alone():
+                        checkpoint = _read(folder / path.name, path)
+                except (CwcfError, MemoryError):
+                    raise
+                except Exception as error:  # Orbax and TensorStore answer damage with many unrelated types
+                    damaged[path] = one_line(error)
+                    continue
             for bad in damaged:
                 say(f"note: checkpoint {bad} is damaged; going on from {path.name}")
                 copies = len(list(self._folder.glob(f"{bad.name}.damaged*")))
@@ -80,6 +84,15 @@ class Checkpoints:
 
     def _saved(self) -> list[Path]:
         return sorted((path for path in self._folder.glob("*") if path.name.isdigit()), key=lambda p: int(p.name))
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """Yields a link to the folder, since Orbax reads a path as a glob pattern, and TensorStore as part of a URL."""
+    with tempfile.TemporaryDirectory(prefix="cwcf-") as scratch:
+        link = Path(scratch, "checkpoints")
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 def _write(path: Path, arrays: dict[str, np.ndarray], metadata: dict[str, Any]) -> None:
@@ -102,10 +115,9 @@ def _this_process_alone() -> Any:
     return context
 
 
-def _read(path: Path) -> Checkpoint:
+def _read(path: Path, origin: Path) -> Checkpoint:
     metadata = ocp.metadata(path).custom_metadata
-    if metadata["format"] > FORMAT:
-        raise CwcfError(f"{path} has checkpoint format {metadata['format']}, newer than this release; upgrade cwcf-jax")
+    refuse_newer(f"checkpoint {origin}", metadata["format"], FORMAT)
     arrays = {name: np.asarray(array) for name, array in ocp.load(path).items()}
     if _crc(metadata["progress"], arrays) != metadata["crc32"]:
         raise ValueError("its checksum does not match")

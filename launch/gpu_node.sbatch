@@ -30,7 +30,8 @@ while kill -0 $step 2>/dev/null; do
 done
 wait $step
 status=$?
-if [[ $status != 0 && ($warned || $status == 143) && ! $ended ]] && (( ${SLURM_RESTART_COUNT:-0} < 20 )) &&
+# A run that exits with 3 is done, though it cannot meet its mean budget or its floor.
+if [[ $status != 0 && $status != 3 && ($warned || $status == 143) && ! $ended ]] && (( ${SLURM_RESTART_COUNT:-0} < 20 )) &&
     [[ $(squeue -h -j "$SLURM_JOB_ID" -o %T) == RUNNING ]]; then
     scontrol requeue "$SLURM_JOB_ID"
 fi

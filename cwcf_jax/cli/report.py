@@ -35,6 +35,11 @@ def main(arguments: Sequence[str]) -> None:
         raise CwcfError(f"name at least one folder: {_USAGE}")
     found, left_out = runs.find(folders)
     notes = [f"Left out: {note}." for note in left_out]
+    notes += [
+        f"{run.folder.path} misses its promise: {run.result['chosen'].get('reason')}."
+        for run in found
+        if run.result.get("chosen", {}).get("met") is False
+    ]
     for note in notes:
         say(note)
     comparisons = [Comparison(panel, config.max_cost, with_published=config.published) for panel in runs.sort(found)]
@@ -42,5 +47,6 @@ def main(arguments: Sequence[str]) -> None:
     output = (
         Path(config.output).expanduser() if config.output else Path(*folders if len(folders) == 1 else (), "comparison")
     )
-    page = exhibit.write(output, made._replace(notes=[*notes, *made.notes]))
+    inputs = [path for run in found for path in (run.folder.path, *run.data_files)]
+    page = exhibit.write(output, made._replace(notes=[*notes, *made.notes]), "output", inputs)
     print(f"{page} compares {len(found)} run(s); the figure and the tables lie beside it as PNG, PDF and CSV")

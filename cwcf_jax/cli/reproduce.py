@@ -46,7 +46,8 @@ def main(arguments: Sequence[str]) -> None:
     done = {name for name, status in found.items() if status.state == "done"}
     for name, curves in planned.items():
         if made := recipes.draw(name, config.scale, folder, curves, done, source):
-            print(f"{name}: {exhibit.write(folder / 'figures' / name, made)}")
+            page = exhibit.write(folder / "figures" / name, made, "workdir", [folder / run for run in done])
+            print(f"{name}: {page}")
     if any(status.state in ("queued", "running") for status in found.values()):
         say("some runs have yet to end; the same command then draws them")
     sweep.exit_if_failed(launch, found)

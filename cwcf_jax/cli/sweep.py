@@ -10,7 +10,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.studies.sweep import grid, launching
 from cwcf_jax.studies.sweep.launching import LaunchConfig
-from cwcf_jax.studies.sweep.states import Status, TaskFolder
+from cwcf_jax.studies.sweep.states import UNMET_STATUS, Status, TaskFolder
 from cwcf_jax.training import signals
 from cwcf_jax.training.config import RunConfig
 
@@ -56,11 +56,17 @@ def launch(config: LaunchConfig, sweep: Path, runs: Sequence[grid.PlannedRun]) -
 
 
 def exit_if_failed(config: LaunchConfig, found: dict[str, Status]) -> None:
-    failed = [name for name, status in found.items() if status.state in ("failed", "stopped")]
-    if failed and not (config.status or config.dry_run):
+    if config.status or config.dry_run:
+        return
+    unmet = {name: status for name, status in found.items() if status.misses_promise}
+    for name, status in unmet.items():
+        print(f"warning: {name} is done, but {status.detail}", file=sys.stderr)
+    if failed := [name for name, status in found.items() if status.state in ("failed", "stopped")]:
         raise CwcfError(
             f"{len(failed)} of {len(found)} runs did not finish; each has a log.txt, and the same command retries"
         )
+    if unmet:
+        sys.exit(UNMET_STATUS)
 
 
 def _axes(configs: Sequence[type[settings.Settings]]) -> set[str]:

@@ -3,10 +3,12 @@
 import argparse
 import signal
 import sys
+from pathlib import Path
 
 from cwcf_jax import cli
 from cwcf_jax.cli import train
 from cwcf_jax.studies.sweep import worker
+from cwcf_jax.studies.sweep.states import UNMET_STATUS, TaskFolder
 
 
 def main() -> None:
@@ -20,6 +22,8 @@ def main() -> None:
         runs = [train.parse([f"--flagfile={path}"]) for path in options.flagfiles]
         place = {"cluster": options.cluster} if options.cluster else {}
         train.start(runs[0] | place, lambda cache: worker.train_all(runs, cache, options.vmap))
+        if any(TaskFolder(Path(run["workdir"])).done().misses_promise for run in runs):
+            sys.exit(UNMET_STATUS)
 
 
 if __name__ == "__main__":

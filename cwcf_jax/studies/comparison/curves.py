@@ -75,9 +75,11 @@ def draw(comparisons: Sequence[Comparison]) -> Any:
 
 
 def _panel(axes: Any, one: Comparison, colours: dict[str, str]) -> None:
-    right, seen = 1.08 * one.max_cost, []
+    """Without --max_cost, the axes take in every point."""
+    shown: list[tuple[float, float]] = []
 
     def plot(costs: Sequence[float], values: Sequence[float], **style: Any) -> None:
+        shown.extend(zip(costs or [0], values, strict=False))
         if costs:
             axes.plot(costs, values, **style)
         else:
@@ -86,18 +88,18 @@ def _panel(axes: Any, one: Comparison, colours: dict[str, str]) -> None:
     for curve in one.published_curves:
         style = {"color": colours[curve.method], "label": f"{curve.method}, published", "linestyle": "--"}
         plot(curve.costs, curve.values, marker="s", markersize=4, markerfacecolor="white", linewidth=1, **style)
-        seen += [value for cost, value in zip(curve.costs or [right], curve.values, strict=True) if 0 < cost <= right]
     for series in one.panel.series:
         chosen = sorted((point.test for point in one.hull(series)), key=lambda score: score["mean_cost"])
         costs = [] if protocol.sees_everything(series) else [score["mean_cost"] for score in chosen]
         values, colour = [score[one.measure] for score in chosen], colours[series.label]
         plot(costs, values, color=colour, label=series.label, marker="o", markersize=4.5, linewidth=1.8, zorder=4)
-        seen += [value for cost, value in zip(costs or [right], values, strict=True) if 0 < cost <= right]
         if costs:
             every = [(point.test["mean_cost"], point.test[one.measure]) for point in series.points]
             axes.scatter(*zip(*every, strict=True), s=12, color=colour, alpha=0.3, linewidths=0)
+            shown += every
+    right = 1.08 * (one.given_max_cost or max(cost for cost, _ in shown) or one.max_cost)
     axes.set(xlim=(-0.02 * right, right), xlabel="mean cost", ylabel=protocol.MEASURES[one.measure])
     axes.set_title(one.panel.title, parse_math=False)
-    if seen:
+    if seen := [value for cost, value in shown if cost <= right]:
         margin = 0.06 * (max(seen) - min(seen)) or 0.05 * max(seen) or 0.05
         axes.set_ylim(min(seen) - margin, max(seen) + margin)

@@ -2,7 +2,7 @@
 
 import base64
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.report import templates
 
 PAGE = "index.html"
+_KINDS = ("pdf", "png")
 
 
 class Picture(NamedTuple):
@@ -33,15 +34,19 @@ class Exhibit(NamedTuple):
     tables: Sequence[Table]
 
 
-def write(folder: Path, exhibit: Exhibit) -> Path:
+def write(folder: Path, exhibit: Exhibit, flag: str = "output", inputs: Iterable[Path | str] = ()) -> Path:
+    """Returns the page. It refuses to overwrite any of `inputs`, and then blames the `flag` that named the folder."""
     if folder.exists() and not folder.is_dir():
         raise CwcfError(f"{folder} is a file, not a folder")
+    names = [PAGE, *(f"{table.name}.csv" for table in exhibit.tables)]
+    names += [f"{picture.name}.{kind}" for picture in exhibit.pictures for kind in _KINDS]
+    files.refuse_overwriting([(flag, folder / name) for name in names], inputs)
     folder.mkdir(parents=True, exist_ok=True)
     for table in exhibit.tables:
         files.write_csv(folder / f"{table.name}.csv", table.header, table.rows)
     addresses = {}
     for name, _, figure in exhibit.pictures:
-        for kind in ("pdf", "png"):
+        for kind in _KINDS:
             with files.replacing(folder / f"{name}.{kind}") as file, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
                 figure.savefig(file, format=kind, dpi=120)

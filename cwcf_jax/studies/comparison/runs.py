@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.problem.scores import Score
 from cwcf_jax.settings import flag_text
+from cwcf_jax.studies import FILE_FLAGS
 from cwcf_jax.training.run_folder import RESULT_FORMAT, RunFolder
 
 _NAMED_UNLESS = {"preset": "default", "hpc": "none"}
@@ -69,9 +70,18 @@ class Run:
     def variant(self) -> str:
         """What sets its data apart from the named set as it comes."""
         flags = [f"{name}={flag_text(self.config[name])}" for name in _OF_THE_DATA if self.config.get(name)]
-        lines = self.folder.flagfile.read_text("utf-8", "replace").splitlines() if self.folder.flagfile.exists() else []
-        own = [name for name in ("costs", "error_costs") if any(line.startswith(f"--{name}=") for line in lines)]
+        own = [name for name in ("costs", "error_costs") if name in self._flags]
         return ", ".join(flags + [f"own {name}" for name in own if self.config.get("dataset")])
+
+    @property
+    def data_files(self) -> list[str]:
+        """The files that it read, as they were named to it."""
+        return [self._flags[name] for name in FILE_FLAGS if name in self._flags]
+
+    @functools.cached_property
+    def _flags(self) -> dict[str, str]:
+        lines = self.folder.flagfile.read_text("utf-8", "replace").splitlines() if self.folder.flagfile.exists() else []
+        return dict(line.removeprefix("--").partition("=")[::2] for line in lines)
 
 
 class Series(NamedTuple):

@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 import hashlib
+import importlib.util
 import itertools
 import json
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -18,11 +18,12 @@ from cwcf_jax.data.tables.prices import TURNEY_SUFFIXES
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import CompiledMethod
 from cwcf_jax.methods.registry import resolve
+from cwcf_jax.problem.problem import Problem
+from cwcf_jax.studies import FILE_FLAGS
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.trainer import Launch
 
 Grid = Mapping[str, Any]  # flags by name. A list holds alternatives; a tuple, such as that of λ, is one value.
-_FILES = ("data", "validation_data", "test_data", "costs", "error_costs", "hpc", "logs")
 _FIELDS = RunConfig.settings()
 # How a run is carried out. A table's files may move, but what they hold tells runs apart.
 _MEANS = {name for name, field in _FIELDS.items() if not field.changes_result} - {
@@ -40,6 +41,13 @@ class PlannedRun:
         return isinstance(resolve(self.flags["method"]), CompiledMethod)
 
     @property
+    def inputs(self) -> list[str]:
+        """The files that it reads."""
+        return [
+            self.flags[name] for name in FILE_FLAGS if name in self.flags and self.flags[name] not in external.KINDS
+        ]
+
+    @property
     def shape(self) -> str:
         """Equal for runs that can share their rows and a compiled program."""
         free = {"lambda"} if _trains_each_lambda(self.flags) else set()
@@ -50,22 +58,17 @@ class PlannedRun:
 def expand(grid: Grid) -> list[PlannedRun]:
     """Every combination. A flag goes to the runs that have a use for it, and each λ is a run where it is a training."""
     axes = [values if isinstance(values, list) else [values] for values in grid.values()]
-    runs, used, refusals = [], set(), []
+    runs: list[PlannedRun] = []
+    used: set[str] = set()
     for values in itertools.product(*axes):
         flags = dict(zip(grid, values, strict=True))
         flags["method"] = RunConfig.method_name(flags)
         flags = {name: value for name, value in flags.items() if _applies(name, flags)}
         used |= set(flags)
-        run = RunConfig.from_flags(flags)
-        try:
-            Launch(flags).method_of(run, flags)
-        except CwcfError as error:  # A few combinations that do not fit fail as runs, and stop no others.
-            refusals.append(error)
+        _refuse_bad_settings(flags)
         lambdas = tuple(sorted(flags.get("lambda", ())))
         jobs = [(value,) for value in lambdas] if lambdas and _trains_each_lambda(flags) else [lambdas]
         runs += [_planned(flags | {"lambda": job}) for job in jobs]
-    if len(refusals) == math.prod(map(len, axes)):
-        raise refusals[0]
     if unused := set(grid) - used:
         raise CwcfError(f"no run of this sweep has a use for --{min(unused)}")
     return distinct(runs)
@@ -80,6 +83,20 @@ def by_shape(runs: Sequence[PlannedRun]) -> list[list[PlannedRun]]:
     for run in runs:
         groups.setdefault(run.shape, []).append(run)
     return list(groups.values())
+
+
+def _refuse_bad_settings(flags: dict[str, Any]) -> None:
+    """Raises what the run would, as far as that needs no data."""
+    run = RunConfig.from_flags(flags)
+    method = Launch(flags).method_of(run, flags)
+    if run.preset not in method.presets:
+        raise CwcfError(f"--method={run.method} has no --preset={run.preset}; it has {', '.join(method.presets)}")
+    any_problem = Problem.one_test_per_column(["x"], [0, 1])
+    run.refuse_disobedience(method, dataclasses.replace(any_problem, refer_cost=run.refer_cost))
+    if run.devices and flags.get("shards", 0) % run.devices:
+        raise CwcfError(f"--devices={run.devices} must divide --shards={flags['shards']}")
+    if run.tensorboard and not importlib.util.find_spec("tensorboardX"):
+        raise CwcfError("--tensorboard needs tensorboardX: pip install tensorboardX")
 
 
 def _trains_each_lambda(flags: dict[str, Any]) -> bool:
@@ -101,11 +118,11 @@ def _planned(given: dict[str, Any]) -> PlannedRun:
     flags = {name: value for name, value in given.items() if name not in _FIELDS or value != _FIELDS[name].default}
     flags |= {"method": run.method, "seed": run.seed, "report": given.get("report", False)}
     identity = {name: value for name, value in flags.items() if name not in _MEANS}
-    for name in (*_FILES, "data_dir"):
+    for name in (*FILE_FLAGS, "data_dir"):
         if name in flags and (name != "hpc" or run.hpc_file):
             path = Path(flags[name]).expanduser().absolute()  # a cluster's job starts in another folder
             flags[name] = str(path)
-            identity |= {name: _digest(path, path.stat().st_mtime_ns)} if name in _FILES else {}
+            identity |= {name: _digest(path, path.stat().st_mtime_ns)} if name in FILE_FLAGS else {}
     parts = [re.sub(r"[^A-Za-z0-9_.-]+", "_", run.name)[:40].lstrip(".-") or "data", run.method_label]
     parts += [f"lambda{run.lambda_[0]:g}"] if len(run.lambda_) == 1 else []
     parts += [f"seed{run.seed}", hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]]
@@ -114,7 +131,11 @@ def _planned(given: dict[str, Any]) -> PlannedRun:
 
 @functools.cache
 def _digest(path: Path, modified: int) -> str:
-    """Turney's price files come in threes."""
+    """Turney's price files come in threes, and a table may be a folder of parts."""
+    if path.is_dir():
+        # The names count too, since those of the folders may hold values.
+        names = sorted(part.relative_to(path) for part in path.rglob("*") if part.is_file())
+        return json.dumps({str(name): _digest(path / name, (path / name).stat().st_mtime_ns) for name in names})
     turney = [path.with_suffix(suffix) for suffix in TURNEY_SUFFIXES]
     parts = [path, *turney] if path in turney else [path]
     digests = []

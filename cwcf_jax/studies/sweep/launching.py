@@ -5,9 +5,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cwcf_jax import files
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.settings import setting
-from cwcf_jax.studies.sweep import local, slurm
+from cwcf_jax.studies.sweep import local, shares, slurm
 from cwcf_jax.studies.sweep.grid import PlannedRun
 from cwcf_jax.studies.sweep.states import STATES, TO_DO, Status, TaskFolder
 
@@ -17,7 +18,7 @@ class LaunchConfig(slurm.SlurmConfig):
     status: bool = setting("Only show which runs are done, running or failed, and why.", False)
     dry_run: bool = setting("Only list the missing runs, or with --slurm print the script.", False)
     jobs: int | None = setting(
-        "Processes at a time. Default: one per core, one on an accelerator, and no limit on Slurm.", None, at_least=1
+        "Processes at a time. Default: one per core or GPU, one on a TPU, and no limit on Slurm.", None, at_least=1
     )
     vmap: int | None = setting(
         "Runs of equal shape that step side by side in one program. Default: 1 on a CPU, else 4.", None, at_least=1
@@ -38,6 +39,8 @@ def launch(config: LaunchConfig, sweep: Path, runs: Sequence[PlannedRun]) -> dic
         raise CwcfError(f"--workdir={sweep} is a file, not a folder")
     for run in runs:
         TaskFolder(sweep / run.name).task_text(run.flags)  # refuses before anything is written
+    written = [sweep / run.name / name for run in runs for name in (*files.RUN_FILES, *TaskFolder.OWN_FILES)]
+    files.refuse_overwriting([("workdir", path) for path in written], {path for run in runs for path in run.inputs})
     before = statuses(sweep, {run.name: run.flags["report"] for run in runs})
     missing = [run for run in runs if before[run.name].state in TO_DO]
     if not (config.status or config.dry_run):
@@ -78,14 +81,17 @@ def summary(found: Mapping[str, Status]) -> str:
 def _run_here(
     config: LaunchConfig, sweep: Path, before: dict[str, Status], missing: Sequence[PlannedRun]
 ) -> dict[str, Status]:
-    jobs, after = config.jobs or local.default_jobs(), {}
-    print(f"{len(missing)} of {len(before)} runs to do in {sweep}, {min(jobs, len(missing))} at a time", flush=True)
+    planned = shares.plan(config.jobs, max(run.flags.get("devices", 1) for run in missing))
+    jobs = min(planned.jobs, len(missing))
+    after = {}
+    print(f"{len(missing)} of {len(before)} runs to do in {sweep}, {jobs} at a time", flush=True)
 
     def ended(folder: TaskFolder) -> None:
-        after[folder.path.name] = status = folder.noted()
+        status = folder.noted()
+        after[folder.path.name] = status = folder.done() if status.state == "done" else status
         print(f"[{len(after)}/{len(missing)}] {_line(folder.path.name, status)}", flush=True)
 
-    local.run_all(sweep, missing, jobs, config.vmap, ended)
+    local.run_all(sweep, missing, planned, config.vmap, ended)
     print(summary(before | after))
     return before | after
 

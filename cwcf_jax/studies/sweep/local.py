@@ -2,22 +2,20 @@
 
 import contextlib
 import dataclasses
-import importlib.util
-import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cwcf_jax.studies.sweep import grid, states
 from cwcf_jax.studies.sweep.grid import PlannedRun
+from cwcf_jax.studies.sweep.shares import Shares
 from cwcf_jax.studies.sweep.states import TaskFolder
-from cwcf_jax.training import hardware, signals
+from cwcf_jax.training import signals
 
-BYTES_PER_JOB = 3e9
 MOST_IN_A_PROCESS = 32  # also keeps its command line short
 
 
@@ -35,24 +33,17 @@ def worker_command() -> list[str]:
     return [sys.executable, *([] if in_clone else ["-P"]), "-m", "cwcf_jax.cli.worker"]
 
 
-def default_jobs() -> int:
-    """One for each core that the memory can feed. An accelerator belongs to one process."""
-    has_plugin = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-    if has_plugin and os.environ.get("JAX_PLATFORMS") != "cpu":
-        return 1
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
-    return max(min(hardware.cores(), int(memory / BYTES_PER_JOB)), 1)
-
-
 def run_all(
-    sweep: Path, runs: Sequence[PlannedRun], jobs: int, side_by_side: int | None, ended: Callable[[TaskFolder], None]
+    sweep: Path,
+    runs: Sequence[PlannedRun],
+    shares: Shares,
+    side_by_side: int | None,
+    ended: Callable[[TaskFolder], None],
 ) -> None:
-    groups = _groups(runs, jobs)
-    slots: list[_Job | None] = [None] * min(jobs, len(groups))
-    # Where a job cannot be kept to its share of the cores, it would otherwise make a device of each.
-    means = {"devices": 1} if len(slots) > 1 and not hasattr(os, "sched_setaffinity") else {}
+    groups = _groups(runs, shares.jobs)
+    slots: list[_Job | None] = [None] * min(shares.jobs, len(groups))
     for run in runs:
-        TaskFolder(sweep / run.name).prepare(means | run.flags)
+        TaskFolder(sweep / run.name).prepare(run.flags)
 
     with tempfile.TemporaryDirectory() as scratch, signals.deferred() as stop_if_asked:
         try:
@@ -60,8 +51,9 @@ def run_all(
                 stop_if_asked()
                 for slot, job in enumerate(slots):
                     if job is None and groups:
-                        with _share_of_cores(slot, len(slots)) as threads:
-                            slots[slot] = _start(sweep, groups.pop(0), side_by_side, threads, Path(scratch, str(slot)))
+                        with shares.of(slot, len(slots)) as environment:
+                            output = Path(scratch, str(slot))
+                            slots[slot] = _start(sweep, groups.pop(0), side_by_side, environment, output)
                     elif job is not None and not _is_at_work(sweep, job, ended):
                         groups[:0], slots[slot] = [job.runs] if job.runs else [], None
                 time.sleep(0.1)
@@ -83,26 +75,12 @@ def _groups(runs: Sequence[PlannedRun], jobs: int) -> list[list[PlannedRun]]:
     return groups
 
 
-@contextlib.contextmanager
-def _share_of_cores(slot: int, slots: int) -> Iterator[int]:
-    """A process that is started within keeps to them. Gives their number."""
-    if not hasattr(os, "sched_setaffinity"):
-        yield max(hardware.cores() // slots, 1)
-        return
-    cores = sorted(os.sched_getaffinity(0))
-    share = cores[slot % len(cores) :: slots]
-    os.sched_setaffinity(0, share)
-    try:
-        yield len(share)
-    finally:
-        os.sched_setaffinity(0, cores)
-
-
-def _start(sweep: Path, runs: list[PlannedRun], side_by_side: int | None, threads: int, output: Path) -> _Job:
+def _start(
+    sweep: Path, runs: list[PlannedRun], side_by_side: int | None, environment: dict[str, str], output: Path
+) -> _Job:
     side_by_side = side_by_side if runs[0].is_compiled else 1
     options = [f"--vmap={side_by_side}"] if side_by_side else []
     command = [*worker_command(), *options, *(str(TaskFolder(sweep.absolute() / run.name).task) for run in runs)]
-    environment = {"OMP_NUM_THREADS": str(threads), "PYTHONUTF8": "1"} | dict(os.environ)
     with output.open("wb") as file:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment)
     return _Job(process, output, list(runs), len(runs))

@@ -15,7 +15,7 @@ from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.settings import Settings, setting
 from cwcf_jax.studies.sweep.grid import PlannedRun
 from cwcf_jax.studies.sweep.local import worker_command
-from cwcf_jax.studies.sweep.states import TaskFolder
+from cwcf_jax.studies.sweep.states import UNMET_STATUS, TaskFolder
 
 JOB_NAME = "cwcf-sweep"
 MOST_TASKS = 1000  # in one array, for Slurm's default limit
@@ -46,7 +46,9 @@ done
 wait $step
 status=$?
 
-if [[ $status != 0 && ($warned || $status == 143) && ! $ended && $(squeue -h -j "$job" -o %T) == RUNNING ]]; then
+# A run that exits with {unmet} is done, though it cannot meet its mean budget or its floor.
+if [[ $status != 0 && $status != {unmet} && ($warned || $status == 143) && ! $ended ]] &&
+    [[ $(squeue -h -j "$job" -o %T) == RUNNING ]]; then
     if [[ $warned && ! -d $run/checkpoints ]]; then
         echo "The time limit came before any checkpoint. Raise --slurm_time."
     elif (( ${{SLURM_RESTART_COUNT:-0}} >= {most_requeues} )); then
@@ -99,7 +101,8 @@ class SlurmConfig(Settings):
         lines += [f"sweep={shlex.quote(str(sweep.absolute()))}", "runs=("]
         lines += [*(f"    {shlex.quote(run.name)}" for run in runs), ")"]
         worker = shlex.join([*worker_command(), "--cluster=slurm"])
-        return "\n".join([*lines, _BODY.format(cpus=self.slurm_cpus, worker=worker, most_requeues=MOST_REQUEUES)])
+        body = _BODY.format(cpus=self.slurm_cpus, worker=worker, most_requeues=MOST_REQUEUES, unmet=UNMET_STATUS)
+        return "\n".join([*lines, body])
 
     def _resources(self) -> list[str]:
         named = {

@@ -14,6 +14,7 @@ from cwcf_jax.training import locks
 from cwcf_jax.training.run_folder import RunFolder
 
 FORMAT = 1
+UNMET_STATUS = 3  # the exit status when a run cannot meet its mean budget or its floor
 STATES = ("done", "running", "queued", "waiting", "stopped", "failed")
 TO_DO = ("waiting", "stopped", "failed")
 _CHATTER = re.compile(r"srun: .*(Terminating|Exited with|Job step aborted)|Terminated$")  # it follows any cause
@@ -23,14 +24,17 @@ class Status(NamedTuple):
     state: str  # one of STATES
     detail: str = ""
 
+    @property
+    def misses_promise(self) -> bool:
+        return self.state == "done" and bool(self.detail)
+
 
 class TaskFolder(RunFolder):
+    OWN_FILES = ("task.flags", "log.txt", "slurm_job.txt", "state.json")
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.task = path / "task.flags"
-        self.log = path / "log.txt"
-        self.slurm_job = path / "slurm_job.txt"
-        self._state = path / "state.json"
+        self.task, self.log, self.slurm_job, self._state = (path / name for name in self.OWN_FILES)
         self._lock = path / ".task.lock"
 
     @classmethod
@@ -43,6 +47,8 @@ class TaskFolder(RunFolder):
             for text in value if isinstance(value, tuple) else [value]:
                 if isinstance(text, str) and (text != text.rstrip() or "\n" in text or "\r" in text):
                     raise CwcfError(f"--{name}={text!r} has a line break or ends in a space; a flagfile cannot hold it")
+                if isinstance(text, str) and re.search("[\ud800-\udfff]", text):
+                    raise CwcfError(f"--{name}={text!r} is not UTF-8; a flagfile cannot hold it")
         return flagfile_text(flags)
 
     def prepare(self, flags: dict[str, Any]) -> None:
@@ -76,7 +82,7 @@ class TaskFolder(RunFolder):
         if self._is_held() or jobs.get(job) == "RUNNING":
             return Status("running", last_line(self.log))
         if self.finished_result(with_report):
-            return Status("done")
+            return self.done()
         if job in jobs:
             return Status("queued", f"Slurm job {job}")
         noted = self.noted()
@@ -87,6 +93,11 @@ class TaskFolder(RunFolder):
         if noted.state == "stopped":
             return Status("stopped", last_line(self.log))
         return noted if noted.state in TO_DO else Status("waiting")
+
+    def done(self) -> Status:
+        """Returns the status of a run that has ended. It has a detail only if the run cannot meet its promise."""
+        chosen = (self.finished_result(with_report=False) or {}).get("chosen", {})
+        return Status("done", f"it misses its promise: {chosen.get('reason')}" if chosen.get("met") is False else "")
 
     def _is_held(self) -> bool:
         if not self._lock.exists():

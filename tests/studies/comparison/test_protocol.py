@@ -11,7 +11,7 @@ from scipy import optimize
 
 from cwcf_jax.cli import main
 from cwcf_jax.data.builtin.registry import DATASETS
-from cwcf_jax.studies.comparison import protocol, published, runs
+from cwcf_jax.studies.comparison import curves, protocol, published, runs
 from cwcf_jax.studies.comparison.protocol import Comparison
 from tests.helpers import ROOT
 
@@ -160,3 +160,32 @@ def test_the_published_points_give_the_known_best_objectives(tmp_path):
         assert found == pytest.approx(objectives, abs=6e-4)
     assert {point.dataset.split("-")[0] for point in published._all()} <= set(DATASETS)
     assert {point.source for point in published._all()} == set(published.CREDITS)
+
+
+@pytest.mark.parametrize("max_cost", [None, 5])
+def test_the_figure_crops_no_point_but_those_beyond_max_cost(tmp_path, max_cost):
+    points = {
+        1: ((0, 0.5), (0, 0.4)),
+        0.1: ((2, 0.9), (4, 0.9)),
+        0.05: ((3, 0.8), (3, 0.99)),
+        0.01: ((30, 0.6), (30, 0.2)),
+    }
+    write_run(tmp_path / "a", points)
+    (axes,) = curves.draw([Comparison(runs.sort(runs.find([tmp_path])[0])[0], max_cost, with_published=False)]).axes
+    shown = [axes.viewLim.contains(*test) for _, test in points.values()]
+    assert shown == [True, True, True, max_cost is None]
+
+
+def test_a_report_in_any_folder_spares_the_data_and_names_a_missed_promise(tmp_path, refusal):
+    sweep = tmp_path / """[a]*? %j #é文 'b' "c\""""
+    write_run(sweep / "a", {0.1: ((1, 0.8), (1, 0.7))})
+    result = json.loads((sweep / "a/result.json").read_text())
+    (sweep / "a/result.json").write_text(
+        json.dumps(result | {"chosen": {"lambda": 0.1, "met": False, "reason": "why"}})
+    )
+    (sweep / "a/config.flags").write_text(f"--data={tmp_path / 'points.csv'}\n")
+    (tmp_path / "points.csv").write_text("mine")
+    assert "would overwrite an input" in refusal("report", str(sweep), f"--output={tmp_path}")
+    assert (tmp_path / "points.csv").read_text() == "mine"
+    main(["report", str(sweep)])
+    assert "misses its promise: why" in (sweep / "comparison/index.html").read_text()

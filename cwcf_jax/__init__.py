@@ -14,6 +14,7 @@ from cwcf_jax.problem.rules import Case
 from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.predictions import Predictions
+from cwcf_jax.runtime.promises import Promise
 from cwcf_jax.runtime.session import Session
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ __all__ = [
     "Model",
     "Policy",
     "Predictions",
+    "Promise",
     "Question",
     "Session",
     "Strange",

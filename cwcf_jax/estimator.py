@@ -1,6 +1,8 @@
 """A scikit-learn estimator."""
 
 import dataclasses
+import functools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -66,7 +68,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
         budget: float | None = None,
         mean_budget: float | None = None,
         error_costs: Any = None,
-        balanced: bool = False,
+        balanced: bool | None = None,
         missing: str = "blank",
         categorical: Any = None,
         method: Method | str = "frontier",
@@ -139,7 +141,8 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
                 )
             sheet = dataclasses.replace(sheet, columns=dict(zip(self._names, sheet.columns.values(), strict=True)))
         cells = Cells(sheet, saved.encoding, *map((self.options or {}).get, ("decimal", "date_order")))
-        return rollout.classify(saved, in_memory.encode_cells(cells, saved.problem.columns))
+        warn = functools.partial(warnings.warn, stacklevel=4)
+        return rollout.classify(saved, in_memory.encode_cells(cells, saved.problem.columns), warn=warn)
 
     def _keywords(self) -> dict[str, Any]:
         options, seed = dict(self.options or {}), self.random_state

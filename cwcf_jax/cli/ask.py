@@ -30,7 +30,7 @@ class AskConfig(common.ModelConfig):
 
 def main(arguments: Sequence[str]) -> None:
     config = common.configured(AskConfig, arguments, "ask --model=RUN [--known=NAME=VALUE,...] [--state=FILE]")
-    state = common.output_path("state", config.state, config.model) if config.state else None
+    state = common.output_path("state", config.state) if config.state else None
     saved = dataclasses.replace(config, budget=None, costs=None).load()  # The session and its state keep both.
     policy = Policy(saved)
     if state and state.exists():
@@ -81,10 +81,10 @@ def _ask(session: Session, question: Question, saved: SavedPolicy) -> None:
     label, probability = max(session.probabilities.items(), key=lambda item: item[1])
     print(f"\nSo far: {label} ({probability:.1%}), {amount(session.cost)} spent.")
     if question.price and len(session.questions) > 1:
-        print("This round: " + ", ".join(other.test for other in session.questions))
+        print("This round: " + ", ".join(text.tidy(other.test) for other in session.questions))
     print(f"Next: {_offer(question, saved)}")
     for column, results, answer in question.would_change[:4] if question.price else ():
-        print(f"  {column} {results} would " + ("refer the case" if answer is None else f"make it {answer}"))
+        print(f"  {text.tidy(column)} {results} would " + ("refer the case" if answer is None else f"make it {answer}"))
     if question.runners_up:
         print("  runners-up: " + "; ".join(_offer(other, saved) for other in question.runners_up))
     answers: dict[str, str] = {}
@@ -99,7 +99,7 @@ def _ask(session: Session, question: Question, saved: SavedPolicy) -> None:
 
 
 def _offer(question: Question, saved: SavedPolicy) -> str:
-    offer = f"{question.test} for {amount(question.price)}" if question.price else f"{question.test}, free"
+    offer = text.tidy(question.test) + (f" for {amount(question.price)}" if question.price else ", free")
     if question.gain is None:
         return offer
     gain = f"{question.gain:+.1%} accuracy" if saved.problem.error_costs is None else f"saves {question.gain:.3g}"
@@ -112,7 +112,7 @@ def _read(column: str, saved: SavedPolicy) -> str:
     hint = f" ({text.listing(sorted(categories.codes), 8)})" if categories else ""
     doubted = None
     while True:
-        answer = input(f"  {column}{hint}: ").strip()
+        answer = input(f"  {text.tidy(column)}{hint}: ").strip()
         if not sys.stdin.isatty():
             print(answer)
         if not answer:  # a stray Enter must not buy a blank
@@ -144,10 +144,14 @@ def _conclude(decision: Decision) -> None:
     )
     for label, probability in sorted(decision.probabilities.items(), key=lambda item: -item[1])[:10]:
         print(f"  {probability:6.1%}  {label}")
+    if decision.reason:
+        print(f"The case is {decision.reason}.")
+    if decision.unavailable:
+        print(f"Unavailable, and not charged: {text.listing(decision.unavailable, 20)}")
     for strange in decision.warnings:
         print(f"warning: {strange.message}")
     for test, effect in decision.effects.items():
-        print(f"{test} moved the probability of {decision.label} by {100 * effect:+.1f} points.")
+        print(f"{text.tidy(test)} moved the probability of {decision.label} by {100 * effect:+.1f} points.")
     print("Bill:")
     for test, price in [*decision.bill.items(), ("in all", decision.cost)]:
-        print(f"  {amount(price):>9}  {test}")
+        print(f"  {amount(price):>9}  {text.tidy(test)}")

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cwcf_jax import files
 from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.runtime import storage
-from cwcf_jax.runtime.saved import UNFINISHED, SavedPolicy
+from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.settings import Settings, setting
+
+_INPUTS = ("model", "costs", "data", "logs")
+_OUTPUTS = ("output", "onnx", "protocol", "state")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,14 +35,15 @@ class ModelConfig(Settings):
 
             method = registry.resolve(self.method)
         saved = storage.read(Path(self.model).expanduser(), method)
-        if not saved.finished:
-            say(f"warning: {self.model}: {UNFINISHED}")
-        saved = dataclasses.replace(saved, chosen_lambda=saved.serving(self.lambda_)[1])
-        if self.budget is not None and (saved.problem.budget is None or self.budget < saved.problem.budget):
-            saved = dataclasses.replace(
-                saved, problem=dataclasses.replace(saved.problem, budget=self.budget), expected=None
-            )
-        return saved.repriced(self.prices(saved)) if self.costs else saved
+        if saved.shortfall:
+            say(f"warning: {self.model}: {saved.shortfall}")
+        priced = saved.capped(self.budget).repriced(self.prices(saved) if self.costs else None)
+        lambda_, promise = priced.promised(self.lambda_)
+        if saved.promise and promise is None:
+            say(f"note: {saved.promise} was promised at λ={saved.promise.lambda_:g}, and is not at λ={lambda_:g}")
+        elif promise and promise != saved.promise:
+            say(f"note: at these prices, {promise} takes λ={lambda_:g}")
+        return dataclasses.replace(priced, chosen_lambda=lambda_, promise=promise)
 
     def prices(self, saved: SavedPolicy) -> dict[str, Any]:
         from cwcf_jax.data.tables import prices  # It imports Arrow, which a session does without.
@@ -51,7 +56,7 @@ Config = TypeVar("Config", bound=Settings)
 
 
 def configured(config: type[Config], arguments: Sequence[str], usage: str) -> Config:
-    """Prints the help and exits if it is asked for."""
+    """Prints the help and exits if it is asked for. Refuses an output that is also an input."""
     if flags.wants_help(arguments):
         print(f"usage: cwcf {usage}\n\n{config.__doc__}\n\n{flags.describe(config)}")
         sys.exit(0)
@@ -59,6 +64,8 @@ def configured(config: type[Config], arguments: Sequence[str], usage: str) -> Co
     for flag, field in config.settings().items():
         if field.default is dataclasses.MISSING and flag not in given:
             raise CwcfError(f"--{flag} is required: cwcf {usage}")
+    outputs = [(flag, Path(given[flag]).expanduser()) for flag in _OUTPUTS if flag in given]
+    files.refuse_overwriting(outputs, [*map(given.get, _INPUTS), *flags.flagfiles(arguments)])
     return config(**config.pick(given))
 
 
@@ -67,10 +74,7 @@ def output_path(flag: str, name: str, *inputs: str) -> Path:
     path = Path(name).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise CwcfError(f"--{flag}={name} must be a file in a folder that exists")
-    for source in (Path(source).expanduser() for source in inputs):
-        source = source / storage.FILE_NAME if source.is_dir() else source
-        if path.exists() and source.exists() and path.samefile(source):
-            raise CwcfError(f"--{flag}={name} would overwrite an input")
+    files.refuse_overwriting([(flag, path)], inputs)
     return path
 
 

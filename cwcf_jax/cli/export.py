@@ -17,6 +17,7 @@ class ExportConfig(common.ModelConfig):
     output: str | None = setting("The policy file to write. If it ends in .onnx, this is --onnx.", None)
     onnx: str | None = setting("An ONNX file to write, for that one λ.", None)
     protocol: str | None = setting("An .svg or .html file to draw a policy of --method=protocol in.", None)
+    with_rows: bool = setting("Allow a policy that holds training rows, as those of aaco and full_svm do.", False)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,12 +26,14 @@ def main(arguments: Sequence[str]) -> None:
     )
     if config.output and config.output.lower().endswith(".onnx") and not config.onnx:
         config = dataclasses.replace(config, output=None, onnx=config.output)
-    if config.output == config.onnx and (config.output or not config.protocol):
-        raise CwcfError("give --output=FILE, --onnx=FILE or --protocol=FILE, each with a name of its own")
-    output = common.output_path("output", config.output, config.model) if config.output else None
-    graph = common.output_path("onnx", config.onnx, config.model) if config.onnx else None
-    chart = common.output_path("protocol", config.protocol, config.model) if config.protocol else None
+    if not (config.output or config.onnx or config.protocol):
+        raise CwcfError("give --output=FILE, --onnx=FILE or --protocol=FILE")
+    output = common.output_path("output", config.output) if config.output else None
+    graph = common.output_path("onnx", config.onnx) if config.onnx else None
+    chart = common.output_path("protocol", config.protocol) if config.protocol else None
     saved = config.load()
+    if output and not config.with_rows:
+        saved.refuse_rows("--with_rows")
     if chart:
         from cwcf_jax.report import flowchart
 

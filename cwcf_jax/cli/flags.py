@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import re
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -47,6 +48,11 @@ _PARSERS = {
 
 def wants_help(arguments: Sequence[str]) -> bool:
     return bool({"--help", "-h", "--helpfull", "--helpshort"} & set(arguments))
+
+
+def flagfiles(arguments: Sequence[str]) -> list[str]:
+    """Returns the paths that --flagfile names."""
+    return re.findall(r"(?:\A|\0)--?flagfile[=\0]([^\0]+)", "\0".join(arguments))
 
 
 def peek(arguments: Sequence[str], *names: str) -> dict[str, str]:

@@ -54,7 +54,7 @@ class EvaluateConfig(RowsConfig):
 
 def predict(arguments: Sequence[str]) -> None:
     config = common.configured(PredictConfig, arguments, "predict --model=RUN --data=FILE --output=FILE")
-    output = common.output_path("output", config.output, config.data, config.model) if config.output else None
+    output = common.output_path("output", config.output) if config.output else None
     if output and output.suffix.lower() in (".xlsx", ".parquet", ".npz", ".gz", ".tsv"):
         raise CwcfError(f"--output is written as CSV, so it should not end in {output.suffix}")
     saved = config.load()
@@ -72,7 +72,7 @@ def predict(arguments: Sequence[str]) -> None:
 
 def evaluate(arguments: Sequence[str]) -> None:
     config = common.configured(EvaluateConfig, arguments, "evaluate --model=RUN --data=FILE [--label=COLUMN]")
-    output = common.output_path("output", config.output, config.data, config.model) if config.output else None
+    output = common.output_path("output", config.output) if config.output else None
     saved = config.load()
     if (label := config.label or saved.encoding.label) is None:
         raise CwcfError("--label is required, since this policy was not trained on a table that named its label")
@@ -99,12 +99,8 @@ def _open(config: RowsConfig, saved: SavedPolicy) -> Cells:
 
 
 def _stakes(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> np.ndarray | None:
-    if (name := config.stakes or saved.encoding.stakes) is None:
-        return None
-    stakes = reading.factor(cells, name, "stakes")
-    if untrained := saved.at_stakes(saved.serving(None)[1], stakes)[2]:
-        common.say(f"warning: {untrained}")
-    return stakes
+    name = config.stakes or saved.encoding.stakes
+    return None if name is None else reading.factor(cells, name, "stakes")
 
 
 def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells, stakes: np.ndarray | None) -> rollout.Results:
@@ -116,4 +112,6 @@ def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells, stakes: np.ndarra
         common.say(f"warning: {warning}")
     if saved.problem.has_external:
         common.say("warning: the policy's external classifier is not in its file, so it decides every case itself")
-    return rollout.classify(saved, values, unavailable=unavailable, stakes=stakes)
+    return rollout.classify(
+        saved, values, unavailable=unavailable, stakes=stakes, warn=lambda text: common.say(f"warning: {text}")
+    )

@@ -14,7 +14,7 @@ from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.problem import scores
-from cwcf_jax.training import signals
+from cwcf_jax.training import signals, verdict
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.distributed.cluster import ClusterConfig
 
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str], dataset: str | None = None) -> None:
     if dataset and given.setdefault("dataset", dataset) != dataset:
         raise CwcfError(f"this experiment is on {dataset}, but --dataset={given['dataset']}")
 
-    def train(cache: "Cache") -> None:
+    def train(cache: "Cache") -> bool:
         from cwcf_jax.training.callbacks.progress import ProgressDisplay
         from cwcf_jax.training.trainer import Launch, Trainer
 
@@ -39,8 +39,10 @@ def main(arguments: Sequence[str], dataset: str | None = None) -> None:
         with trainer.opened():
             run = trainer.finish()
         _summarise(run)
+        return run.result["chosen"].get("met") is False
 
-    start(given, train)
+    if start(given, train):
+        sys.exit(verdict.UNMET_STATUS)
 
 
 def parse(arguments: Sequence[str], *more: Any) -> dict[str, Any]:
@@ -49,7 +51,8 @@ def parse(arguments: Sequence[str], *more: Any) -> dict[str, Any]:
     return flags.parse(arguments, [*kinds, RunConfig, ClusterConfig, *more])
 
 
-def start(given: dict[str, Any], train: Callable[["Cache"], None]) -> None:
+def start(given: dict[str, Any], train: Callable[["Cache"], Any]) -> Any:
+    """Sets the process up for a command, and returns what `train` does, or None in a helping process."""
     # Importing and tracing make a million objects that stay, and Python would search them for garbage many times.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -64,7 +67,7 @@ def start(given: dict[str, Any], train: Callable[["Cache"], None]) -> None:
     absl_logging.set_verbosity(absl_logging.FATAL)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
-        hosts.on_process_0(Launch(given), train)
+        return hosts.on_process_0(Launch(given), train)
     except signals.Interrupted as interrupted:
         sys.exit(interrupted.exit_status)
 
@@ -78,6 +81,8 @@ def _summarise(run: "Run") -> None:
     if choice.get("met", len(points) > 1):
         print(f"chosen: λ={choice['lambda']:g}, {choice['reason']}")
         print(f"  validation {scores.describe(chosen['validation'])}\n  test       {scores.describe(chosen['test'])}")
+    if run.result.get("balanced"):
+        print(f"test, with the classes weighed equally: balanced accuracy {chosen['test']['balanced_accuracy']:.4f}")
     if rates := scores.describe_screening(chosen["test"]):
         problem = run.policy._saved.problem
         print(

@@ -125,7 +125,8 @@ class Method(Settings, abc.ABC):
       hands_over: whether its models can hand a case to an external classifier.
       obeys: which of `RULES` it can be trained under. A run refuses the others.
       weighs_rows: whether it reads `train.weights`. If not, it is given rows that repeat by their weights.
-      yields_to_a_guess: whether the policy buys nothing at a λ where that is better on the validation rows.
+      yields_to_a_guess: whether a λ at which its model loses to buying nothing, or spends less than at a higher λ,
+        gets a stand-in.
     """
 
     presets: ClassVar[tuple[str, ...]] = ("default",)
@@ -163,6 +164,10 @@ class Method(Settings, abc.ABC):
         if unset := [name for name in lacking if name not in defaults]:
             raise CwcfError(f"{type(self).__name__} has no default for --{unset[0]}, so it must be given")
         return dataclasses.replace(self, **{name: defaults[name] for name in lacking})
+
+    def guess(self, task: Task, context: Context) -> Candidate | None:
+        """Returns a model that buys nothing, for a method whose policy must be of its own kind at every λ."""
+        return None
 
     def restore(self, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Model:
         """Rebuilds a saved model. A method overrides this if its models need a part that a file cannot hold."""

@@ -2,6 +2,7 @@
 
 from cwcf_jax.models.cascade import CascadeModel
 from cwcf_jax.models.frontier.model import FrontierModel
+from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.joint import JointModel
 from cwcf_jax.models.masked import AACOModel, DIMEModel, GDFSModel
 from cwcf_jax.models.plan import PlanModel
@@ -16,6 +17,7 @@ BUILT_IN = (
     GDFSModel,
     CascadeModel,
     FrontierModel,
+    GuessModel,
     JointModel,
     PlanModel,
     ProtocolModel,

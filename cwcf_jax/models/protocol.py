@@ -28,16 +28,27 @@ class ProtocolModel(Model):
     answer: np.ndarray
 
     def decide(self, case: Case, lambda_: Any) -> Choice:
-        problem, each = case.rules.problem, np.arange(len(case.values))
-        node, legal, tree = np.zeros(len(each), np.int32), case.legal_tests, self._tree
-        values = np.where(case.known, case.values, np.float32(np.nan))
-        while (moves := (self.column[node] >= 0) & ~(self.orders[node] & legal).any(axis=1)).any():
-            node = np.where(moves, tree.child(node, values[each, self.column[node]]), node)
-        wanted = self.orders[node] & legal
+        problem, node = case.rules.problem, self._walk(case)[0]
+        wanted = self.orders[node] & case.legal_tests
         order = None if case.terms.rounds is None else whole_round(case, wanted.astype(float))
         action = np.where(wanted.any(axis=1), problem.terminal_count + wanted.argmax(axis=1), self.answer[node])
         smoothed = self.counts[node] + self.counts[0] / self.counts[0].sum()
         return Choice(action, smoothed / smoothed.sum(axis=1, keepdims=True), tests=order)
+
+    def columns_read(self, case: Case) -> np.ndarray:
+        """Returns the mask [cases, columns] of the questions that each case has passed."""
+        return self._walk(case)[1]
+
+    def _walk(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the node [cases] at which each case waits or ends, and the columns that led it there."""
+        each, legal, tree = np.arange(len(case.values)), case.legal_tests, self._tree
+        node = np.zeros(len(each), np.int32)
+        read = np.zeros(case.values.shape, bool)
+        values = np.where(case.known, case.values, np.float32(np.nan))
+        while (moves := (self.column[node] >= 0) & ~(self.orders[node] & legal).any(axis=1)).any():
+            read[each, self.column[node]] |= moves
+            node = np.where(moves, tree.child(node, values[each, self.column[node]]), node)
+        return node, read
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:

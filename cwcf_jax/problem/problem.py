@@ -15,7 +15,6 @@ from cwcf_jax.problem import text
 Label = int | float | str
 MISSING_MODES = ("blank", "unavailable")
 MOST_ACTIONS = 2**15 - 1  # replay stores actions as int16
-_OPTIONAL = ("requires", "rounds", "refer_cost", "positive", "unlearned")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,12 +187,7 @@ class Problem:
         return dataclasses.replace(self, error_costs=costs)
 
     def to_json(self) -> dict[str, Any]:
-        """Leaves out what format 1 lacks, unless it is set."""
-
-        def written(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {name: value for name, value in fields if name not in _OPTIONAL or value not in (None, ())}
-
-        return dataclasses.asdict(self, dict_factory=written)
+        return dataclasses.asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

@@ -4,7 +4,8 @@ Everything here takes one case or a batch of them, as NumPy arrays or as JAX tra
 deployed policy all charge through `step`, so they cannot drift apart.
 
 Money is counted in whole ticks, a billionth or so of the total price. Sums are then exact in any order and
-on any device, and a budget of 1.0 buys tests of 0.4, 0.4 and 0.2 but never a tick more.
+on any device, and a budget of 1.0 buys tests of 0.4, 0.4 and 0.2 but never a tick more. A price with more digits
+than that is rounded up for the budget, and billed as it is listed.
 """
 
 import dataclasses
@@ -14,9 +15,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.problem import Problem
 
 Array = Any  # a NumPy or a JAX array
+MOST_ROUNDING = 0.01  # the share by which whole ticks may raise a price
 
 
 class Terms(NamedTuple):
@@ -46,6 +49,8 @@ class Rules:
         self.mean_price = float(money[0].sum() / max(np.count_nonzero(money[0]), 1)) or 1.0
         self.mean_price = trained.mean_price if trained else self.mean_price
         price, later_price = (np.array([math.ceil(self._ticks(one)) for one in row], np.int32) for row in money)
+        self.listed = money  # [2, tests]: each price, and the one after a group's set-up
+        self.has_whole_ticks = all(self._ticks(one) % 1 == 0 for one in money.ravel())
         relative = (money / self.mean_price).astype(np.float32)
         unit, rounds = np.float32(self.mean_price * self.ticks_per_unit), problem.rounds and np.int32(problem.rounds)
         self.terms = Terms(price, later_price, relative[0], relative[1], None, np.True_, unit, rounds)
@@ -78,6 +83,17 @@ class Rules:
 
     def _ticks(self, money: float) -> Decimal:
         return Decimal(f"{money:.15g}").scaleb(self._digits)
+
+    def check_spread(self) -> None:
+        """Refuses prices so far apart that a budget could not count the cheapest."""
+        rounded = self.money(np.stack([self.terms.price, self.terms.later_price]))
+        for kind, number in np.argwhere(rounded > self.listed * (1 + MOST_ROUNDING)):
+            cheap, dear = self.problem.tests[number], self.problem.tests[self.listed[0].argmax()]
+            raise CwcfError(
+                f"the prices are too far apart: beside {dear.price:g} for {dear.name!r}, money is counted in steps of "
+                f"{self.money(1):g}, and {cheap.name!r} costs {self.listed[kind, number]:g}; make it free, or leave "
+                "the dear test out"
+            )
 
     def terms_within(self, budget: float | None) -> Terms:
         """Returns the terms under one more cap on a case's spending. The problem's own still holds."""
@@ -248,8 +264,13 @@ class Case:
         if not len(self.rules.members):
             return total
         wanted = tests[..., None, :] & self._members
-        set_ups = xp.where(wanted, (self.ticks - later_price)[..., None, :], np.iinfo(np.int32).max).min(axis=-1)
+        set_ups = xp.where(wanted, (self.ticks - later_price)[..., None, :], self.terms.price.max()).min(axis=-1)
         return total + xp.where(wanted.any(axis=-1), set_ups, 0).sum(axis=-1)
+
+    def listed_bill(self, tests: np.ndarray) -> np.ndarray:
+        """Returns `bill` in money, at the prices as they are listed."""
+        price, later_price = self.rules.listed
+        return np.asarray(self.replace(terms=self.terms._replace(price=price, later_price=later_price)).bill(tests))
 
     def replace(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))  # `dataclasses.replace` takes a tenth of a session's step.

@@ -8,6 +8,7 @@ import numpy as np
 
 from cwcf_jax import files
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.models.promised import safe_answer
 from cwcf_jax.models.protocol import ProtocolModel
 from cwcf_jax.problem import text
 from cwcf_jax.problem.scores import amount
@@ -30,7 +31,7 @@ class Box(NamedTuple):
 
 
 def write(path: Path, saved: SavedPolicy) -> None:
-    model = saved.learned(None)[0]
+    model = (saved.as_trained if saved.promise and saved.promise.kept else saved).serving(None)[0]
     if not isinstance(model, ProtocolModel):
         raise CwcfError("only a policy of --method=protocol is a flowchart; train one with the same data and flags")
     if path.suffix.lower() not in (".svg", ".html"):
@@ -77,7 +78,20 @@ def _question(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[tuple
         question = f"Is {column} {'one of ' * (', ' in names)}{names}?"
     else:
         question = f"Is {column} above {saved.encoding.shown(column, threshold) or f'{threshold:.12g}'}?"
-    return [*lines, (question, True), (f"Without a result: {'no' if model.gap_goes_left[node] else 'yes'}.", False)]
+    return [*lines, (question, True), *((line, False) for line in _without_a_result(saved, model, node))]
+
+
+def _without_a_result(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[str]:
+    """Under a floor only a gap such as training had goes on, and any other case gets the safe answer."""
+    problem, branch = saved.problem, "no" if model.gap_goes_left[node] else "yes"
+    is_deployed = model is saved.as_trained.serving(None)[0]
+    if not (is_deployed and saved.promise and saved.promise.sensitivity):
+        return [f"Without a result: {branch}."]
+    safe = "refer to a person" if problem.has_referral else f"answer {problem.classes[safe_answer(problem)]}"
+    if saved.gapless[model.column[node]]:
+        return [f"Without a result: stop, and {safe}."]
+    gap = "If the case has no such value" if problem.missing == "unavailable" else "If it comes back blank"
+    return [f"{gap}: {branch}.", f"If it cannot be had: stop, and {safe}."]
 
 
 def _answer(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[tuple[str, bool]]:

@@ -64,8 +64,9 @@ def _submit(session: Any, question: Question) -> None:
         del session._fetched[column]  # A value that is refused must be fetched again.
         is_gap = math.isnan(saved.encoding.encode(column, value))
         session._fetched[column] = None if is_gap else value
-    is_skipped = saved.problem.missing == "unavailable" and all(session._fetched[column] is None for column in values)
-    session._answer(question, None if is_skipped else values)
+    gaps = [column for column in values if session._fetched[column] is None]
+    is_empty = saved.problem.missing == "unavailable" and len(gaps) == len(values)
+    session._answer(question, values, is_empty or any(saved.gapless[saved.position[column]] for column in gaps))
 
 
 @contextlib.contextmanager

@@ -49,7 +49,9 @@ class Ledger:
         }
         for column, number in zip(answers, encoded, strict=True):
             values[0, saved.position[column]] = saved.scaling.apply_to_one(number, saved.position[column])
-        self.case = self.case.replace(values=values)
+        # Where gaps show from the start, a model's cache was made without these.
+        is_stale = saved.rules.gaps_are_known and any(number != number for number in encoded)
+        self.case = self.case.replace(values=values, cache=None if is_stale else self.case.cache)
 
     def order(self, tests: Iterable[int]) -> None:
         """Opens a round. In each group, the test with the cheapest set-up comes first, and pays it."""
@@ -67,6 +69,10 @@ class Ledger:
                 case = self.before.replace(paid=self.before.paid | self.mask(found))
             found[test] = int(case.ticks[0, test])
         return found
+
+    def price(self, test: int, ticks: int) -> float:
+        """Returns the listed price, in full or discounted, that so many ticks stand for."""
+        return float(self.saved.rules.listed[int(ticks != self.case.terms.price[test]), test])
 
     def enter(self, number: int, values: dict[str, Any] | None) -> None:
         """Takes the result of a free or a pending test. With None it could not be had, and is not charged."""
@@ -87,7 +93,7 @@ class Ledger:
             done = [other for other in self.orders[-1] if other == number or problem.tests[other].name in self.bill]
             for other, charge in (ticks := self.ticks(done)).items():
                 self.bill.pop(problem.tests[other].name, None)
-                self.bill[problem.tests[other].name] = self.saved.rules.money(charge)
+                self.bill[problem.tests[other].name] = self.price(other, charge)
             spent, rounds = self.before.spent + sum(ticks.values()), self.before.rounds + 1
             case = case.replace(seen=case.seen | own, paid=case.paid | own, spent=spent, rounds=rounds)
         # A model that was shown gaps beforehand has never seen one bought.

@@ -1,5 +1,6 @@
 """One step of a policy, at one λ, as an ONNX graph. docs/formats.md describes its inputs and outputs."""
 
+import dataclasses
 import json
 import os
 from typing import NamedTuple
@@ -7,22 +8,35 @@ from typing import NamedTuple
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.models.cascade import LINEAR_REACH
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.frontier.planner import CONTEXT_GAIN, MONEY_SCALES
-from cwcf_jax.models.guess import GuessModel
+from cwcf_jax.models.guess import AtLambda, GuessModel
+from cwcf_jax.models.model import Model
+from cwcf_jax.models.promised import safe_answer
 from cwcf_jax.models.q import QModel, belief_map
 from cwcf_jax.models.trees import GAP, Trees
-from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.rules import Rules
+from cwcf_jax.problem.rules import Rules, step
 from cwcf_jax.problem.scaling import BEND, LARGEST
 from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.onnx_graph import BOOL, DOUBLE, FLOAT, INT64, Graph, Tensor
 from cwcf_jax.runtime.saved import SavedPolicy
 
-FORMAT = 2
+FORMAT = 3
 CHECKED_CASES = 256
 _NEVER = float("-inf")
+
+
+class _Given(NamedTuple):
+    """The graph's inputs. Each field is [cases, columns] or [cases, tests]."""
+
+    raw: Tensor
+    gaps: Tensor
+    bought: Tensor  # the free tests included
+    unavailable: Tensor
+    spent: Tensor  # [cases, 1], in money
+    discounted: Tensor  # 0 or 1
 
 
 class _Case(NamedTuple):
@@ -39,9 +53,10 @@ class _Case(NamedTuple):
 
 def export(saved: SavedPolicy) -> bytes:
     """The file's content, once onnxruntime has made the same moves with it as the policy."""
-    (model, lambda_), problem, graph = saved.serving(None), saved.problem, Graph()
-    model = _as_network(model, problem) if isinstance(model, GuessModel) else model
-    if problem.has_external or not isinstance(model, FrontierModel | QModel):
+    problem, graph = saved.problem, Graph()
+    kept, model, lambda_ = _served(saved)
+    model, level = (model.model, model.lambda_) if isinstance(model, AtLambda) else (model, lambda_)
+    if problem.has_external or not isinstance(model, FrontierModel | QModel | GuessModel):
         raise CwcfError(
             "ONNX is for the methods frontier, retrace, dqn and linear with their own networks, trained without --hpc"
         )
@@ -49,66 +64,136 @@ def export(saved: SavedPolicy) -> bytes:
         raise CwcfError(
             "ONNX gives one test at a time, so it cannot hold a policy with --rounds; deploy the policy file"
         )
-    case, prices = _inputs(graph, saved)
-    if isinstance(model, FrontierModel):
-        action, probabilities = _frontier(graph, model, case, lambda_, saved.rules)
+    is_held = "sensitivity" in kept or (kept and saved.is_repriced)  # to the purchases of training
+    rules = saved.as_trained.rules if is_held else saved.rules
+    if is_held and saved.is_repriced and rules.terms.budget is not None:
+        raise CwcfError(
+            f"ONNX cannot keep to {saved.promise} under both new prices and the --budget of training; "
+            "deploy the policy file"
+        )
+
+    given = _inputs(graph, saved)
+    is_offered = _is_offered(graph, saved.rules, given)
+    if "sensitivity" in kept:
+        case = _case(graph, saved, rules, given, given.gaps & ~saved.gapless)
     else:
-        action, probabilities = _q_network(graph, model, case, saved.rules)
-    every_price = graph("Pad", prices, [0, problem.terminal_count, 0, 0])
-    price = graph("GatherElements", every_price, action, axis=1) / np.float64(saved.rules.ticks_per_unit)
+        case = _case(graph, saved, rules, given, given.gaps)
+        case = case._replace(legal=case.legal & is_offered)
+    if isinstance(model, FrontierModel):
+        action, probabilities = _frontier(graph, model, case, level, rules)
+    elif isinstance(model, QModel):
+        action, probabilities = _q_network(graph, model, case, rules)
+    else:
+        action, probabilities = _guess(graph, model, case, rules)
+    if "sensitivity" in kept:
+        is_off = _is_off_path(graph, saved, given, is_offered, action)
+        action = graph("Where", is_off, [safe_answer(problem)], action)
+
+    prices = graph("Where", given.discounted.cast(BOOL), *saved.rules.listed[::-1])
     graph.output("action", graph("Squeeze", action, [1]), INT64)
-    graph.output("price", graph("Squeeze", price, [1]), DOUBLE)
+    graph.output("price", graph("Squeeze", _of_action(graph, saved.rules, prices, action), [1]), DOUBLE)
     graph.output("probabilities", probabilities, FLOAT, len(problem.classes))
-    version = (
-        1 if saved.encoding.is_format_1 and not problem.has_referral else FORMAT
-    )  # so that callers written for format 1 go on working
-    header = {"format": version, "lambda": lambda_, "problem": problem.to_json(), "encoding": saved.encoding.to_json()}
+    if "sensitivity" in kept:
+        graph.output("off_path", graph("Squeeze", is_off, [1]), BOOL)
+    header = {
+        "format": FORMAT,
+        "lambda": lambda_,
+        "problem": problem.to_json(),
+        "encoding": saved.encoding.to_json(),
+        "promise": saved.promise and dataclasses.asdict(dataclasses.replace(saved.promise, spends=())),
+    }
     content = graph.serialised({"cwcf": json.dumps(header)})
     _check(content, saved)
     return content
 
 
-def _as_network(guess: GuessModel, problem: Problem) -> QModel:
-    values = np.append(-guess.prior @ problem.decision_costs, np.full(len(problem.tests), -1e30))
-    first = np.zeros((problem.observation_size, 1), np.float32), np.zeros(1, np.float32)
-    return QModel((first, (np.zeros((1, len(values)), np.float32), values.astype(np.float32))))
+def _served(saved: SavedPolicy) -> tuple[dict[str, float], Model, float]:
+    """Returns the limits that the policy is held to, its model, and its λ."""
+    lambda_, promise = saved.promised(None)
+    if promise:
+        promise.check_stakes(None)
+    kept = promise.kept if promise else {}
+    return kept, *(saved.as_trained if kept else saved).serving(lambda_)
 
 
-def _inputs(graph: Graph, saved: SavedPolicy) -> tuple[_Case, Tensor]:
-    """The rules of `Rules`. Also gives each test's price in ticks."""
+def _inputs(graph: Graph, saved: SavedPolicy) -> _Given:
     rules, columns, tests = saved.rules, len(saved.problem.columns), len(saved.problem.tests)
     raw = graph.input("values", FLOAT, columns)
     bought = graph("Or", graph.input("bought", BOOL, tests), rules.free)
-    legal = ~bought & ~graph.input("unavailable", BOOL, tests)
-    if rules.unlearned.any():
-        legal = graph("And", legal, ~rules.unlearned)
-    if len(rules.needed):
-        lacking = graph("Gather", (~bought).cast(FLOAT), rules.needed, axis=1)
-        legal &= graph("Less", lacking @ rules.needs.astype(np.float32), 0.5)
+    unavailable = graph.input("unavailable", BOOL, tests)
     spent = graph("Unsqueeze", graph.input("spent", DOUBLE), [1])
+    discounted = bought.cast(FLOAT) * 0.0
+    if len(members := rules.members.astype(np.float32)):
+        discounted = graph("Sign", bought.cast(FLOAT) @ members.T @ members)
+    return _Given(raw, graph("IsNaN", raw), bought, unavailable, spent, discounted)
 
-    gaps, seen = graph("IsNaN", raw), graph("Gather", bought, rules.test_of_column, axis=1)
-    scaled = graph("Clip", (raw - saved.scaling.mean) / saved.scaling.deviation, -LARGEST, LARGEST)
+
+def _ticks_left(graph: Graph, rules: Rules, given: _Given) -> Tensor:
+    """[cases, 1]. A price with more digits than a tick has is rounded up, as the rules do."""
+    spent = given.spent * np.float64(rules.ticks_per_unit) + np.float64(0 if rules.has_whole_ticks else 0.499)
+    return graph("Sub", np.float64(rules.terms.budget), graph("Round", spent))
+
+
+def _is_affordable(graph: Graph, rules: Rules, given: _Given) -> Tensor:
+    ticks = graph("Where", given.discounted.cast(BOOL), *np.array([rules.terms.later_price, rules.terms.price], float))
+    return graph("LessOrEqual", ticks, _ticks_left(graph, rules, given))
+
+
+def _is_offered(graph: Graph, rules: Rules, given: _Given) -> Tensor:
+    """[cases, tests]: whether each is in service, and within today's budget."""
+    return ~given.unavailable & (np.True_ if rules.terms.budget is None else _is_affordable(graph, rules, given))
+
+
+def _case(graph: Graph, saved: SavedPolicy, rules: Rules, given: _Given, gaps: Tensor) -> _Case:
+    """Returns what a model sees under `rules`, if every test is in service. Only the `gaps` count as such."""
+    seen = graph("Gather", given.bought, rules.test_of_column, axis=1)
+    scaled = graph("Clip", (given.raw - saved.scaling.mean) / saved.scaling.deviation, -LARGEST, LARGEST)
     if saved.scaling.compressed is not None:
         excess = graph("Log", graph("Log", graph("Relu", graph("Abs", scaled) - BEND) + 1.0) + 1.0)
         bent = graph("Clip", scaled, -BEND, BEND) + graph("Sign", scaled) * excess
         scaled = graph("Where", saved.scaling.compressed, bent, scaled)
-    values = graph("Where", seen & ~gaps, scaled, 0.0)
-    mask, discounted = bought.cast(FLOAT), bought.cast(FLOAT) * 0.0
-    if len(members := rules.members.astype(np.float32)):
-        discounted = graph("Sign", mask @ members.T @ members)
-    terms, money_left = rules.terms, None
-    prices = discounted.cast(DOUBLE) * (terms.later_price - terms.price).astype(float) + terms.price.astype(float)
-    if terms.budget is not None:
-        ticks = graph("Round", spent * np.float64(rules.ticks_per_unit))
-        legal &= graph("LessOrEqual", ticks + prices, np.float64(terms.budget))
-        money_left = graph(
-            "Relu", graph("Sub", np.float64(terms.budget), ticks).cast(FLOAT) / float(terms.ticks_per_price)
-        )
+    values = graph("Where", seen & ~given.gaps, scaled, 0.0)
+
+    legal, money_left = ~given.bought & ~rules.unlearned, None
+    if len(rules.needed):
+        lacking = graph("Gather", (~given.bought).cast(FLOAT), rules.needed, axis=1)
+        legal &= graph("Less", lacking @ rules.needs.astype(np.float32), 0.5)
+    if rules.terms.budget is not None:
+        legal &= _is_affordable(graph, rules, given)
+        money_left = graph("Relu", _ticks_left(graph, rules, given).cast(FLOAT) / float(rules.terms.ticks_per_price))
     if rules.gaps_are_known:
         filled = graph("Gather", (~gaps).cast(FLOAT), rules.columns_of_test, axis=1)
         legal &= graph("ReduceMax", filled, axes=[2], keepdims=0).cast(BOOL)
-    return _Case(values, gaps.cast(FLOAT), seen.cast(FLOAT), mask, discounted, legal, money_left), prices
+    bought = given.bought.cast(FLOAT)
+    return _Case(values, gaps.cast(FLOAT), seen.cast(FLOAT), bought, given.discounted, legal, money_left)
+
+
+def _of_action(graph: Graph, rules: Rules, by_test: Tensor, action: Tensor) -> Tensor:
+    """[cases, 1]: the entry of the action's test, or 0 for an answer."""
+    return graph("GatherElements", graph("Pad", by_test, [0, rules.problem.terminal_count, 0, 0]), action, axis=1)
+
+
+def _is_off_path(graph: Graph, saved: SavedPolicy, given: _Given, is_offered: Tensor, action: Tensor) -> Tensor:
+    """`CertifiedPath`: [cases, 1], whether the wanted test cannot be had, or one that was read gave no result."""
+    rules = saved.rules
+    lacking = given.gaps & saved.gapless & graph("Gather", given.bought, rules.test_of_column, axis=1)
+    faults = lacking.cast(FLOAT).sum(1) + (given.unavailable & given.bought).cast(FLOAT).sum(1)
+    return graph("Greater", faults + _of_action(graph, rules, (~is_offered).cast(FLOAT), action), 0.0)
+
+
+def _guess(graph: Graph, model: GuessModel, case: _Case, rules: Rules) -> tuple[Tensor, Tensor]:
+    belief = case.bought.sum(1) * 0.0 + model.prior.astype(np.float32)
+    if blend := model.blend:
+        values, gaps = (graph("Gather", part, blend.columns, axis=1) for part in (case.values, case.gaps))
+        linear = graph("Concat", graph("Clip", values, -LINEAR_REACH, LINEAR_REACH), gaps, axis=1)
+        belief = graph("Softmax", linear @ blend.kernel[:-1] + blend.kernel[-1]) * float(blend.shares[0])
+        values = graph("Where", gaps.cast(BOOL), float("nan"), values)
+        if blend.boosted:
+            belief += graph("Softmax", _trees(graph, Trees(*blend.boosted), values, case)) * float(blend.shares[1])
+        if blend.forest:
+            belief += _trees(graph, Trees(*blend.forest), values, case) * float(blend.shares[2])
+        belief /= belief.sum(1)
+    return graph("ArgMin", belief @ rules.problem.decision_costs.astype(np.float32), axis=1), belief
 
 
 def _q_network(graph: Graph, model: QModel, case: _Case, rules: Rules) -> tuple[Tensor, Tensor]:
@@ -144,7 +229,9 @@ def _frontier(graph: Graph, model: FrontierModel, case: _Case, lambda_: float, r
     price_factor, context = planner.constant_terms(tilt)
     logits, gain_shares, worth_shares = _members(graph, model, case, planner.place_of(level), context)
     if model.trees is not None:
-        logits = logits * float(model.network_share) + _trees(graph, model.trees, case, rules)
+        logits = logits * float(model.network_share) + _trees(
+            graph, model.trees, _tree_inputs(graph, case, rules), case
+        )
 
     belief, weights = graph("Softmax", logits), planner.class_weights(tilt)
     each_class = np.eye(len(rules.problem.classes), dtype=np.float32)
@@ -195,11 +282,14 @@ def _knot_shares(graph: Graph, model: FrontierModel, case: _Case) -> Tensor:
     return graph("Flatten", shares)
 
 
-def _trees(graph: Graph, trees: Trees, case: _Case, rules: Rules) -> Tensor:
-    """`Trees.outputs` of `tree_inputs`, a level at a time. A leaf is its own child."""
+def _tree_inputs(graph: Graph, case: _Case, rules: Rules) -> Tensor:
     is_gap, is_seen = case.gaps.cast(BOOL), case.seen_columns.cast(BOOL)
     values = graph("Where", is_gap, float(GAP if rules.problem.has_gaps else "nan"), case.values)
-    values = graph("Where", graph("Or", is_seen, is_gap) if rules.gaps_are_known else is_seen, values, float("nan"))
+    return graph("Where", graph("Or", is_seen, is_gap) if rules.gaps_are_known else is_seen, values, float("nan"))
+
+
+def _trees(graph: Graph, trees: Trees, values: Tensor, case: _Case) -> Tensor:
+    """`Trees.outputs`, a level at a time. A leaf is its own child."""
     children = np.where(trees.column[:, None] < 0, np.arange(len(trees.column))[:, None], trees.children)
     nodes = (case.bought.sum(1) * 0.0).cast(INT64) + trees.roots.astype(np.int64)[None]
     for _ in trees.layers():
@@ -215,15 +305,22 @@ def _check(content: bytes, saved: SavedPolicy) -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    (model, lambda_), rules, random = saved.serving(None), saved.rules, np.random.default_rng(0)
+    (kept, model, lambda_), rules, random = _served(saved), saved.rules, np.random.default_rng(0)
+    model = saved.guarded(model, kept)
     noise = random.normal(size=(CHECKED_CASES, len(saved.problem.columns)))
     noise[random.random(noise.shape) < 0.02] *= 5
     raw = (saved.scaling.mean + saved.scaling.deviation * noise).astype(np.float32)
     raw[random.random(raw.shape) < 0.1] = np.nan
     values = saved.scaling.apply(raw)
-    case = rollout.wander(rules.case(values), values, random, 5)
+    case = rules.case(values)
+    case = case.replace(closed=(case.closed | (random.random(case.closed.shape) < 0.05)) & ~rules.free)
+    if "sensitivity" in kept:  # A certified path has no other states than its own.
+        for _ in range(5):
+            tests = rollout.ordered(case, rollout.decide(model, case, lambda_))
+            case = step(case, tests & (random.random((len(raw), 1)) < 0.5), values)
+    else:
+        case = rollout.wander(case, values, random, 5)
     expected = rollout.decide(model, case, lambda_)
-
     inputs = {"values": raw, "bought": case.paid, "unavailable": case.closed, "spent": rules.money(case.spent)}
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

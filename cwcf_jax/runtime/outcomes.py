@@ -84,6 +84,8 @@ class Decision(_Deferring):
       rounds: the tests by round.
       referred: whether the case goes to a person.
       explored: whether it bought all that the rules allow, for the logs.
+      unavailable: the tests that could not be had, in whole or in part.
+      reason: under a sensitivity floor, why the case was flagged if it had to leave its certified path.
     """
 
     label: Label
@@ -95,6 +97,8 @@ class Decision(_Deferring):
     rounds: tuple[tuple[str, ...], ...] = ()
     referred: bool = False
     explored: bool = False
+    unavailable: tuple[str, ...] = ()
+    reason: str | None = None
 
     @property
     def effects(self) -> dict[str, float]:

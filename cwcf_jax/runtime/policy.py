@@ -1,5 +1,6 @@
 """Loading a trained policy, and classifying cases with it."""
 
+import functools
 import io
 import numbers
 import os
@@ -16,8 +17,9 @@ from cwcf_jax.problem.problem import Label, Test
 from cwcf_jax.runtime import limits, rollout, session, storage
 from cwcf_jax.runtime.outcomes import Decision
 from cwcf_jax.runtime.predictions import Predictions
-from cwcf_jax.runtime.saved import UNFINISHED, SavedPolicy
-from cwcf_jax.runtime.session import External, Session
+from cwcf_jax.runtime.promises import Promise
+from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.runtime.session import External, Session, checked_stakes
 
 
 class Policy:
@@ -34,12 +36,14 @@ class Policy:
           method: the method that trained it, if that brought a model or a network from outside the package.
         """
         saved = storage.read(Path(path).expanduser(), method)
-        if not saved.finished:
-            warnings.warn(f"{path}: {UNFINISHED}", stacklevel=2)
+        if saved.shortfall:
+            warnings.warn(f"{path}: {saved.shortfall}", stacklevel=2)
         return cls(saved)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the one file that `load` needs."""
+    def save(self, path: str | os.PathLike[str], *, with_rows: bool = False) -> None:
+        """Writes the one file that `load` needs. A policy that holds training rows needs `with_rows=True`."""
+        if not with_rows:
+            self._saved.refuse_rows("with_rows=True")
         storage.write(Path(path).expanduser(), self._saved)
 
     @property
@@ -65,6 +69,11 @@ class Policy:
     def finished(self) -> bool:
         """False for the best policy so far of a run that has not ended."""
         return self._saved.finished
+
+    @property
+    def promise(self) -> Promise | None:
+        """The sensitivity floor or the mean budget that it keeps to at `chosen_lambda`, if its run had one."""
+        return self._saved.promise
 
     @property
     def tests(self) -> tuple[Test, ...]:
@@ -95,14 +104,15 @@ class Policy:
         """
         from cwcf_jax.data.tables import in_memory  # Sessions need NumPy only, and tables need Arrow.
 
-        saved = self._saved if prices is None else self._saved.repriced(prices)
+        saved = self._saved.repriced(prices)
         self._warn_without(None)
+        if isinstance(stakes, numbers.Real) and (promise := saved.promised(lambda_)[1]) and promise.has_stakes:
+            promise.check_stakes(None)  # One number for all rows is not each case's own.
         lacking = [saved.column(name, "unavailable") for name in _names(unavailable)]
         encoded = in_memory.encode(table, self.columns, saved.encoding, lacking)
         stakes = in_memory.stakes_of(stakes, table, saved.encoding, len(encoded))
-        if stakes is not None and (untrained := saved.at_stakes(saved.serving(lambda_)[1], stakes)[2]):
-            warnings.warn(untrained, stacklevel=2)
-        return Predictions.of(saved.problem, rollout.classify(saved, encoded, lambda_, budget, lacking, stakes))
+        warn = functools.partial(warnings.warn, stacklevel=3)
+        return Predictions.of(saved.problem, rollout.classify(saved, encoded, lambda_, budget, lacking, stakes, warn))
 
     def start(
         self,
@@ -132,24 +142,34 @@ class Policy:
         self._warn_without(external)
         if not (isinstance(explore, numbers.Real) and 0 <= explore <= 1):
             raise CwcfError(f"explore must be a share from 0 to 1, not {explore!r}")
-        state: dict[str, Any] = {"lambda": lambda_, "budget": budget, "prices": prices, "stakes": stakes}
+        saved = self._saved.repriced(prices)
+        lambda_, promise = saved.promised(lambda_)
+        if promise:
+            promise.check_stakes(checked_stakes(stakes))
+        state: dict[str, Any] = {
+            "lambda": lambda_,
+            "budget": budget,
+            "stakes": stakes,
+            "promise": promise and promise.kept,
+        }
         state |= {"known": {} if known is None else known, "unavailable": _names(unavailable)}
-        session = Session(self._saved, state | {"explored": explore > 0 and random.random() < explore}, external)
+        session = Session(saved, state | {"explored": explore > 0 and random.random() < explore}, external)
         if session._untrained:
             warnings.warn(re.sub(r"stakes of \S+ are", "a case's stakes are", session._untrained), stacklevel=2)
         return session
 
     def resume(self, state: str, *, external: External | None = None) -> Session:
-        """Goes on from the text of `Session.to_json`, which must come from this very policy."""
+        """Goes on from the text of `Session.to_json`, under that case's own terms, with this policy or an export."""
         self._warn_without(external)
         try:
             stored = limits.parse_json(state, limits.SESSION_BYTES, "the session's state")
             refuse_newer("the session", stored["format"], session.FORMAT)
-            if stored["policy"] != self._saved.fingerprint:
+            if stored["policy"] not in self._saved.fingerprints:
                 raise CwcfError("the session was started with another policy")
             if lacking := {"history", "handing_over", "stopped"} - stored.keys():
                 raise KeyError(min(lacking))
-            return Session(self._saved, stored, external)
+            saved = self._saved.as_trained if stored["policy"] == self._saved.fingerprint else self._saved
+            return Session(saved, stored, external)
         except CwcfError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -159,7 +179,8 @@ class Policy:
         """Runs a whole session. The other arguments are those of `start`.
 
         Args:
-          fetch: gives a column's raw value by name, or None if it has none. It is called at most once for a
+          fetch: gives a column's raw value by name, or None if it has none. For a column that never had a gap in
+            training, None means that the test is unavailable. It is called at most once for a
             column, and only for what is free or bought. It raises `Unavailable` if the test cannot be had. Any
             other exception is passed on, with the session as its attribute `session`.
         """

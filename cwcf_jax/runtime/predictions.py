@@ -20,6 +20,7 @@ class Predictions:
       probabilities: [rows, classes], in the order of `classes`.
       rounds: [rows], how many each took, for a policy that works in rounds.
       referred: [rows], for a policy that can refer. The label of a referred row is the best guess.
+      reason: [rows], under a sensitivity floor: why a row that left its certified path was flagged, or None.
     """
 
     label: np.ndarray
@@ -29,6 +30,7 @@ class Predictions:
     classes: tuple[Label, ...]
     rounds: np.ndarray | None = None
     referred: np.ndarray | None = None
+    reason: np.ndarray | None = None
 
     @classmethod
     def of(cls, problem: Problem, results: Results) -> Self:
@@ -36,7 +38,7 @@ class Predictions:
         tests = [tuple(names[action - first] for action in row.tolist() if action >= first) for row in results.actions]
         labels = np.array(problem.classes, None if len(set(map(type, problem.classes))) == 1 else object)
         referred = results.prediction == len(labels) if problem.has_referral else None
-        optional = results.rounds if problem.rounds else None, referred
+        optional = results.rounds if problem.rounds else None, referred, results.reasons
         return cls(
             labels[results.classes(problem)], results.cost, tests, results.probabilities, problem.classes, *optional
         )
@@ -47,5 +49,6 @@ class Predictions:
     def to_dict(self) -> dict[str, Any]:
         """Returns the columns that `cwcf predict` writes, ready for `pandas.DataFrame`."""
         columns = {"prediction": self.label, "cost": self.cost, "tests": ["; ".join(names) for names in self.tests]}
-        columns |= {name: column for name in ("rounds", "referred") if (column := getattr(self, name)) is not None}
+        optional = {"rounds": self.rounds, "referred": self.referred, "reason": self.reason}
+        columns |= {name: column for name, column in optional.items() if column is not None}
         return columns | {f"probability_{label}": self.probabilities[:, n] for n, label in enumerate(self.classes)}

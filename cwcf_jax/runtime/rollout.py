@@ -4,13 +4,14 @@ Evaluation, batch prediction and the report run `steps` on whole rows. A session
 and `rules.step`, one answer at a time.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.model import Choice, Model
+from cwcf_jax.models.promised import CertifiedPath
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Case, Rules, Terms, step
@@ -36,11 +37,19 @@ class Results(NamedTuple):
     actions: np.ndarray  # [rows, most steps]: the tests in order, the action that ended the case, and then −1
     in_round: np.ndarray  # [rows, most steps]: the round of each of those, from 0
     rounds: np.ndarray  # [rows]
+    reasons: np.ndarray | None = None  # [rows], under a sensitivity floor: why each left its path, or None
 
     def classes(self, problem: Problem) -> np.ndarray:
         """Returns the predictions, with the best guess in place of each referral."""
         guess = (self.probabilities @ problem.error_matrix).argmin(axis=1)
         return np.where(self.prediction == len(problem.classes), guess, self.prediction)
+
+    def purchases(self, problem: Problem) -> np.ndarray:
+        """Returns the mask [rows, tests] of what each row bought. A hand-over buys all."""
+        taken = np.zeros((len(self.actions), problem.action_count + 1), bool)
+        np.put_along_axis(taken, self.actions.astype(int), True, axis=1)
+        handed_over = taken[:, len(problem.classes), None] & problem.has_external
+        return np.asarray(taken[:, problem.terminal_count : -1] | handed_over)
 
     def record(
         self, labels: np.ndarray, weights: np.ndarray | None = None, stakes: np.ndarray | None = None
@@ -116,7 +125,7 @@ def run(
     closed: np.ndarray | bool = False,
     external: np.ndarray | None = None,
 ) -> Results:
-    """Plays scaled rows. The tests in the mask `closed` cannot be had.
+    """Plays scaled rows. The tests in the mask `closed`, [tests] or [rows, tests], cannot be had.
 
     A case can be handed over only if `external` gives the external classifier's answer for each row.
     """
@@ -124,11 +133,16 @@ def run(
     terms = (terms or rules.terms)._replace(may_hand_over=np.bool_(external is not None))
     prediction, spent, columns, rounds = np.zeros((4, count), np.int64)
     logits, probabilities = np.zeros((2, count, class_count))
+    listed_cost = np.zeros(count)
+    reasons = np.full(count, None, object) if isinstance(model, CertifiedPath) else None
+    closed = np.broadcast_to(closed, (count, len(rules.free)))
     taken: list[np.ndarray] = []  # each [3, n]: row, round and action
     for first in range(0, count, BATCH_ROWS):
         batch, own = values[first : first + BATCH_ROWS], _of_rows(lambda_, slice(first, first + BATCH_ROWS))
         start = rules.case(batch)
-        played = steps(model, start.replace(closed=start.closed | closed, terms=terms), batch, own)
+        played = steps(
+            model, start.replace(closed=start.closed | closed[first : first + BATCH_ROWS], terms=terms), batch, own
+        )
         for depth, (rows, choice, case, tests) in enumerate(played):
             takers, actions = rows, choice.action
             if choice.tests is not None:
@@ -138,6 +152,10 @@ def run(
                     np.append(actions, rules.problem.terminal_count + numbers),
                 )
             taken.append(np.stack([first + takers, np.full(len(takers), depth), actions]))
+            if not rules.has_whole_ticks:
+                listed_cost[first + rows] += case.replace(paid=case.paid & ~tests).listed_bill(tests)
+            if reasons is not None:
+                reasons[first + rows] = model.reasons(choice)  # type: ignore[attr-defined]
             ends = choice.action < rules.problem.terminal_count
             rows, belief = first + rows[ends], choice.probabilities[ends]
             prediction[rows], spent[rows], probabilities[rows] = choice.action[ends], case.spent[ends], belief
@@ -150,7 +168,8 @@ def run(
         prediction[handed_over] = external[handed_over]
         probabilities[handed_over] = np.eye(class_count)[prediction[handed_over]]
     paths = _by_row(np.concatenate(taken, axis=1), count)
-    return Results(prediction, rules.money(spent), columns, logits, probabilities, paths[1], paths[0], rounds)
+    cost = rules.money(spent) if rules.has_whole_ticks else listed_cost
+    return Results(prediction, cost, columns, logits, probabilities, paths[1], paths[0], rounds, reasons)
 
 
 def _by_row(entries: np.ndarray, count: int) -> np.ndarray:
@@ -169,12 +188,23 @@ def classify(
     budget: float | None = None,
     unavailable: Collection[str] = (),
     stakes: np.ndarray | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> Results:
-    """Plays rows that are encoded but not yet scaled, without the `unavailable` columns."""
-    (model, lambda_), lacking = saved.serving(lambda_), set(unavailable)
-    closed = np.array([lacking.issuperset(test.columns) for test in saved.problem.tests])
-    model, each = (model, lambda_) if stakes is None else saved.at_stakes(lambda_, stakes)[:2]
-    return run(model, saved.rules, saved.scaling.apply(encoded), each, terms=saved.terms(budget), closed=closed)
+    """Plays rows that are encoded but not yet scaled, without the `unavailable` columns, and keeps any promise."""
+    lambda_, promise = saved.promised(lambda_)
+    kept = promise.kept if promise else {}
+    if promise:
+        promise.check_stakes(stakes)
+    model, level, untrained = (saved.as_trained if kept else saved).at_stakes(lambda_, stakes)
+    for warning in filter(None, (saved.check_gaps(encoded, unavailable), untrained)):
+        warn(warning)
+
+    rules, is_named = saved.rules, np.isin(saved.problem.columns, list(unavailable))
+    closed = np.asarray(is_named[rules.columns_of_test].all(axis=-1))
+    if (lacking := np.isnan(encoded) & saved.gapless & ~is_named).any():
+        closed = closed | lacking[:, rules.columns_of_test].any(axis=-1)
+    model = saved.guarded(model, kept, unavailable)
+    return run(model, rules, saved.scaling.apply(encoded), level, terms=saved.terms(budget), closed=closed)
 
 
 def wander(case: Case, values: np.ndarray, random: np.random.Generator, purchases: int, chance: Any = 0.5) -> Case:

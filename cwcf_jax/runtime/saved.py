@@ -1,5 +1,6 @@
 """A trained policy: its models, with the prices, encoding and scaling needed to run them."""
 
+import contextlib
 import dataclasses
 import decimal
 import functools
@@ -7,21 +8,35 @@ import hashlib
 import json
 import math
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.models.guess import GuessModel
+from cwcf_jax.models.guess import AtLambda
 from cwcf_jax.models.model import Model
+from cwcf_jax.models.promised import CertifiedPath, TrainedPrices
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules, Terms
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.runtime.promises import Promise
 
-UNFINISHED = "this policy is the best so far of a run that has not finished; the run's own command resumes it"
+UNKNOWN_GAP_SHARE = 0.5  # for a file that only says that some column had gaps
+LEAST_CHANCE = 1e-3  # below which gaps as in training do not explain an empty column
+
+
+class StandIn(NamedTuple):
+    """A range of λ that is served otherwise than by its own model, which did worse on the validation rows."""
+
+    low: float
+    high: float
+    lambda_: float | None  # whose purchases it makes; None for the policy's `guess`
+
+    def covers(self, lambda_: float) -> bool:
+        return self.low * (1 - 1e-6) <= lambda_ <= self.high * (1 + 1e-6)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,10 +47,12 @@ class SavedPolicy:
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
     chosen_lambda: float | None = None  # the default; a run chooses it when it ends
     finished: bool = True  # False for the best so far of a run that has not ended
-    trained: Problem | None = None  # with the prices of training, where `problem` has newer ones
-    expected: dict[str, Any] | None = None  # what held-out rows led it to expect; see `expectations`
-    guessing: tuple[float, ...] = ()  # the values of λ at which its model lost to a constant guess on validation
-    prior: tuple[float, ...] = ()  # the classes' shares, for that guess
+    trained: Problem | None = None  # with the prices and budget of training, where `problem` has newer ones
+    expected: dict[str, Any] | None = None  # what held-out rows led it to expect in training; see `expectations`
+    stand_ins: tuple[StandIn, ...] = ()
+    guess: Model | None = None  # It buys nothing.
+    promise: Promise | None = None
+    gap_shares: tuple[float, ...] | None = None  # of each column, in the table that it was trained on
 
     @property
     def lambdas(self) -> tuple[float, ...]:
@@ -58,14 +75,56 @@ class SavedPolicy:
         return list(np.flatnonzero(self.rules.free).tolist())
 
     @functools.cached_property
+    def gapless(self) -> np.ndarray:
+        """[columns]: which never had a gap. A gap in one of them means that its test could not be had."""
+        return np.asarray(self._gap_shares == 0)
+
+    @functools.cached_property
+    def as_trained(self) -> "SavedPolicy":
+        """The policy without the prices and the budget of any export."""
+        return self if self.trained is None else dataclasses.replace(self, problem=self.trained, trained=None)
+
+    @functools.cached_property
+    def is_repriced(self) -> bool:
+        return self.problem.tests != self.as_trained.problem.tests
+
+    @functools.cached_property
     def fingerprint(self) -> str:
-        """Ties a stored session to its policy. Stored sessions need it to stay the same in every release."""
+        """Ties sessions and logs to the policy and all its exports. It must stay the same in every release."""
+        return self._digest() if self.trained is None else self.as_trained.fingerprint
+
+    @functools.cached_property
+    def fingerprints(self) -> frozenset[str]:
+        """Also has the one that sessions and logs got from an export of format 2, which counted its own prices."""
+        return frozenset([self.fingerprint, *([self._digest()] if self.is_repriced else [])])
+
+    @property
+    def shortfall(self) -> str | None:
+        """What whoever loads it should know."""
+        if not self.finished:
+            return "this policy is the best so far of a run that has not finished; the run's own command resumes it"
+        if self.promise and not self.promise.met:
+            return f"this policy's run was asked for {self.promise}, and did not meet that"
+        return None
+
+    def refuse_rows(self, consent: str) -> None:
+        """Refuses to let training rows leave in a file. `consent` is how the caller can allow it."""
+        if any(model.holds_rows for model in self.models.values()):
+            raise CwcfError(f"this policy holds training rows, which its file would give away; {consent} allows that")
+
+    def _digest(self) -> str:
         tests = [(test.name, test.columns, test.price, test.later_price) for test in self.problem.tests]
         digest = hashlib.sha256(json.dumps([tests, self.problem.classes]).encode())
         for model in self.models.values():
             for _, array in sorted(model.to_stored()[1].items()):
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
+
+    @property
+    def _gap_shares(self) -> np.ndarray:
+        if self.gap_shares is None:
+            return np.full(len(self.problem.columns), UNKNOWN_GAP_SHARE * self.problem.has_gaps)
+        return np.array(self.gap_shares)
 
     @functools.cached_property
     def _names(self) -> text.Names:
@@ -75,39 +134,86 @@ class SavedPolicy:
         """The column that `source` means by `name`."""
         return self._names.find(str(name), f"{source} names {name!r}, which is not one of the policy's columns")
 
-    def repriced(self, prices: Mapping[str, Any]) -> "SavedPolicy":
+    def check_gaps(self, encoded: np.ndarray, unavailable: Collection[str]) -> str | None:
+        """Refuses rows [rows, columns] with an empty column, and returns a warning of any other unheard-of gaps."""
+        gaps = np.isnan(encoded) & ~np.isin(self.problem.columns, list(unavailable))
+        is_empty = gaps.all(axis=0) & (self._gap_shares ** len(gaps) < LEAST_CHANCE)
+        if len(gaps) > 1 and is_empty.any():
+            names = text.listing(np.array(self.problem.columns, object)[is_empty])
+            raise CwcfError(f"no row has a value for {names}; if that is an outage, name it in --unavailable")
+        if not (gaps := gaps & self.gapless).any():
+            return None
+        names = text.listing(np.array(self.problem.columns, object)[gaps.any(axis=0)])
+        count = np.count_nonzero(gaps.any(axis=1))
+        return f"{count:,} of {len(gaps):,} rows lack {names}, which never had a gap, so the test counts as unavailable"
+
+    def capped(self, budget: float | None) -> "SavedPolicy":
+        """Returns the policy with one more limit on what a case may spend."""
+        if budget is None or (self.problem.budget is not None and self.problem.budget <= budget):
+            return self
+        problem = dataclasses.replace(self.problem, budget=budget)
+        return dataclasses.replace(self, problem=problem, trained=self.as_trained.problem)
+
+    def repriced(self, prices: Mapping[str, Any] | None) -> "SavedPolicy":
         """Returns the policy under new prices by test, each a number or a pair with the discounted price."""
+        if prices is None:
+            return self
         if not hasattr(prices, "items"):
             raise CwcfError(f"prices must be a mapping from test to price, not {type(prices).__name__}")
-        key = tuple((name, tuple(price) if isinstance(price, list) else price) for name, price in prices.items())
-        try:
-            return self._repriced(key)
-        except TypeError as error:
-            raise CwcfError(f"prices must be numbers: {error}") from None
+        return self._repriced(tuple((name, *_price_pair(name, price)) for name, price in prices.items()))
 
     @functools.cached_property
-    def _repriced(self) -> Callable[[tuple[tuple[str, Any], ...]], "SavedPolicy"]:
+    def _repriced(self) -> Callable[[tuple[tuple[str, float, float | None], ...]], "SavedPolicy"]:
         @functools.lru_cache(maxsize=16)
-        def build(prices: tuple[tuple[str, Any], ...]) -> SavedPolicy:
+        def build(prices: tuple[tuple[str, float, float | None], ...]) -> SavedPolicy:
             tests, names = list(self.problem.tests), text.Names(self.test_number)
-            for name, price in prices:
+            for name, price, discounted in prices:
                 number = self.test_number[names.find(str(name), f"prices names {name!r}, which is not a test")]
-                tests[number] = _at_price(tests[number], price, bool(self.rules.free[number]))
+                tests[number] = _at_price(tests[number], price, discounted, bool(self.rules.free[number]))
             problem = dataclasses.replace(self.problem, tests=tuple(tests))
             if problem == self.problem:
                 return self
-            return dataclasses.replace(
-                self, problem=problem, trained=self.trained or self.problem, expected=None, guessing=()
-            )
+            priced = dataclasses.replace(self, problem=problem, trained=self.as_trained.problem)
+            priced.rules.check_spread()
+            return priced
 
         return build
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_repriced"}
 
+    def promised(self, lambda_: float | None) -> tuple[float, Promise | None]:
+        """Returns the λ to serve, and the promise that holds there. Prices that would void it are refused.
+
+        Without a λ, a mean budget is met anew at a higher one if today's prices call for that.
+        """
+        wanted, promise = self.learned(lambda_)[1], self.promise
+        if promise is None:
+            return wanted, None
+        tests = self.as_trained.problem.tests, self.problem.tests
+        if not math.isclose(wanted, promise.lambda_, rel_tol=1e-6):
+            with contextlib.suppress(CwcfError):
+                if math.isclose(wanted, (anew := promise.at_prices(*tests)).lambda_, rel_tol=1e-6):
+                    return anew.lambda_, anew
+            return wanted, None
+        anew = promise.at_prices(*tests)
+        if lambda_ is not None and anew.lambda_ != promise.lambda_:
+            raise promise.refusal(f"at these prices and λ={wanted:g}, but can at λ={anew.lambda_:g}")
+        return anew.lambda_, anew
+
+    def guarded(self, model: Model, kept: Collection[str], absent: Collection[str] = ()) -> Model:
+        """Returns a model that holds `model` to the `kept` limits of a promise, without the `absent` columns."""
+        if "sensitivity" in kept:
+            mask = np.zeros(len(self.position), bool)
+            mask[[self.position[column] for column in absent]] = True
+            return CertifiedPath(model, self.as_trained.rules, self.gapless, mask)
+        return TrainedPrices(model, self.as_trained.rules) if kept and self.is_repriced else model
+
     def at_stakes(self, lambda_: float, stakes: Any) -> tuple[Model, Any, str | None]:
-        """Returns the model and the λ for one case's stakes or an array of them, and a warning if it is untrained."""
-        model = (self.serving if np.ndim(stakes) == 0 and stakes == 1 else self.learned)(lambda_)[0]
+        """Returns the model and the λ for stakes, which are None, a number or [rows], and a warning if untrained."""
+        if stakes is None or (np.all(stakes <= 1) and self._stand_in(lambda_)):
+            return *self.serving(lambda_), None
+        model = self.learned(lambda_)[0]
         level, (low, high) = (
             over_stakes(lambda_, stakes),
             model.lambda_range() or (min(self.lambdas), max(self.lambdas)),
@@ -135,9 +241,19 @@ class SavedPolicy:
     def serving(self, lambda_: float | None) -> tuple[Model, float]:
         """Returns the model for a λ, and that λ without any rounding that took it out of the model's range."""
         model, lambda_ = self.learned(lambda_)
-        if any(math.isclose(lambda_, value, rel_tol=1e-6) for value in self.guessing):
-            return GuessModel(np.array(self.prior)), lambda_
-        return model, lambda_
+        if (stand_in := self._stand_in(lambda_)) is None:
+            return model, lambda_
+        if stand_in.lambda_ is None:
+            assert self.guess
+            return self.guess, lambda_
+        model = self.learned(stand_in.lambda_)[0]
+        return AtLambda(model, stand_in.lambda_) if model.uses_lambda else model, lambda_
+
+    def _stand_in(self, lambda_: float) -> StandIn | None:
+        """A stand-in was better at the prices of training, and has no claim under others."""
+        if not self.stand_ins or self.is_repriced:
+            return None
+        return next((one for one in self.stand_ins if one.covers(lambda_)), None)
 
     def learned(self, lambda_: float | None) -> tuple[Model, float]:
         if lambda_ is None:
@@ -158,12 +274,19 @@ def over_stakes(lambda_: float, stakes: Any) -> Any:
     return np.minimum(lambda_ / np.maximum(np.asarray(stakes, np.float64), 1e-30), 1e20)
 
 
-def _at_price(test: Test, price: Any, is_free: bool) -> Test:
+def _price_pair(name: str, given: Any) -> tuple[float, float | None]:
+    """Returns a test's new price and any discounted one."""
+    price, discounted = given if isinstance(given, list | tuple) and len(given) == 2 else (given, None)
+    for one in (price, discounted or 0):
+        if not isinstance(one, numbers.Real | decimal.Decimal) or not 0 <= float(one) < math.inf:
+            found = "one for each row" if np.ndim(one) else repr(one)
+            raise CwcfError(f"the price of {name!r} must be a finite number of at least 0, not {found}")
+    return float(price), None if discounted is None else float(discounted)
+
+
+def _at_price(test: Test, price: float, discounted: float | None, is_free: bool) -> Test:
     """Without a discounted price, the set-up cost stays what it was."""
-    price, discounted = price if isinstance(price, tuple) else (price, None)
-    if not isinstance(price, numbers.Real | decimal.Decimal) or not 0 <= float(price) < math.inf:
-        raise CwcfError(f"the price of {test.name!r} must be a finite number of at least 0, not {price!r}")
-    if (price := float(price)) == test.price and discounted is None:
+    if price == test.price and discounted is None:
         return test
     if is_free:
         raise CwcfError(

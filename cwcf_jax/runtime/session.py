@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.models.model import Choice, whole_round
+from cwcf_jax.models import promised
+from cwcf_jax.models.model import Choice, Model, whole_round
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.problem import Label
@@ -21,7 +22,7 @@ from cwcf_jax.runtime.ledger import Ledger
 from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.saved import SavedPolicy
 
-FORMAT = 2
+FORMAT = 3
 RUNNERS_UP = 3
 BLANK, UNAVAILABLE = "blank", "unavailable"
 External = Callable[[dict[str, Any]], Label]
@@ -31,24 +32,23 @@ class Session:
     """Make one with `Policy.start` or `Policy.resume`. A refused answer leaves it as it was."""
 
     def __init__(self, saved: SavedPolicy, state: Mapping[str, Any], external: External | None) -> None:
-        """`state` has keys of `to_json`."""
-        self._base, self._external = saved, external
-        self._saved = priced = saved if state.get("prices") is None else saved.repriced(state["prices"])
+        """`state` has keys of `to_json`. Its prices and budget come on top of those of `saved`."""
+        self._base, self._external = saved.as_trained, external
+        self._saved = priced = saved.repriced(state.get("prices"))
         self._problem, self._rules, self._explored = priced.problem, priced.rules, bool(state.get("explored"))
-        self._model, self._lambda = priced.serving(state["lambda"])
-        self._level, self._stakes, self._untrained = self._lambda, 1.0, None
-        if (stakes := state.get("stakes")) is not None:
-            if not (isinstance(stakes, numbers.Real) and 0 <= float(stakes) < math.inf):
-                raise CwcfError(f"stakes must be a finite number of at least 0, not {stakes!r}")
-            self._stakes = float(stakes)
-            self._model, self._level, self._untrained = priced.at_stakes(self._lambda, self._stakes)
-        terms = priced.terms(budget := state["budget"])._replace(may_hand_over=np.bool_(external is not None))
-        changed = zip(saved.problem.tests, priced.problem.tests, strict=True) if priced is not saved else ()
-        self._terms = {  # what sets this case apart, as its state and its log line hold it
+        self._kept: dict[str, float] = state.get("promise") or {}
+        self._lambda = priced.learned(state["lambda"])[1]
+        stakes = checked_stakes(state.get("stakes"))
+        self._stakes = 1.0 if stakes is None else stakes
+        chooser = self._base if self._kept else priced
+        self._model, self._level, self._untrained = chooser.at_stakes(self._lambda, stakes)
+        terms = priced.terms(state["budget"])._replace(may_hand_over=np.bool_(external is not None))
+        self._terms = {  # what sets this case apart from training, as its state and its log line hold it
             "lambda": self._lambda,
-            "budget": None if budget is None or budget == math.inf else float(budget),
-            "stakes": None if stakes is None else self._stakes,
-            "prices": {new.name: [new.price, new.discounted_price] for old, new in changed if old != new} or None,
+            "budget": _budget(priced, state["budget"]),
+            "stakes": stakes,
+            "prices": _prices(priced),
+            "promise": self._kept or None,
         }
         self._fetched: dict[str, Any] = dict(state.get("fetched", {}))  # columns of a test that is not yet whole
 
@@ -56,7 +56,7 @@ class Session:
         ledger = Ledger(
             priced, case, handing_over=state.get("handing_over", False), stopped=state.get("stopped", False)
         )
-        self._begin(ledger, state["known"], state["unavailable"])
+        self._begin(ledger, dict(state["known"]) | dict.fromkeys(state.get("gaps", ())), state["unavailable"])
         self._opening = ledger.case
         self._replay(ledger, state.get("history", ()), state.get("orders", ()))
         self._advance(ledger)
@@ -84,7 +84,7 @@ class Session:
     @property
     def cost(self) -> float:
         """What has been spent so far."""
-        return float(self._rules.money(self._ledger.case.spent[0]))
+        return float(f"{math.fsum(self._ledger.bill.values()):.15g}")
 
     @property
     def warnings(self) -> tuple[Strange, ...]:
@@ -102,9 +102,9 @@ class Session:
         """Gives the result of one of `questions`, by default the first, which is charged.
 
         Args:
-          value: the raw value or, for several columns, a mapping with a value for each. None or "blank" says that
-            the test brought no value. "unavailable" does what `skip` does. If the column has a category of either
-            name, the category is meant.
+          value: the raw value or, for several columns, a mapping with a value for each. "blank" says that the test
+            was done and brought no value. "unavailable" does what `skip` does. If the column has a category of either
+            name, the category is meant. None is blank, or unavailable if the column never had a gap in training.
         """
         question = self._asked(test)
         if isinstance(value, Mapping):
@@ -117,7 +117,11 @@ class Session:
             raise CwcfError(f"{question.test!r} needs a mapping with a value for {text.listing(question.columns)}")
         words = {column: self._word(column, entry) for column, entry in given.items()}
         values = {column: None if words[column] else entry for column, entry in given.items()}
-        self._answer(question, None if set(words.values()) == {UNAVAILABLE} else values)
+        if set(words.values()) == {UNAVAILABLE}:
+            return self._answer(question, None)
+        saved = self._saved
+        complete = [column for column in values if saved.gapless[saved.position[column]] and words[column] != BLANK]
+        self._answer(question, values, any(math.isnan(saved.encoding.encode(name, values[name])) for name in complete))
 
     def skip(self, test: str | None = None) -> None:
         """Says that one of `questions` cannot be had. It is not charged, and the policy chooses again."""
@@ -139,17 +143,21 @@ class Session:
     def to_json(self) -> str:
         """The whole state, for `Policy.resume`. It holds the case's raw values."""
         ledger, tests = self._ledger, self._problem.tests
-        state: dict[str, Any] = {
+        state = {
+            "format": FORMAT,
             "policy": self._base.fingerprint,
+            **self._terms,
             "known": self._known,
-            "unavailable": self._unavailable,
-        } | self._terms
-        state |= {"history": ledger.history, "handing_over": ledger.handing_over, "stopped": ledger.stopped}
-        orders = [[tests[test].name for test in order] for order in ledger.orders] if self._problem.rounds else None
-        later = {name: state.pop(name) for name in ("stakes", "prices")}
-        later |= {"orders": orders, "explored": self._explored or None, "fetched": self._fetched or None}
-        later = {name: value for name, value in later.items() if value is not None}
-        return json.dumps({"format": FORMAT if later else 1} | state | later, default=text.storable)
+            "gaps": [column for column in self._unavailable if column not in self._outages],
+            "unavailable": self._outages,
+            "history": ledger.history,
+            "orders": [[tests[test].name for test in order] for order in ledger.orders],
+            "handing_over": ledger.handing_over,
+            "stopped": ledger.stopped,
+            "explored": self._explored,
+            "fetched": self._fetched,
+        }
+        return json.dumps(state, default=text.storable)
 
     def _begin(self, ledger: Ledger, known: Mapping[str, Any], unavailable: Iterable[str]) -> None:
         saved, problem = self._saved, self._problem
@@ -160,6 +168,7 @@ class Session:
         # What is known to be a gap was never paid for, so it is not a blank.
         self._known = {column: value for column, value in known.items() if ledger.answers[column] is not None}
         self._unavailable = [column for column in dict.fromkeys([*lacking, *known]) if column not in self._known]
+        self._outages = [column for column in self._unavailable if column in lacking]
         for number in {int(self._rules.test_of_column[saved.position[column]]) for column in ledger.answers}:
             if not ledger.open_columns(number):
                 has_value = any(column in self._known for column in problem.tests[number].columns)
@@ -192,9 +201,10 @@ class Session:
         word = text.key(value) if isinstance(value, str) else None
         return word if word in (BLANK, UNAVAILABLE) and not self._saved.encoding.knows(column, word) else None
 
-    def _answer(self, question: Question, values: dict[str, Any] | None) -> None:
-        ledger = self._ledger.copy()
-        ledger.enter(self._saved.test_number[question.test], values)
+    def _answer(self, question: Question, values: dict[str, Any] | None, is_lacking: bool = False) -> None:
+        """A test that `is_lacking` a result is unavailable. A free one still gives the columns that it has."""
+        ledger, test = self._ledger.copy(), self._saved.test_number[question.test]
+        ledger.enter(test, None if is_lacking and not self._rules.free[test] else values)
         self._advance(ledger)
         for column in question.columns:
             self._fetched.pop(column, None)
@@ -209,11 +219,10 @@ class Session:
             )
             case = case.replace(values=values)
         is_waiting = bool(unanswered or ledger.pending)
+        model = self._model if is_waiting and not ledger.stopped else self._guarded(ledger, unanswered)
         if self._explored:
-            case = self._own_path(case)
-        choice = (explanations.at_once if ledger.stopped or is_waiting else rollout.decide)(
-            self._model, case, self._level
-        )
+            case = self._own_path(model, case)
+        choice = (explanations.at_once if ledger.stopped or is_waiting else rollout.decide)(model, case, self._level)
         action, belief = int(choice.action[0]), choice.probabilities[0]
 
         if not (ledger.stopped or is_waiting):
@@ -225,13 +234,27 @@ class Session:
             elif is_handed:
                 belief = np.eye(class_count)[action := self._external_action(ledger)]
             elif action >= problem.terminal_count:  # Exploring has used up what the policy's own path needs.
-                action = int(explanations.at_once(self._model, case, self._level).action[0])
+                choice = explanations.at_once(model, case, self._level)
+                action = int(choice.action[0])
             if not self._explored:
                 ledger.case = case.replace(cache=choice.cache)
         questions = () if ledger.stopped else self._ask(ledger, case, unanswered, None if is_waiting else choice)
         self._ledger, self._belief, self._questions, self._decision = ledger, belief, questions, None
         if not questions:
-            self._decision = self._decide(ledger, case, action)
+            reason = model.reasons(choice)[0] if isinstance(model, promised.CertifiedPath) else None
+            if reason and ledger.stopped:
+                reason = promised.reason(problem, action, "it was stopped before the end of its path")
+            self._decision = self._decide(ledger, case, action, reason)
+
+    def _guarded(self, ledger: Ledger, unanswered: list[int]) -> Model:
+        """Returns the model that keeps the session's promise, given the columns that have brought no result."""
+        if not self._kept:
+            return self._model
+        tests, number_of = self._problem.tests, self._saved.test_number
+        skipped = [tests[number_of[name]] for name, values in ledger.history if values is None]
+        absent = [column for test in skipped for column in test.columns if column not in self._known]
+        absent += [column for test in unanswered for column in ledger.open_columns(test)]
+        return self._saved.guarded(self._model, self._kept, [*self._outages, *absent])
 
     def _for_sale(self, ledger: Ledger) -> Case:
         """An exploring case also buys the tests that training knew nothing of."""
@@ -240,10 +263,10 @@ class Session:
         untried = [test for test in np.flatnonzero(self._rules.unlearned).tolist() if ledger.open_columns(test)]
         return ledger.case.replace(closed=ledger.case.closed & ~ledger.mask(untried))
 
-    def _own_path(self, real: Case) -> Case:
+    def _own_path(self, model: Model, real: Case) -> Case:
         """Returns the case as far as the policy alone would have come, so that exploring changes no decision."""
         case = self._opening.replace(values=real.values, closed=real.closed | (real.paid & ~real.seen))
-        while (tests := rollout.ordered(case, rollout.decide(self._model, _masked(case), self._level))).any():
+        while (tests := rollout.ordered(case, rollout.decide(model, _masked(case), self._level))).any():
             if (tests & ~real.seen).any():
                 break
             case = step(case, tests, real.values)
@@ -284,12 +307,13 @@ class Session:
         billed = ledger.ticks(
             [test for test in ledger.orders[-1] if test in ledger.pending or names[test].name in ledger.bill]
         )
-        return tuple(question(test, self._rules.money(billed[test]), runners_up) for test in ledger.pending)
+        return tuple(question(test, ledger.price(test, billed[test]), runners_up) for test in ledger.pending)
 
-    def _decide(self, ledger: Ledger, case: Case, action: int) -> Decision:
+    def _decide(self, ledger: Ledger, case: Case, action: int, reason: str | None) -> Decision:
         classes, referred = self._problem.classes, action == len(self._problem.classes)
         label = int((self._belief @ self._problem.error_matrix).argmin()) if referred else action
-        bill, how = dict(ledger.bill), (self.warnings, ledger.rounds, referred, self._explored)
+        bill = dict(ledger.bill)
+        how = self.warnings, ledger.rounds, referred, self._explored, self._unavailable_tests(ledger), reason
         decision = Decision(classes[label], self.cost, self.probabilities, tuple(bill), bill, *how)
 
         def effects() -> dict[str, float]:
@@ -302,10 +326,19 @@ class Session:
             "referred": referred,
             "explored": self._explored,
             "cost": decision.cost,
+            "unavailable": decision.unavailable,
         }
+        outcome |= {"reason": reason} if reason else {}
         outcome["probabilities"] = [round(share, 6) for share in self._belief.tolist()]
         decision._defer(_effects=effects, _line=lambda: line() | outcome)
         return decision
+
+    def _unavailable_tests(self, ledger: Ledger) -> tuple[str, ...]:
+        saved, tests = self._saved, self._problem.tests
+        free = [column for test in saved.free_tests for column in tests[test].columns]
+        empty = [name for name in free if ledger.answers.get(name) is None and saved.gapless[saved.position[name]]]
+        named = [tests[self._rules.test_of_column[saved.position[name]]].name for name in (*self._unavailable, *empty)]
+        return tuple(dict.fromkeys([*named, *(name for name, values in ledger.history if values is None)]))
 
     def _external_action(self, ledger: Ledger) -> int:
         if self._external is None:
@@ -320,6 +353,25 @@ class Session:
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         Session.__init__(self, stored["saved"], json.loads(stored["state"]), stored["external"])
+
+
+def checked_stakes(stakes: Any) -> float | None:
+    if stakes is not None and not (isinstance(stakes, numbers.Real) and 0 <= float(stakes) < math.inf):
+        raise CwcfError(f"stakes must be a finite number of at least 0, not {stakes!r}")
+    return None if stakes is None else float(stakes)
+
+
+def _budget(saved: SavedPolicy, own: float | None) -> float | None:
+    """Returns the lower of a case's own budget and that of an export."""
+    exported = None if saved.problem.budget == saved.as_trained.problem.budget else saved.problem.budget
+    return min((float(budget) for budget in (own, exported) if budget not in (None, math.inf)), default=None)
+
+
+def _prices(saved: SavedPolicy) -> dict[str, list[float | None]] | None:
+    if not saved.is_repriced:
+        return None
+    pairs = zip(saved.as_trained.problem.tests, saved.problem.tests, strict=True)
+    return {new.name: [new.price, new.discounted_price] for old, new in pairs if old != new}
 
 
 def _wanted(choice: Choice, terminal_count: int) -> list[int]:

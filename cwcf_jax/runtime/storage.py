@@ -1,5 +1,6 @@
 """The policy file: an .npz archive of a JSON header and arrays of numbers, with no pickle in it."""
 
+import dataclasses
 import io
 import json
 import zipfile
@@ -12,16 +13,18 @@ import numpy as np
 from cwcf_jax import files
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.models import serialisation
+from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.model import Model
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime import limits, rollout
-from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.runtime.promises import Promise
+from cwcf_jax.runtime.saved import SavedPolicy, StandIn
 
 FILE_NAME = "policy.npz"
-FORMAT = 2
+FORMAT = 3
 Restore = Callable[[dict[str, Any], dict[str, np.ndarray], Rules], Model]
 
 
@@ -32,6 +35,7 @@ def write(path: Path, saved: SavedPolicy) -> None:
 
 def dump(file: BinaryIO, saved: SavedPolicy) -> None:
     stored = {lambdas: serialisation.store(model) for lambdas, model in saved.models.items()}
+    guess, guess_arrays = serialisation.store(saved.guess) if saved.guess else (None, {})
     compressed = saved.scaling.compressed
     header = {
         "format": FORMAT,
@@ -41,11 +45,13 @@ def dump(file: BinaryIO, saved: SavedPolicy) -> None:
         "finished": saved.finished,
         "compressed": None if compressed is None else compressed.tolist(),
         "trained": saved.trained and saved.trained.to_json(),
-        "guessing": saved.guessing,
-        "prior": saved.prior,
+        "stand_ins": saved.stand_ins,
+        "guess": guess,
+        "promise": saved.promise and dataclasses.asdict(saved.promise),
+        "gap_shares": saved.gap_shares,
         "expected": saved.expected,
         "models": [entry | {"lambdas": lambdas} for lambdas, (entry, _) in stored.items()],
-        "array_count": 3 + sum(len(own) for _, own in stored.values()),
+        "array_count": 3 + len(guess_arrays) + sum(len(own) for _, own in stored.values()),
     }
     arrays: dict[str, Any] = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
@@ -54,17 +60,26 @@ def dump(file: BinaryIO, saved: SavedPolicy) -> None:
     }
     for number, (_, own) in enumerate(stored.values()):
         arrays |= {f"model{number}.{name}": array for name, array in own.items()}
+    arrays |= {f"guess.{name}": array for name, array in guess_arrays.items()}
     np.savez(file, **arrays)
 
 
 def read(path: Path, method: Any = None) -> SavedPolicy:
     """Reads a policy file, or the one inside a run folder. A `method` may rebuild the models itself."""
+    result = path / "result.json"
     if path.is_dir():
         path = path / FILE_NAME
     if not path.exists():
         raise CwcfError(f"there is no policy at {path}; a run writes one at its first evaluation")
     with path.open("rb") as file:
-        return load(file, str(path), method)
+        saved = load(file, str(path), method)
+    if saved.gap_shares is not None or not saved.finished or not result.is_file():
+        return saved
+    try:  # Up to format 2, the promise stood in the run's result alone.
+        chosen = json.loads(result.read_bytes()).get("chosen", {})
+        return dataclasses.replace(saved, promise=Promise.of(chosen, saved.encoding.stakes is not None))
+    except (ValueError, KeyError, AttributeError) as error:
+        raise CwcfError(f"{result} is damaged ({one_line(error)}); load {path} itself") from error
 
 
 def load(file: BinaryIO, origin: str, method: Any = None) -> SavedPolicy:
@@ -106,7 +121,22 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
         raise ValueError("it holds no model")
     encoding = Encoding.from_json(header["encoding"]) if "encoding" in header else Encoding()
     finished = header.get("finished", header.get("chosen_lambda", 0) is not None)
-    record = header.get("chosen_lambda"), finished, trained, header.get("expected")
+    stand_ins = tuple(StandIn(*entry) for entry in header.get("stand_ins", ()))
+    guess = header.get("guess") and serialisation.restore(header["guess"], serialisation.under("guess.", arrays), rules)
+    if header.get("guessing"):  # format 2
+        stand_ins = tuple(StandIn(value, value, None) for value in header["guessing"])
+        guess = GuessModel(np.array(header["prior"]))
     return SavedPolicy(
-        problem, scaling, models, encoding, *record, *(tuple(header.get(name, ())) for name in ("guessing", "prior"))
+        problem,
+        scaling,
+        models,
+        encoding,
+        chosen_lambda=header.get("chosen_lambda"),
+        finished=finished,
+        trained=trained,
+        expected=header.get("expected"),
+        stand_ins=stand_ins,
+        guess=guess,
+        promise=header.get("promise") and Promise.from_json(header["promise"]),
+        gap_shares=header.get("gap_shares") and tuple(header["gap_shares"]),
     )

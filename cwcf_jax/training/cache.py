@@ -37,7 +37,7 @@ class Cache:
         self, run: RunConfig, say: Callable[[str], None], sources: loading.Sources = loading.FILES_ONLY
     ) -> tuple[RunConfig, Dataset]:
         loaded, dataset = self._once("data", (_shape(run), bool(run.lambda_)), lambda: loading.load(run, say, sources))
-        return dataclasses.replace(run, lambda_=run.lambda_ or loaded.lambda_), dataset
+        return dataclasses.replace(run, lambda_=run.lambda_ or loaded.lambda_, balanced=loaded.balanced), dataset
 
     def external_answers(self, run: RunConfig, dataset: Dataset, say: Callable[[str], None]) -> np.ndarray:
         def fit() -> np.ndarray:

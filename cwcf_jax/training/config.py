@@ -18,7 +18,7 @@ from cwcf_jax.problem.scaling import SCALINGS
 from cwcf_jax.settings import setting
 from cwcf_jax.training.distributed.cluster import ClusterConfig
 
-_FOR_ANY_DATA = ("costs", "error_costs", "balanced", "decimal")
+_FOR_ANY_DATA = ("costs", "error_costs", "balanced", "decimal", "group_copies", "least_rows")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,6 +88,7 @@ class RunConfig(TableConfig, DatasetConfig):
     deterministic: bool = setting("On a GPU, use only kernels that repeat bit for bit.", False, changes_result=False)
     compile_cache: bool = setting("Keep compiled programs in the user's cache folder.", True, changes_result=False)
     report: bool = setting("Write report.html. A later start can add it.", True, changes_result=False)
+    report_rows: bool = setting("Show some real test rows in the report.", False, changes_result=False)
     tensorboard: bool = setting("Also write TensorBoard events.", False, changes_result=False)
 
     def __post_init__(self) -> None:
@@ -168,6 +169,10 @@ class RunConfig(TableConfig, DatasetConfig):
     def method_label(self) -> str:
         """The method as part of a folder's name."""
         return re.sub(r"\W", "_", self.method.rpartition(":")[2])
+
+    @property
+    def input_files(self) -> list[str | Path | None]:
+        return [self.data, self.validation_data, self.test_data, self.costs, self.error_costs, self.logs, self.hpc_file]
 
     @property
     def hpc_file(self) -> Path | None:

@@ -12,6 +12,7 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import Learner
 from cwcf_jax.methods.method import Candidate
+from cwcf_jax.models.guess import AtLambda
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.model import Model
 from cwcf_jax.problem import scores
@@ -74,6 +75,23 @@ class ScoredModel:
         self._is_out_of_fold = is_out_of_fold
         self.model, self._problem, self._play = model, rules.problem, functools.lru_cache(maxsize=2)(play)
         self._scores: dict[tuple[str, float], tuple[scores.Score, scores.Score]] = {}
+        self._rules = rules
+        self._pinned: dict[float, ScoredModel] = {}
+
+    def at(self, lambda_: float) -> "ScoredModel":
+        """Returns the model that makes this λ's purchases at every λ."""
+        if not self.model.uses_lambda:
+            return self
+        if lambda_ not in self._pinned:
+            model = AtLambda(self.model, lambda_)
+            self._pinned[lambda_] = ScoredModel(
+                model, self._rules, lambda split, _: self._play(split, lambda_), self._is_out_of_fold
+            )
+        return self._pinned[lambda_]
+
+    def deployed(self, lambda_: float) -> scores.Score:
+        """Returns the score of the model itself on validation rows, which under cross-validation it has seen."""
+        return self.score(DEPLOYED if self._is_out_of_fold else "validation", lambda_, full=True)
 
     def record(self, split: str, lambda_: float) -> scores.Record:
         record = self._play(split, lambda_ if self.model.uses_lambda else 0.0)
@@ -100,5 +118,5 @@ class ScoredModel:
         stated = (softmax(record.logits) @ self._problem.decision_costs).min(axis=1)
         stated = stated if record.stakes is None else stated * record.stakes
         error = (scores.softened_objective(self._problem, record, 0.0) + record.mean(stated)) / 2
-        dearer = max(found, self.score(DEPLOYED, lambda_, full=True), key=lambda score: score["mean_cost"])
+        dearer = max(found, self.deployed(lambda_), key=lambda score: score["mean_cost"])
         return found | {"error_cost": error, "mean_cost": dearer["mean_cost"], "mean_cost_se": dearer["mean_cost_se"]}

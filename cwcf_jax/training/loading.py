@@ -15,6 +15,8 @@ from cwcf_jax.data.builtin import store
 from cwcf_jax.data.dataset import Dataset, Table
 from cwcf_jax.data.tables import error_costs, in_memory, logged, prices, reading
 from cwcf_jax.data.tables.labels import positive_class
+from cwcf_jax.problem.rules import Rules
+from cwcf_jax.problem.text import tidy
 from cwcf_jax.training import trade_off
 from cwcf_jax.training.config import RunConfig
 
@@ -27,10 +29,11 @@ class Sources(NamedTuple):
 
 
 FILES_ONLY = Sources()
+DOMINANT_SHARE = 0.85  # of one class, beyond which the least error is had by never predicting another
 
 
 def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ONLY) -> tuple[RunConfig, Dataset]:
-    """Returns the config with its λ, and the data."""
+    """Returns the config with its λ and its weighing of the classes, and the data."""
     if run.logs and not run.data:
         costs = sources.objects.get("costs", run.costs)
         table = logged.alone(
@@ -54,16 +57,30 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
             sources.objects.get("error_costs", run.error_costs), table.problem.classes, run.decimal
         )
         table = dataclasses.replace(table, problem=table.problem.with_error_costs(costs), default_lambda=1.0)
-    return prepare(run, table)
+    run, dataset = prepare(run, table)
+    for warning in dataset.warnings[len(table.warnings) :]:
+        say(f"warning: {warning}")
+    return run, dataset
 
 
 def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
     classes, labels = table.problem.classes, table.labels[table.split_rows["train"]].astype(int)
     weights = table.extras["weights"][table.split_rows["train"]] if "weights" in table.extras else None
+    if run.balanced is None:
+        counts = np.bincount(labels, weights)
+        is_open = not (run.dataset or run.lambda_ or run.error_costs)
+        run = dataclasses.replace(run, balanced=is_open and bool(counts.max() > DOMINANT_SHARE * counts.sum()))
+        if run.balanced:
+            warning = (
+                f"the class {classes[counts.argmax()]!r} holds {counts.max() / counts.sum():.0%} of the rows, so all "
+                "classes are weighed equally; --nobalanced counts every error the same"
+            )
+            table = dataclasses.replace(table, warnings=(*table.warnings, warning))
     costs = error_costs.balanced(labels, len(classes), weights) if run.balanced else table.problem.error_costs
     rules: dict[str, Any] = {name: getattr(run, name) for name in ("budget", "missing", "rounds", "refer_cost")}
     problem = dataclasses.replace(table.problem, error_costs=costs, **rules)
     problem = dataclasses.replace(problem, positive=positive_class(problem, run.positive, labels))
+    Rules(problem).check_spread()
     dataset = Dataset.from_table(dataclasses.replace(table, problem=problem), robust=run.scaling == "robust")
     if run.hpc_file:
         dataset = dataset.with_external(predictions.read(run.hpc_file, dataset))
@@ -79,8 +96,11 @@ def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    tests = [(test.name, test.columns, test.price, test.group, test.later_price) for test in dataset.problem.tests]
-    tests += [(test.name, test.requires) for test in dataset.problem.tests if test.requires]  # type: ignore[misc]
+    listed = dataset.problem.tests
+    tests: list[Any] = [
+        (tidy(test.name), [*map(tidy, test.columns)], test.price, test.group, test.later_price) for test in listed
+    ]
+    tests += [(tidy(test.name), [*map(tidy, test.requires)]) for test in listed if test.requires]
     data = {
         "sha256": dataset.digest,
         "costs_sha256": hashlib.sha256(json.dumps([tests, dataset.problem.error_costs]).encode()).hexdigest(),

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from cwcf_jax.methods.method import Task
 from cwcf_jax.problem import scores
 from cwcf_jax.report import page
 from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.training import verdict
 from cwcf_jax.training.schedule import Record
 
 
@@ -40,10 +40,12 @@ class Run:
         """Returns a Matplotlib figure of spend against quality on the test rows, with both ends of the trade-off."""
         return page.curve(self.result, self._with_test_rows("a plot"))
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Writes the report, one HTML file that needs nothing else."""
+    def report(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
+        """Writes the report, one HTML file that needs nothing else. With `rows` it shows some real test rows."""
         dataset = self._with_test_rows("a report")
-        page.write(Path(path).expanduser(), self.result, self.policy._saved, dataset, self._task, self._record)
+        page.write(
+            Path(path).expanduser(), self.result, self.policy._saved, dataset, self._task, self._record, rows=rows
+        )
 
     @functools.cached_property
     def test_predictions(self) -> dict[str, list[Any]]:
@@ -59,29 +61,17 @@ class Run:
     @property
     def chosen(self) -> dict[str, Any]:
         """The entry of `result["points"]` for the chosen λ."""
-        return next(point for point in self.result["points"] if point["lambda"] == self.result["chosen"]["lambda"])
+        return verdict.chosen_point(self.result)
 
     @property
     def warnings(self) -> list[str]:
         """What is wrong with the result: a mean budget or a floor that was missed, or a policy that a guess beats."""
-        choice, point, found = self.result["chosen"], self.chosen, []
-        if choice.get("met") is False:
-            found.append(choice["reason"])
-        elif point.get("test", point["validation"])["mean_cost"] > choice.get("mean_budget", math.inf):
-            found.append("the mean budget held on the validation rows, but the test rows spent more")
-        guess, own = self.result.get("ends", {}).get("guess", {}).get("validation"), point["validation"]["objective"]
-        advice = "Try a lower --lambda, more --steps or another --method"
-        if point.get("guess"):
-            found.append(
-                f"at λ={point['lambda']:g} a constant guess beat what was learned, and takes its place. {advice}"
-            )
-        # A gap within a standard error of the guess's score may be chance.
-        elif guess and "sensitivity" not in choice and own > guess["objective"] + guess["error_cost_se"]:
-            found.append(
-                f"at λ={point['lambda']:g} the validation objective is {own:.4f}, and a constant guess that buys "
-                f"nothing has {guess['objective']:.4f}. {advice}"
-            )
-        return found
+        return verdict.warnings(self.result)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A function that plays the rows holds compiled programs, so its outcomes take its place."""
+        records = {split: self._record(split) for split in ("validation", "test") if split in self._dataset.splits}
+        return vars(self) | {"_record": records.__getitem__}
 
     def __repr__(self) -> str:
         result, split = self.result, "test" if "test" in self.chosen else "validation"

@@ -21,7 +21,7 @@ FORMAT = 1
 RESULT_FORMAT = 1
 # What a run did whose record lacks the flag, where that is not the default: for any method, and for one.
 _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
-    None: {"scaling": "standard"},
+    None: {"scaling": "standard", "balanced": False, "group_copies": False, "least_rows": 1},
     **{name: {"pessimism": 0.0, "horizon": 0, "waves": 0} for name in ("retrace", "dqn", "linear")},
     "frontier": {"members": 1, "folds": 1, "discount": 1.0, "rehearsals": 0}
     | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)
@@ -50,6 +50,10 @@ class RunFolder:
     @classmethod
     def fresh(cls, name: str) -> "RunFolder":
         return cls(Path("runs") / f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+
+    @property
+    def own_files(self) -> list[Path]:
+        return [self.path / name for name in files.RUN_FILES]
 
     def read_record(self) -> dict[str, Any] | None:
         if not self.record.exists():
@@ -102,17 +106,7 @@ class RunFolder:
             yield
 
     def _refuse_strangers(self) -> None:
-        for path in (
-            self.checkpoints,
-            self.external,
-            self.metrics,
-            self.tensorboard,
-            self.policy,
-            self.curve,
-            self.result,
-            self.test_rows,
-            self.report,
-        ):
+        for path in self.own_files:
             if path.exists():
                 raise CwcfError(f"{self.path} has {path.name} but no {self.record.name}; use a new --workdir")
 

@@ -1,5 +1,6 @@
 """Keeping each λ's best candidate, and then choosing a λ. Only the validation rows have a say."""
 
+import dataclasses
 import itertools
 import json
 import time
@@ -7,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.methods.frontier import calibration
 from cwcf_jax.methods.method import Candidate
+from cwcf_jax.models import FrontierModel
 from cwcf_jax.models.model import Model
-from cwcf_jax.problem.scores import Score
-from cwcf_jax.training import trade_off
+from cwcf_jax.training import stand_ins, trade_off
 from cwcf_jax.training.evaluation import ScoredModel
 from cwcf_jax.training.schedule import Progress, Record
 
@@ -85,27 +87,42 @@ class FinalEvaluation:
         choice: trade_off.Choice | None = None,
         guess: ScoredModel | None = None,
     ) -> None:
-        """The `guess` serves each λ at which it is better on the validation rows."""
+        """With a `guess`, which buys nothing, a λ whose own model is out of line gets a stand-in."""
         self._jobs, self._mean_budget, self._guess = jobs, mean_budget, guess
         lambdas = [lambda_ for job in jobs for lambda_ in job]
+        self.stand_ins = stand_ins.find(self._own, lambdas, guess) if guess else ()
         self.choice = choice or trade_off.choose(
             lambda value: self.serving(value).outlook(value), lambdas, len(jobs) == 1, mean_budget
         )
-        self.guessing = tuple(
-            value for value in sorted({*lambdas, self.choice.lambda_}) if self.serving(value) is guess
-        )
 
     @property
+    def guess(self) -> Model | None:
+        """The model that buys nothing, if it serves any λ."""
+        return self._guess.model if self._guess and any(one.lambda_ is None for one in self.stand_ins) else None
+
     def models(self) -> dict[tuple[float, ...], Model]:
-        return {job: scored.model for job, scored in self._jobs.items()}
+        """Returns each job's model, with its temperature fitted at the nearest λ to the chosen one."""
+        found = {job: scored.model for job, scored in self._jobs.items()}
+        for job, model in found.items():
+            if isinstance(model, FrontierModel):
+                lambda_ = min(max(self._source(self.choice.lambda_) or self.choice.lambda_, min(job)), max(job))
+                if (record := self._jobs[job].record("validation", lambda_)).logits is not None:
+                    temperature = calibration.temperature(record.logits[None], record.labels, record.weights)
+                    found[job] = dataclasses.replace(model, temperature=temperature)
+        return found
 
     def serving(self, lambda_: float) -> ScoredModel:
-        scored = next(scored for job, scored in self._jobs.items() if min(job) <= lambda_ <= max(job))
-        return (
-            self._guess
-            if self._guess and _objective(self._guess, lambda_) < _objective(scored, lambda_) - 1e-9
-            else scored
-        )
+        if (source := self._source(lambda_)) is None:
+            assert self._guess
+            return self._guess
+        return self._own(lambda_) if source == lambda_ else self._own(source).at(source)
+
+    def _source(self, lambda_: float) -> float | None:
+        """Returns the λ whose purchases are made at this one, or None for the guess."""
+        return next((one.lambda_ for one in self.stand_ins if one.covers(lambda_)), lambda_)
+
+    def _own(self, lambda_: float) -> ScoredModel:
+        return next(scored for job, scored in self._jobs.items() if min(job) <= lambda_ <= max(job))
 
     def points(self, trained: list[dict[str, Any]], splits: Sequence[str]) -> list[dict[str, Any]]:
         """Returns the trained points with their scores, and one more if the choice fell between them."""
@@ -113,16 +130,17 @@ class FinalEvaluation:
             trained = sorted(
                 [*trained, trained[0] | {"lambda": self.choice.lambda_}], key=lambda point: point["lambda"]
             )
-        trained = [point | {"guess": True} if point["lambda"] in self.guessing else point for point in trained]
-        return [point | {split: self._score(split, point["lambda"]) for split in splits} for point in trained]
+        return [point | self._outcome(point["lambda"], splits) for point in trained]
 
     def chosen(self) -> dict[str, Any]:
         choice = self.choice
         budget = {} if self._mean_budget is None else {"mean_budget": self._mean_budget, "met": choice.mean_budget_met}
         return {"lambda": choice.lambda_, "reason": choice.reason} | budget
 
-    def _score(self, split: str, lambda_: float) -> Score:
-        return self.serving(lambda_).score(split, lambda_, full=True)
+    def _outcome(self, lambda_: float, splits: Sequence[str]) -> dict[str, Any]:
+        source = self._source(lambda_)
+        remark = {"guess": True} if source is None else {} if source == lambda_ else {"stand_in": source}
+        return remark | {split: self.serving(lambda_).score(split, lambda_, full=True) for split in splits}
 
 
 def _objective(scored: ScoredModel, lambda_: float) -> float:

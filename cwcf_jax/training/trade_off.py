@@ -9,12 +9,12 @@ import numpy as np
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scores import Score, amount
+from cwcf_jax.runtime.promises import BUDGET_MARGIN
 
 POINTS = 8
 BISECTIONS = 7
 SAME_SPEND = 1.05
 STEEP = 1.3  # a ratio between the spends at neighbouring values of λ
-BUDGET_MARGIN = 2.33  # standard errors: as many new rows then overspend one time in twenty
 
 
 @dataclasses.dataclass(frozen=True)

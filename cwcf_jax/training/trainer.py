@@ -16,19 +16,32 @@ import numpy as np
 from cwcf_jax import files
 from cwcf_jax.core.sharding import Devices
 from cwcf_jax.data import external
-from cwcf_jax.data.dataset import Split
+from cwcf_jax.data.dataset import Dataset, Split
 from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.compiled import CompiledMethod
 from cwcf_jax.methods.method import Candidate, Context, Method, Task
 from cwcf_jax.models import serialisation
-from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.model import Model
 from cwcf_jax.report import references
+from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.policy import Policy
-from cwcf_jax.runtime.saved import SavedPolicy
+from cwcf_jax.runtime.promises import Promise, Spend
+from cwcf_jax.runtime.saved import SavedPolicy, over_stakes
 from cwcf_jax.settings import from_json
-from cwcf_jax.training import evaluation, expected, failures, floor, hardware, loading, loop, signals, tasks
+from cwcf_jax.training import (
+    evaluation,
+    expected,
+    failures,
+    floor,
+    hardware,
+    loading,
+    loop,
+    signals,
+    stand_ins,
+    tasks,
+    verdict,
+)
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.callbacks.base import Callback, Callbacks
 from cwcf_jax.training.callbacks.folder import FolderWriter
@@ -73,7 +86,9 @@ class Trainer:
         if launch.needs_folder and not self._folder:
             self._folder = RunFolder.fresh(f"{run.name}-{run.method_label}")
         if self._folder:
-            self._listeners.append(FolderWriter(self._folder, run.report))
+            inputs = [path for path in run.input_files if path not in launch.sources.objects]
+            files.refuse_overwriting([("workdir", path) for path in self._folder.own_files], inputs)
+            self._listeners.append(FolderWriter(self._folder, run))
             self._listeners += [TensorBoard(self._folder.tensorboard)] if run.tensorboard else []
         with failures.explained():
             self._run, self.dataset = cache.data(run, self._callbacks.on_message, launch.sources)
@@ -151,9 +166,19 @@ class Trainer:
         if yardstick and "test" in dataset.splits:
             rival = next(scored for job, scored in yardstick.jobs().items() if min(job) <= lambda_ <= max(job))
             result["yardstick"] = {"method": "frontier", "test": rival.score("test", lambda_, full=True)}
-        saved = SavedPolicy(dataset.problem, dataset.scaling, final.models, dataset.encoding, lambda_)
-        if final.guessing:
-            saved = dataclasses.replace(saved, guessing=final.guessing, prior=tuple(self._task.prior.tolist()))
+        result |= {"balanced": True} if run.balanced and "balanced" not in self._launch.given else {}
+        result["warnings"] = [*dataset.warnings, *verdict.warnings(result)]
+        saved = SavedPolicy(
+            dataset.problem,
+            dataset.scaling,
+            final.models(),
+            dataset.encoding,
+            lambda_,
+            stand_ins=final.stand_ins,
+            guess=final.guess,
+            promise=Promise.of(chosen, bool(run.stakes), self._spends(final)),
+            gap_shares=_gap_shares(dataset),
+        )
         saved = dataclasses.replace(saved, expected=expected.of(saved, dataset, result["points"]))
         finished = self._finished(Policy(saved), result, progress.history, final.serving(lambda_))
         self._callbacks.on_finish(finished)
@@ -200,8 +225,25 @@ class Trainer:
         """A floor or a column of stakes asks for more than the least mean objective of a constant answer."""
         if not self.method.yields_to_a_guess or self._run.sensitivity or self._run.stakes:
             return None
-        model = GuessModel(self._task.prior)
-        return self._scored(Candidate(model, held_out=[model] * (self.method.cross_validation or (0, 0))[1]))
+        held_out = (self.method.cross_validation or (0, 0))[1]
+        own = self.method.guess(self._task, self._context)
+        return self._scored(own or stand_ins.guess(self._task, self.dataset.splits["train"], held_out, self._run.seed))
+
+    def _spends(self, final: FinalEvaluation) -> list[Spend]:
+        """Returns what a mean budget needs to be met anew under other prices. A floor holds at one λ only."""
+        run, rows, chosen = self._run, self._splits[evaluation.DEPLOYED], final.choice.lambda_
+        if run.mean_budget is None:
+            return []
+        spends = []
+        for lambda_ in sorted({chosen, *(value for value in run.lambda_ if value > chosen and not run.sensitivity)}):
+            scored = final.serving(lambda_)
+            level = lambda_ if rows.stakes is None else over_stakes(lambda_, rows.stakes)
+            external = rows.external if self.dataset.problem.has_external else None
+            results = rollout.run(scored.model, self._task.rules, rows.values, level, external=external)
+            shares = np.average(results.purchases(self.dataset.problem), axis=0, weights=rows.weights)
+            outlook = scored.outlook(lambda_)
+            spends.append(Spend(lambda_, outlook["mean_cost"], outlook["mean_cost_se"], len(rows), shares.tolist()))
+        return spends
 
     def _candidates(self) -> Iterator[Candidate]:
         offered: Any = self.method.fit(self._task, self._context)
@@ -301,6 +343,13 @@ class Trainer:
             with files.replacing(path) as file:
                 np.save(file, fitted)
         return fitted
+
+
+def _gap_shares(dataset: Dataset) -> tuple[float, ...]:
+    """Returns each column's share of gaps, rounded up so that a single gap still shows."""
+    splits = [*dataset.as_drawn.splits.values(), *filter(None, [dataset.prefixes])]
+    shares = sum(np.isnan(split.values).sum(axis=0) for split in splits) / sum(map(len, splits))
+    return tuple((np.ceil(100 * shares) / 100).tolist())
 
 
 def _inherited(folder: RunFolder | None) -> dict[str, Any]:

@@ -40,10 +40,11 @@ def test_fetches_only_what_it_buys_and_scales_it():
 
 @pytest.mark.parametrize("has_gaps", [False, True])
 @pytest.mark.parametrize(("missing", "cost"), [("blank", 0.1), ("unavailable", 0)])
-def test_a_gap_is_charged_only_as_a_blank(has_gaps, missing, cost):
+def test_a_gap_is_charged_only_as_a_blank_of_a_column_that_had_gaps(has_gaps, missing, cost):
     policy = Policy(saved(has_gaps=has_gaps, missing=missing))
     decision = policy.classify(lambda column: None, 0.01)
-    assert (decision.cost, decision.probabilities) == (cost, pytest.approx({"well": 0.5, "ill": 0.5}))
+    assert (decision.cost, decision.probabilities) == (cost * has_gaps, pytest.approx({"well": 0.5, "ill": 0.5}))
+    assert decision.unavailable == (() if decision.cost else ("fever",))
     assert policy.classify({}.__getitem__, 0.01, unavailable=["fever"]).cost == 0
 
 

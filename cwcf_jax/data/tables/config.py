@@ -25,7 +25,11 @@ class TableConfig(Settings):
     error_costs: str | None = setting(
         "A matrix of what mistakes cost, in the money of the prices. λ then defaults to 1.", None, changes_result=False
     )
-    balanced: bool = setting("Weigh errors so that each class counts the same, however rare.", False)
+    balanced: bool | None = setting(
+        "Weigh errors so that each class counts the same, however rare. Default: if one class holds over 85 % of "
+        "your table, and neither --lambda nor --error_costs is given.",
+        None,
+    )
     ignore: tuple[str, ...] | None = setting("Columns to leave out, as a comma list.", None)
     categorical: tuple[str, ...] | None = setting(
         "Columns of codes: their numbers are no amounts, and letter case counts.", None
@@ -43,6 +47,10 @@ class TableConfig(Settings):
         "Lines of `decision.to_json()` with a `label`, alone or beside --data.", None, changes_result=False
     )
     split_seed: int = setting("Seeds the split of --data.", 0, at_least=0)
+    group_copies: bool = setting("Keep copies of a row in one split and fold, unless chance explains them.", True)
+    least_rows: int = setting(
+        "The fewest rows that must share a category, or an end of a range, for the policy to hold it.", 5, at_least=1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,14 +7,15 @@ from cwcf_jax import files
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.training.callbacks import curves
 from cwcf_jax.training.callbacks.base import Callback
+from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.run import Run
 from cwcf_jax.training.run_folder import RunFolder
 from cwcf_jax.training.schedule import Record
 
 
 class FolderWriter(Callback):
-    def __init__(self, folder: RunFolder, with_report: bool) -> None:
-        self._folder, self._with_report = folder, with_report
+    def __init__(self, folder: RunFolder, config: RunConfig) -> None:
+        self._folder, self._config = folder, config
 
     def on_start(self, history: Sequence[Record]) -> None:
         """Starts from the checkpoint's history, so that a resumed run neither repeats nor skips a line."""
@@ -25,16 +26,16 @@ class FolderWriter(Callback):
             file.write(_lines(records))
 
     def on_policy(self, policy: Policy) -> None:
-        policy.save(self._folder.policy)
+        policy.save(self._folder.policy, with_rows=True)
 
     def on_finish(self, run: Run) -> None:
         folder, result, rows = self._folder, run.result, run.test_predictions
-        run.policy.save(folder.policy)
+        run.policy.save(folder.policy, with_rows=True)
         files.write_csv(folder.test_rows, list(rows), zip(*rows.values(), strict=True))
         curves.draw(folder.curve, f"{result['method']} on {result['dataset']}", run.history, result["points"])
         files.write_json(folder.result, result)
-        if self._with_report:
-            run.report(folder.report)
+        if self._config.report:
+            run.report(folder.report, rows=self._config.report_rows)
 
 
 def _lines(records: Sequence[Record]) -> str:

@@ -1,0 +1,77 @@
+"""Keeping the curve in order: spend never rises with λ, and no point is worse than the free columns alone."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cwcf_jax.data import folds
+from cwcf_jax.data.dataset import Split
+from cwcf_jax.methods.baselines import blends
+from cwcf_jax.methods.method import Candidate, Task
+from cwcf_jax.models.guess import GuessModel
+from cwcf_jax.runtime.saved import StandIn
+from cwcf_jax.training.evaluation import ScoredModel
+
+MOST_ROWS = 20_000  # on which the free columns' classifiers are fitted
+FOLDS = 5
+
+
+def guess(task: Task, train: Split, held_out: int, seed: int) -> Candidate:
+    """Returns the model that buys nothing. It reads the free columns, if they tell more than the prior does.
+
+    Args:
+      train: the training rows, with their weights.
+      held_out: how many of their folds need a model that has not seen them.
+    """
+    rules, prior = task.rules, task.prior
+    constant = Candidate(GuessModel(prior), held_out=[GuessModel(prior)] * held_out)
+    columns = np.flatnonzero(rules.columns_of(rules.free))
+    train = train.head(MOST_ROWS)
+    if not len(columns) or folds.most_folds(train) < 2 * FOLDS:
+        return constant
+    if train.folds is None:
+        train = dataclasses.replace(train, folds=folds.assign(train.labels, train.groups, FOLDS))
+    assert train.folds is not None
+    checked = held_out or (FOLDS if len(train) < MOST_ROWS / FOLDS else 1)
+    class_weights = task.problem.error_weights(prior)[1]
+    fitted = blends.fit(train, columns, class_weights, checked, seed)
+
+    rows = train.take(train.folds < checked)
+    likelihoods = fitted.held_out[np.arange(len(rows)), rows.labels]
+    gains = np.log(likelihoods + 1e-3) - np.log(prior[rows.labels] + 1e-3)
+    if gains @ (np.ones(len(rows)) if rows.weights is None else rows.weights) <= 0:
+        return constant
+    model, *others = (GuessModel(prior, blend) for blend in fitted.blends())
+    return Candidate(model, held_out=others[:held_out])
+
+
+def find(own: Callable[[float], ScoredModel], lambdas: Sequence[float], guess: ScoredModel) -> tuple[StandIn, ...]:
+    """Returns the values of λ that are served by the `guess`, or as another λ is. Only validation rows have a say.
+
+    It goes from the highest λ down. Where a point spends less than one at a higher λ, the better of the two at the
+    lower λ serves both. That is the cheaper one at the higher λ too, unless it is the one that was there already.
+    """
+
+    def objective(source: float | None, lambda_: float) -> float:
+        found = (guess if source is None else own(source)).score("validation", source or 0.0, full=True)
+        return found["error_cost"] + lambda_ * found["mean_cost"]
+
+    def spend(source: float | None) -> float:
+        return 0.0 if source is None else own(source).deployed(source)["mean_cost"]
+
+    sources: dict[float, float | None] = {}
+    previous: float | None = None
+    for lambda_ in sorted(lambdas, reverse=True):
+        dearer = [other for other, source in sources.items() if spend(source) > spend(lambda_) * (1 + 1e-9)]
+        rival = previous if dearer else None
+        if objective(rival, lambda_) >= objective(lambda_, lambda_) - 1e-9:
+            previous = lambda_
+            sources |= dict.fromkeys(dearer, lambda_)
+        sources[lambda_] = previous
+
+    rising = sorted(lambdas)
+    highs = [following * (1 - 1e-5) for following in rising[1:]] + rising[-1:]
+    return tuple(
+        StandIn(low, high, sources[low]) for low, high in zip(rising, highs, strict=True) if sources[low] != low
+    )

@@ -1,0 +1,32 @@
+"""What is wrong with a result, in the user's terms."""
+
+import math
+from typing import Any
+
+UNMET_STATUS = 3  # of a command whose run did not meet its mean budget or its floor
+
+
+def chosen_point(result: dict[str, Any]) -> dict[str, Any]:
+    return next(point for point in result["points"] if point["lambda"] == result["chosen"]["lambda"])
+
+
+def warnings(result: dict[str, Any]) -> list[str]:
+    """Names a mean budget or a floor that was missed, and a policy that a guess beats."""
+    choice, point, found = result["chosen"], chosen_point(result), []
+    if choice.get("met") is False:
+        found.append(choice["reason"])
+    elif point.get("test", point["validation"])["mean_cost"] > choice.get("mean_budget", math.inf):
+        found.append("the mean budget held on the validation rows, but the test rows spent more")
+    guess, own = result.get("ends", {}).get("guess", {}).get("validation"), point["validation"]["objective"]
+    advice = "Try a lower --lambda, more --steps or another --method"
+    if point.get("guess"):
+        found.append(
+            f"at λ={point['lambda']:g} a guess that buys nothing beat what was learned, and takes its place. {advice}"
+        )
+    # A gap within a standard error of the guess's score may be chance.
+    elif guess and "sensitivity" not in choice and own > guess["objective"] + guess["error_cost_se"]:
+        found.append(
+            f"at λ={point['lambda']:g} the validation objective is {own:.4f}, and a constant guess that buys "
+            f"nothing has {guess['objective']:.4f}. {advice}"
+        )
+    return found

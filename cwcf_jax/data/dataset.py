@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.scaling import Scaling
@@ -84,7 +85,8 @@ class Dataset:
     def from_table(cls, table: Table, *, robust: bool = True) -> Self:
         """Splits first and scales after, so that only training rows shape the scaling."""
         scaling = Scaling.fit(table.values[table.split_rows["train"]], pooled=table.pooled_scaling, robust=robust)
-        digest = hashlib.sha256(json.dumps([table.problem.columns, table.problem.classes]).encode())
+        names = [text.tidy(column) for column in table.problem.columns]
+        digest = hashlib.sha256(json.dumps([names, table.problem.classes]).encode())
         splits, has_gaps = {}, False
         for name, rows in table.split_rows.items():
             raw, labels = (

@@ -115,8 +115,10 @@ class Encoding:
         if type(raw) is float and not self.missing_values and column not in self._special and abs(raw) < 1e38:
             return raw
         key = text.key(raw)
-        if key in self.gap_keys and not (key in text.SPREADSHEET_ERRORS and self.knows(column, key)):
-            return math.nan
+        if key in self.gap_keys:
+            may_be_code = key in text.SPREADSHEET_ERRORS or (key in text.CODE_LIKE and isinstance(raw, str))
+            if not (may_be_code and self.knows(column, raw)):
+                return math.nan
         if column in self.categories:
             return self.categories[column].code(raw)
         if key in text.MISSING_NUMBER:

@@ -16,6 +16,7 @@ SPREADSHEET_ERRORS = frozenset(
     | {"#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!", "#n/d", "#¡div/0!", "#¡valor!", "#¡ref!"}
 )
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"}) | SPREADSHEET_ERRORS
+CODE_LIKE = frozenset({"na", "nan", "nat", "null"})  # marks for a gap that can also be codes, as NA is Namibia's
 MISSING_NUMBER = frozenset({"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"})  # among text, these are answers
 TRUTH = {
     **dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0),
@@ -88,9 +89,10 @@ class Names:
             self._loose.setdefault(name_key(name), []).append(name)
 
     def get(self, wanted: str) -> str | None:
-        if exact := self._exact.get(wanted) or self._exact.get(tidy(wanted)):
+        if exact := self._exact.get(wanted):
             return exact
         alike = self._loose.get(name_key(wanted), [])
+        alike = [name for name in alike if tidy(name) == tidy(wanted)] or alike
         if len(alike) > 1:
             raise CwcfError(f"{wanted!r} could mean {alike[0]!r} or {alike[1]!r}")
         return alike[0] if alike else None

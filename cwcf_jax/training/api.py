@@ -1,5 +1,6 @@
 """The Python interface to training: `train` and `load_environment`."""
 
+import numbers
 import os
 import warnings
 from collections.abc import Sequence
@@ -85,8 +86,9 @@ def load_environment(data: Any = None, label: Any = None, **flags: Any) -> tuple
 def _launch(keywords: dict[str, Any], method: Any, test_split: bool) -> Launch:
     """Sorts keywords into flags, and objects that no flag could spell."""
     given = {name.removesuffix("_"): value for name, value in keywords.items() if value is not None}
-    if isinstance(given.get("label"), int):  # A DataFrame's columns may be numbers.
-        given["label"] = str(given["label"])
+    for name in ("label", "group_by", "time_by", "weight", "stakes"):
+        if isinstance(given.get(name), numbers.Integral):  # A DataFrame's columns may be numbers.
+            given[name] = str(given[name])
     if "positive" in given:
         given["positive"] = str(given["positive"])
     objects = {

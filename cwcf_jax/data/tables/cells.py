@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cwcf_jax.data.tables.sheet import Sheet
+from cwcf_jax.data.tables.sheet import Sheet, decoded, holds_text
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import numerals, text, vocabulary
 from cwcf_jax.problem.encoding import Encoding
@@ -43,10 +43,15 @@ class Cells:
         return cells
 
     def words(self, name: str, exact: bool = False) -> Words:
-        """Returns the column as categories. With `exact`, letter case counts, and letters are not yes and no."""
+        """Returns the column as categories.
+
+        With `exact`, letter case counts, letters are not yes and no, and `NA` is a code unless it stands among numbers.
+        """
         spellings, index = self.distinct(name)
         keys = [text.key(spelling) for spelling in spellings]
         filled = set(keys) - self.encoding.gap_keys
+        if exact and not all(numerals.parse(key).values for key in filled):
+            filled |= text.CODE_LIKE.intersection(keys).difference(map(text.key, self.encoding.missing_values))
         has_word = any(len(key) > 1 for key in filled & text.TRUTH.keys())
         has_synonyms = vocabulary.has_yes_and_no(filled) and (has_word or (not exact and filled <= text.TRUTH.keys()))
         identify = text.spelling if exact else vocabulary.caseless
@@ -112,7 +117,7 @@ class Cells:
         return {
             (name, numeral.proves)
             for name, column in self.sheet.columns.items()
-            if column.type in (pa.string(), pa.large_string())
-            for numeral in map(numerals.parse, column[:SAMPLE_ROWS].unique().drop_null().to_pylist())
+            if holds_text(column)
+            for numeral in map(numerals.parse, decoded(column[:SAMPLE_ROWS]).unique().drop_null().to_pylist())
             if numeral.proves and (not numerals.is_measure(numeral.unit) or numerals.is_common_unit(str(numeral.unit)))
         }

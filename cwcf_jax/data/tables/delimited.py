@@ -32,7 +32,8 @@ def read(origin: str, content: bytes, expected: Collection[str]) -> Sheet:
     if not headers[separator].filled:
         raise CwcfError(f"{origin} is empty")
 
-    header, below = rows[position], [row for row in rows[position + 1 :] if "".join(row).strip()]
+    header = _as_written(rows[position], lines[ends[position - 1] if position else 0 : ends[position]], separator)
+    below = [row for row in rows[position + 1 :] if "".join(row).strip()]
     limits.check("columns", len(header), origin)
     if below and all(len(row) == len(below[0]) and not "".join(row[len(header) :]).strip() for row in below):
         # One of the two, header or rows, may end in a separator.
@@ -44,8 +45,8 @@ def read(origin: str, content: bytes, expected: Collection[str]) -> Sheet:
     start = sum(map(len, lines[: ends[position]]))
     if content.count(b"\n", start) > limits.LIMITS["rows"] + sheet.HEADER_ROWS:
         limits.check("rows", content.count(b"\n", start), origin)
-    if f'{separator} "'.encode() in b"".join(lines):
-        content, start = content[start:].replace(f'{separator} "'.encode(), f'{separator}"'.encode()), 0
+    if f'{separator} "'.encode() in content:
+        content, start = _without_space_before_quotes(content[start:], separator), 0
 
     columns, numbers = _parse(origin, pa.py_buffer(content).slice(start), separator, len(header), position + 1)
     if b'"' in content:
@@ -76,6 +77,26 @@ def as_utf8(origin: str, content: bytes) -> tuple[bytes, list[str]]:
         except UnicodeDecodeError:
             raise CwcfError(f"{origin} is neither UTF-8 nor Windows-1252; save it as UTF-8") from None
     return content, []
+
+
+def _as_written(header: list[str], lines: list[bytes], separator: str) -> list[str]:
+    """Returns the headings with their outer spaces, unless a space after every separator shows that they are padding.
+
+    Args:
+      header: the cells of `lines`, without their leading spaces.
+    """
+    written = next(csv.reader((line.decode() for line in lines), delimiter=separator))
+    if len(written) != len(header):
+        return header
+    pairs = list(zip(written, header, strict=True))
+    if len(pairs) > 1 and all(raw != bare for raw, bare in pairs[1:] if bare):
+        return [name.strip(" ") for name in header]
+    return [raw if raw.lstrip(" ") == bare else bare for raw, bare in pairs]
+
+
+def _without_space_before_quotes(body: bytes, separator: str) -> bytes:
+    """Arrow takes `, "a"` for a cell that is not quoted. Each quoted cell is matched whole, so its text is kept."""
+    return re.sub(rf'(?<![^{separator}\r\n]) *+("[^"]*+(?:""[^"]*+)*+")'.encode(), rb"\1", body)
 
 
 def _has_row_names(header: list[str], below: list[list[str]], lines: list[bytes], separator: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from cwcf_jax.data.tables import quantities, sources
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.prices import Say
+from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Encoding
@@ -18,10 +19,13 @@ Matrix = tuple[tuple[float, ...], ...]
 
 
 def read(path: Path, classes: Sequence[Label], decimal: str | None, say: Say | None = None) -> Matrix:
-    """Reads a matrix whose classes are matched by name, so their order is free. An empty cell on the diagonal is 0."""
     is_truth = is_yes_or_no({text.key(label) for label in classes})
     synonyms = ("yes", "no", "true", "false") if is_truth else ()
-    sheet = sources.read(path, [*map(str, classes), *synonyms], is_list=True)
+    return from_sheet(sources.read(path, [*map(str, classes), *synonyms], is_list=True), classes, decimal, say)
+
+
+def from_sheet(sheet: Sheet, classes: Sequence[Label], decimal: str | None, say: Say | None = None) -> Matrix:
+    """Reads a matrix whose classes are matched by name, so their order is free. An empty cell on the diagonal is 0."""
     cells, known = Cells(sheet, Encoding(), decimal), Vocabulary(classes)
     corner, *predicted = sheet.columns
     if predicted and {known.find(cell) for cell in cells.text(corner).to_pylist()} == {None}:

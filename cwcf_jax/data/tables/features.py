@@ -96,8 +96,13 @@ def account(problem: Problem, descriptions: dict[str, str]) -> list[str]:
         price += f" ({test.later_price:g} after another of {test.group})" if test.later_price != test.price else ""
         price_of |= dict.fromkeys(test.columns, price + (f" in {test.name}" if len(test.columns) > 1 else ""))
     shown = problem.columns[:MOST_COLUMNS_SHOWN]
-    widths = [min(max(map(len, cells)), 48) for cells in (shown, [descriptions[name] for name in shown])]
-    lines = [f"  {name:{widths[0]}}  {descriptions[name]:{widths[1]}}  {price_of[name]}" for name in shown]
+    widths = [
+        min(max(map(len, cells)), 48) for cells in ([*map(text.tidy, shown)], [descriptions[name] for name in shown])
+    ]
+    lines = [
+        f"  {text.tidy(name):{widths[0]}}  {descriptions[name]:{widths[1]}}  {text.tidy(price_of[name])}"
+        for name in shown
+    ]
     if rest := problem.columns[MOST_COLUMNS_SHOWN:]:
         worded = [name for name in rest if "categories" in descriptions[name]]
         lines.append(

@@ -1,6 +1,7 @@
 """Tables, labels, prices and error costs that are given as Python objects in place of files."""
 
 import dataclasses
+import itertools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,10 +15,11 @@ from cwcf_jax.data.dataset import Table
 from cwcf_jax.data.tables import error_costs, prices, reading, sources
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.config import TableConfig
-from cwcf_jax.data.tables.sheet import Sheet, column_of
+from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, column_of, heading
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.vocabulary import Vocabulary
 
 # What stands in the config for each argument that was given as an object.
 PLACEHOLDERS = {
@@ -40,14 +42,18 @@ def has_names(table: Any) -> bool:
 
 
 def column_names(table: Any, items: Any) -> list[str]:
-    """Returns the names of columns that are given by name or, as integers, by position."""
-    items = [items] if isinstance(items, str | int) else list(items)
-    if not any(isinstance(item, int | np.integer) for item in items):
+    """Returns the names of columns that are given by name, by a mask, or by position where no name is a number."""
+    items = [items] if isinstance(items, str | int | np.integer) else list(items)
+    if not any(isinstance(item, int | np.integer | np.bool_) for item in items):
         return items
     names = list(sources.from_memory("X", table).columns)
+    if len(items) == len(names) and all(isinstance(item, bool | np.bool_) for item in items):
+        return list(itertools.compress(names, items))
+    if any(name.removeprefix("-").isdecimal() for name in names):
+        return [str(item) for item in items]
     try:
-        return [names[item] if isinstance(item, int | np.integer) else item for item in items]
-    except IndexError:
+        return [item if isinstance(item, str) else names[item] for item in items]
+    except (IndexError, TypeError):
         raise CwcfError(f"the table has {len(names)} columns, so not all of {items} are among them") from None
 
 
@@ -64,17 +70,18 @@ def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_
                     f"with labels apart from the table, {flag} is a pair (X, y), and has no groups, weights or stakes"
                 )
             source, extra["label"] = source
+        extra = {
+            name: sources.aligned(column, source, PLACEHOLDERS[name].strip("()")) for name, column in extra.items()
+        }
         sheet = _sheet("X" if extra and split == "train" else flag, source, [str(config.label)], config.sheet)
         if "label" in extra:
             extra["label"] = _labels(extra["label"])
         sheets[split] = _with_columns(sheet, {PLACEHOLDERS[name]: column for name, column in extra.items()})
     main, entries = sheets["train"], None
     if config.costs:
-        features = [
-            name
-            for name in main.columns
-            if name not in (config.label, config.group_by, config.time_by, config.weight, config.stakes)
-        ]
+        roles = filter(None, (config.label, config.group_by, config.time_by, config.weight, config.stakes))
+        unused = {main.names.get(name) for name in roles}
+        features = [name for name in main.columns if name not in unused]
         entries = price_list(objects.get("costs", config.costs), features, config.decimal, say)
     table = reading.assemble(sheets, config, entries, say, held_out)
     unnamed: dict[str, Any] = dict.fromkeys({"label", "stakes"} & objects.keys())
@@ -85,26 +92,56 @@ def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: price
     """Reads a file, a DataFrame, a mapping from column to price, or one price for each of `names`."""
     if is_path(costs):
         return prices.read(Path(costs).expanduser(), decimal, say)
-    if hasattr(costs, "items") and not hasattr(costs, "columns"):
-        costs = {"feature": [str(name) for name, _ in costs.items()], "cost": [cost for _, cost in costs.items()]}
-    elif not hasattr(costs, "columns"):
-        if np.shape(costs) != (len(names),):
-            raise CwcfError(f"costs has {np.size(costs)} price(s) for the {len(names)} columns of X")
-        costs = {"feature": list(names), "cost": list(costs)}
-    return prices.from_sheet(sources.from_memory("costs", costs), decimal, say)
+    if hasattr(costs, "columns"):
+        return prices.from_sheet(_with_index("costs", costs), decimal, say)
+    if hasattr(costs, "items"):
+        names, amounts = [heading(name) for name, _ in costs.items()], [amount for _, amount in costs.items()]
+    else:
+        amounts = list(costs) if np.iterable(costs) else [costs]
+    if any(np.iterable(amount) and not isinstance(amount, str) for amount in amounts):
+        raise CwcfError("costs must have one price for each column; a price for each row is not supported")
+    if len(amounts) != len(names):
+        raise CwcfError(f"costs has {len(amounts)} price(s) for the {len(names)} columns of X")
+    return prices.from_sheet(sources.from_memory("costs", {"feature": list(names), "cost": amounts}), decimal, say)
 
 
 def error_matrix(costs: Any, classes: Sequence[Label], decimal: str | None) -> error_costs.Matrix:
     """Reads a file, or a matrix [true, predicted] in the order of the classes unless a DataFrame names them."""
     if is_path(costs):
         return error_costs.read(Path(costs).expanduser(), classes, decimal)
-    if hasattr(costs, "loc") and set(costs.index) == set(costs.columns) == set(classes):
-        costs = costs.loc[list(classes), list(classes)]
+    if hasattr(costs, "columns") and not _is_in_order(costs, classes):
+        # Where the classes are 0, 1 and so on, the default index names them.
+        counts_classes = list(classes) == list(range(len(classes))) and len(costs.columns) == len(classes)
+        return error_costs.from_sheet(_with_index("error_costs", costs, counts_classes), classes, decimal)
     try:
         matrix = np.atleast_2d(np.asarray(costs, float))
     except (TypeError, ValueError) as error:
         raise CwcfError(f"error_costs must be a matrix of numbers, [true class, predicted class]: {error}") from error
     return error_costs.as_tuples(matrix)
+
+
+def _is_in_order(matrix: Any, classes: Sequence[Label]) -> bool:
+    """Whether a DataFrame has no names for its rows, and none for its columns or the classes' in their order."""
+    if hasattr(matrix, "iloc"):
+        if not sources.only_counts(matrix.index):
+            return False
+        if sources.only_counts(matrix.columns):
+            return len(matrix.columns) == len(matrix)
+    return [*map(Vocabulary(classes).find, sources.from_memory("error_costs", matrix).columns)] == [
+        *range(len(classes))
+    ]
+
+
+def _with_index(origin: str, frame: Any, even_if_default: bool = False) -> Sheet:
+    """Returns a DataFrame's sheet, in which an index that names the rows is the first column."""
+    sheet = sources.from_memory(origin, frame)
+    if not hasattr(frame, "iloc") or (sources.only_counts(frame.index) and not even_if_default):
+        return sheet
+    name = (
+        frame.index.name if isinstance(frame.index.name, str) and frame.index.name not in sheet.columns else ROW_NAMES
+    )
+    index = pa.chunked_array([[heading(label) for label in frame.index]], pa.string())
+    return dataclasses.replace(sheet, columns={name: index} | sheet.columns)
 
 
 def encode(table: Any, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = ()) -> np.ndarray:
@@ -120,7 +157,9 @@ def encode(table: Any, columns: Sequence[str], encoding: Encoding, unavailable: 
 def stakes_of(stakes: Any, table: Any, encoding: Encoding, count: int) -> np.ndarray | None:
     """Returns each row's stakes from a number, an array or a column's name. By default, that is the trained one."""
     if stakes is not None and not isinstance(stakes, str):
-        column = np.full(count, stakes) if np.ndim(stakes) == 0 else np.asarray(stakes)
+        column = (
+            np.full(count, stakes) if np.ndim(stakes) == 0 else np.asarray(sources.aligned(stakes, table, "stakes"))
+        )
         if column.shape != (count,):
             raise CwcfError(f"the table has {count} rows, but stakes has the shape {column.shape}")
         table, stakes = {"stakes": column}, "stakes"

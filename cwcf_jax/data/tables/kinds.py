@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from cwcf_jax.data.tables.cells import SAMPLE_ROWS, Cells
+from cwcf_jax.data.tables.sheet import holds_text
 from cwcf_jax.problem import numerals, text, times
 from cwcf_jax.problem.numerals import Numeral
 from cwcf_jax.problem.quantity import DATE, DURATION, NUMBER
@@ -31,8 +32,17 @@ def of_type(kind: pa.DataType) -> str | None:
 
 def of_column(cells: Cells, name: str) -> str:
     """Returns `number`, `date`, `duration` or `text`: what most of the column is."""
-    if kind := of_type(cells.sheet.columns[name].type):
-        return kind
+    column = cells.sheet.columns[name]
+    if pa.types.is_dictionary(column.type) and holds_text(column) and not cells.sheet.in_memory:
+        # A file's writer may encode any text as a dictionary, so many different amounts or dates are no categories.
+        sample = cells.sample(name)
+        if len(sample) > MANY and not all(map(str.isdecimal, sample)):
+            return of_cells(cells, name)
+    return of_type(column.type) or of_cells(cells, name)
+
+
+def of_cells(cells: Cells, name: str) -> str:
+    """Returns the kind that the column's text shows, whatever its type."""
     sample = cells.sample(name)
     if all(map(_BARE.fullmatch, sample)):
         return NUMBER
@@ -71,8 +81,12 @@ def is_truth(cells: Cells, name: str) -> bool:
 
 def doubt(cells: Cells, name: str, kind: str) -> str | None:
     """Returns a warning if the column may be of another kind than it was read as."""
-    if of_type(cells.sheet.columns[name].type) or kind not in (NUMBER, TEXT):
+    column = cells.sheet.columns[name]
+    if (of_type(column.type) and not holds_text(column)) or kind not in (NUMBER, TEXT):
         return None
+    if kind == TEXT and pa.types.is_dictionary(column.type) and of_cells(cells, name) != TEXT:
+        is_fine = len(cells.sample(name)) <= MANY
+        return None if is_fine else "is stored as categories, though it holds many numbers or dates; see --categorical"
     if kind == NUMBER:
         first = cells.text(name)[:SAMPLE_ROWS].unique().to_pylist()
         padded = [cell for cell in first if re.fullmatch(r"0\d{2,}", cell)]

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from cwcf_jax.data.tables import kinds, limits
 from cwcf_jax.data.tables.cells import Cells, Words
+from cwcf_jax.data.tables.sheet import decoded
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text, vocabulary
 from cwcf_jax.problem.problem import Label, Problem
@@ -122,8 +123,7 @@ def _distinct(cells: Cells, name: str) -> tuple[list[Any], np.ndarray]:
     """Like `Cells.distinct`, but a table from memory keeps its numbers and booleans, and None is its only gap."""
     if not cells.sheet.in_memory:
         return cells.distinct(name)
-    column = cells.sheet.columns[name]
-    column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    column = decoded(cells.sheet.columns[name])
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)):
         column = pc.if_else(column.is_null(), None, cells.text(name))
     distinct = column.unique()

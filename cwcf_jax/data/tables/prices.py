@@ -59,7 +59,7 @@ def from_sheet(sheet: Sheet, decimal: str | None, say: Say) -> list[Entry]:
         found["test"] = None if panel == found["feature"] else panel
     for field in ("feature", "cost"):
         found[field] = found[field] or sheet.find(field, "a price list needs `feature` and `cost`")
-    for name in (name for name in sheet.columns if name not in found.values()):
+    for name in (name for name in sheet.columns if name not in (*found.values(), ROW_NAMES)):
         lacking = text.Names(alias for field, names in HEADINGS.items() if not found[field] for alias in names)
         if meant := lacking.nearest(name, 0.5 if text.name_key(name).startswith("discount") else MISSPELLED):
             raise CwcfError(f"{sheet.origin} has the unknown column {name!r}; did you mean {meant!r}?")

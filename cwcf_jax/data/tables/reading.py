@@ -255,7 +255,8 @@ def _split(
 
 
 def _times(cells: Cells, name: str) -> np.ndarray:
-    if (kind := kinds.of_column(cells, name)) == kinds.TEXT:
+    kind = kinds.of_column(cells, name)
+    if kind == kinds.TEXT and (kind := kinds.of_cells(cells, name)) == kinds.TEXT:
         cell = text.listing(cells.sample(name), 2)
         raise CwcfError(f"--time_by needs dates or numbers, but {name!r} of {cells.sheet.origin} has {cell}")
     values = quantities.fit(cells, name, kind)[1]

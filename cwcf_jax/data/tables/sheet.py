@@ -23,7 +23,7 @@ REMARK_CELLS = 3  # the most that a column with a heading, set apart from the ta
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sheet:
     origin: str
-    columns: dict[str, pa.ChunkedArray]
+    columns: dict[str, pa.ChunkedArray]  # by their names as written, which need `text.tidy` before they are shown
     row_numbers: np.ndarray  # as a spreadsheet would show them
     notes: list[str] = dataclasses.field(default_factory=list)  # on whatever was assumed or passed over
     separator: str | None = None
@@ -82,10 +82,11 @@ def assemble(
 ) -> Sheet:
     """With `row_numbers`, the source is a page, on which empty rows are spacing and not cases."""
     limits.check("columns", len(columns), origin)
-    columns = [column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column]) for column in columns]
+    columns = [_without_views(column) for column in columns]
     count, notes = len(columns[0]) if columns else 0, []
     limits.check("rows", count, origin)
-    names = [text.tidy(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)) for cell in header]
+    written = [heading(cell) for cell in header]
+    names = [text.tidy(name) for name in written]
     if row_numbers is None:
         row_numbers = np.arange(1, count + 1)
     else:
@@ -106,14 +107,37 @@ def assemble(
 
     named = []
     if names and names[0].casefold() == "true" and names.count(names[0]) == 2:
-        names[0] = ROW_NAMES  # the corner of a matrix whose classes are true and false
+        names[0] = written[0] = ROW_NAMES  # the corner of a matrix whose classes are true and false
     for number, (name, column) in enumerate(zip(names, columns, strict=True), 1):
         if name or not _blank(column).all():
-            named.append((name or unnamed(number), column))
-    for name, times in collections.Counter(name for name, _ in named).items():
+            named.append((written[number - 1] if name else unnamed(number), column))
+    for name, times in collections.Counter(text.tidy(name) for name, _ in named).items():
         if times > 1:
             raise CwcfError(f"{origin} has {times} columns named {name!r}; its header must name each column once")
     return Sheet(origin, dict(named), row_numbers, notes)
+
+
+def heading(cell: Any) -> str:
+    """Returns the name of the column under a header's cell, which may be a number."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _without_views(column: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns the column with ordinary strings for Polars' string views, which few of Arrow's functions take."""
+    column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string_view():
+        return column.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+
+
+def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns the column with its values in place of any dictionary's indices."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def holds_text(column: pa.ChunkedArray) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string())
 
 
 def _remarks(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> list[int]:
@@ -138,8 +162,10 @@ def note_title(sheet: Sheet, rows: Sequence[Sequence[Any]]) -> None:
         sheet.notes.insert(0, f"{sheet.origin}: passed over {above} line(s) above the header")
 
 
-def column_of(values: Any) -> pa.Array:
+def column_of(values: Any) -> pa.Array | pa.ChunkedArray:
     """From an array, a Series or a list, whose cells may be of mixed types."""
+    if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
+        return pa.chunked_array(values)
     try:
         column = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
@@ -165,6 +191,6 @@ def _as_text(value: Any) -> str | None:
 
 
 def _blank(column: pa.ChunkedArray) -> np.ndarray:
-    if not pa.types.is_string(column.type):
+    if not holds_text(column):
         return np.asarray(column.is_null())
-    return np.asarray(pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True))
+    return np.asarray(pc.equal(pc.utf8_trim_whitespace(decoded(column)), "").fill_null(True))

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
-from cwcf_jax.data.tables import delimited, limits, sheet, workbook
+from cwcf_jax.data.tables import delimited, limits, parquet, sheet, workbook
 from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError, one_line
 
@@ -20,7 +19,7 @@ NAME_ARRAYS = ("columns", "feature_names")  # in an NPZ file, they name the colu
 
 
 def read(path: Path, expected: Collection[str], sheet_name: str | None = None, *, is_list: bool = False) -> Sheet:
-    """Reads a file of any of the formats.
+    """Reads a file of any of the formats, or a folder of Parquet files.
 
     Args:
       expected: names that its header should have. They tell it from a title.
@@ -29,8 +28,10 @@ def read(path: Path, expected: Collection[str], sheet_name: str | None = None, *
     """
     origin = str(path)
     limits.check("bytes", path.stat().st_size, origin)
-    content = path.read_bytes()
+    content = b"" if path.is_dir() else path.read_bytes()
     try:
+        if path.is_dir():
+            return parquet.read_folder(path)
         if content.startswith(b"\x1f\x8b"):
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limits.LIMITS["bytes"] + 1)
             limits.check("bytes", len(content), origin)
@@ -40,7 +41,7 @@ def read(path: Path, expected: Collection[str], sheet_name: str | None = None, *
         if is_zip or content.startswith(b"\xd0\xcf\x11\xe0"):
             return workbook.read(origin, content, expected, sheet_name, is_list)
         if content.startswith(b"PAR1") and b"\0" in content:
-            found = _parquet(origin, content)
+            found = parquet.read(origin, content)
         else:
             found = delimited.read(origin, content, expected)
         if sheet_name:
@@ -55,6 +56,33 @@ def read(path: Path, expected: Collection[str], sheet_name: str | None = None, *
 def from_memory(origin: str, table: Any) -> Sheet:
     """A DataFrame, a mapping of columns, or a matrix, whose columns are named x0, x1 and so on."""
     return dataclasses.replace(_columns(origin, table), in_memory=True)
+
+
+def aligned(column: Any, table: Any, name: str) -> Any:
+    """Returns a pandas object in the order of the rows of `table`, if that is one too. Anything else is unchanged.
+
+    An index of 0, 1, 2 and so on may name the rows or only count them, so it is refused where the two differ.
+    """
+    if not (hasattr(column, "iloc") and hasattr(table, "iloc")) or len(column) != len(table):
+        return column
+    own, wanted = column.index, table.index
+    if own.equals(wanted):
+        return column
+    is_reordered = own.is_unique and wanted.is_unique and own.isin(wanted).all()
+    may_count = only_counts(own) or only_counts(wanted)
+    if is_reordered and not may_count:
+        return column.loc[wanted]
+    if may_count and not is_reordered:
+        return column
+    fault = "is in another order than" if is_reordered else "differs from"
+    raise CwcfError(
+        f"the index of {name} {fault} that of the table; match them with .loc, or give .to_numpy() to go by position"
+    )
+
+
+def only_counts(index: Any) -> bool:
+    """Whether a pandas index is the default one."""
+    return bool(index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index))))
 
 
 def _columns(origin: str, table: Any) -> Sheet:
@@ -77,15 +105,9 @@ def _columns(origin: str, table: Any) -> Sheet:
     if len(set(lengths.values())) > 1:
         short, long = (pick(lengths, key=lengths.__getitem__) for pick in (min, max))
         raise CwcfError(f"in {origin}, {short!r} has {lengths[short]} rows but {long!r} has {lengths[long]}")
-    return sheet.assemble(origin, list(table), [sheet.column_of(column) for column in table.values()])
-
-
-def _parquet(origin: str, content: bytes) -> Sheet:
-    file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
-    limits.check("rows", file.metadata.num_rows, origin)
-    limits.check("columns", file.metadata.num_columns, origin)
-    table = file.read([name for name in file.schema_arrow.names if not name.startswith("__index_level_")])
-    return sheet.assemble(origin, table.column_names, table.columns)
+    first = next((column for column in table.values() if hasattr(column, "iloc")), None)
+    columns = [sheet.column_of(aligned(column, first, repr(name))) for name, column in table.items()]
+    return sheet.assemble(origin, list(table), columns)
 
 
 def _npz(origin: str, content: bytes) -> Sheet:

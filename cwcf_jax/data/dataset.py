@@ -28,10 +28,11 @@ class Table:
     encoding: Encoding = dataclasses.field(default_factory=Encoding)  # how raw answers became `values`
     default_lambda: float | None = 0.01  # None where prices are real money, and a range is trained
     row_numbers: np.ndarray | None = None  # [rows]: as a spreadsheet shows them; by default from 1
-    warnings: tuple[str, ...] = ()  # about its columns and labels, for whoever trains on it
+    warnings: tuple[str, ...] = ()  # about the data. They are shared with the results, and quote no single row.
     # Any of `weights`, `stakes` and `groups`, each [rows], and `script` [rows, steps]. See `Split`.
     extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     may_pool: bool = False  # whether the validation rows were drawn at random, so that folds can take their place
+    identities: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # by column, to find rows' copies by
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,6 +118,8 @@ class Dataset:
         for number, column in enumerate(self.problem.columns):
             if (categories := self.encoding.categories.get(column)) and not categories.boolean:
                 codes = sorted(categories.codes.values())
+                if categories.rare_share and float(categories.unseen).is_integer():  # The rare ones count as one.
+                    codes = sorted({*codes, categories.unseen})
                 counts[number] = len(codes) * (codes == list(range(len(codes))))
         return counts
 

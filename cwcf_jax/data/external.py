@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cwcf_jax.data import folds
 from cwcf_jax.data.dataset import Dataset
 
 FITTED = ("svm", "boosting", "neighbour")
@@ -25,31 +26,44 @@ def predict(
     if kind == "fake":
         return random.randint(len(dataset.problem.classes), size=dataset.source_size)
 
-    from sklearn.model_selection import KFold, cross_val_predict  # slow to import, and rarely needed
+    from sklearn.model_selection import cross_val_predict  # slow to import, and rarely needed
 
     train = dataset.splits["train"]
     fitted = random.permutation(len(train))[: (svm_rows or SVM_ROWS) if kind == "svm" else None]
     values, labels = train.values[fitted], train.labels[fitted]
-    model = _svm(values, labels) if kind == "svm" else _boosting(seed) if kind == "boosting" else _neighbour()
+    groups = None if train.groups is None else train.groups[fitted]
+    model = _svm(values, labels, groups) if kind == "svm" else _boosting(seed) if kind == "boosting" else _neighbour()
     model.fit(values, labels)
     predictions = np.zeros(dataset.source_size, np.int32)
     for split in dataset.splits.values():
         predictions[split.source_rows] = model.predict(split.values)
     if not in_sample:
-        predictions[train.source_rows[fitted]] = cross_val_predict(model, values, labels, cv=KFold(FOLDS))
+        predictions[train.source_rows[fitted]] = cross_val_predict(
+            model, values, labels, cv=_folds(labels, groups, FOLDS)
+        )
     return predictions
 
 
-def _svm(values: np.ndarray, labels: np.ndarray) -> Any:
+def _folds(labels: np.ndarray, groups: np.ndarray | None, count: int) -> Any:
+    """Returns a scikit-learn splitter that keeps each group in one fold, if there is more than one group."""
+    from sklearn.model_selection import KFold, PredefinedSplit
+
+    if groups is None or (groups == groups[0]).all():
+        return KFold(count)
+    return PredefinedSplit(folds.assign(labels, groups, count))
+
+
+def _svm(values: np.ndarray, labels: np.ndarray, groups: np.ndarray | None) -> Any:
     """An RBF machine whose C and γ are cross-validated on training rows."""
     from sklearn.impute import SimpleImputer
-    from sklearn.model_selection import GridSearchCV, KFold
+    from sklearn.model_selection import GridSearchCV
     from sklearn.pipeline import make_pipeline
     from sklearn.svm import SVC
 
     model = make_pipeline(SimpleImputer(keep_empty_features=True), SVC(cache_size=500))
     grid = {"svc__C": [1, 10, 100], "svc__gamma": np.array([0.1, 1, 4]) / values.shape[1]}
-    search = GridSearchCV(model, grid, cv=KFold(3), refit=False).fit(values[:SEARCH_ROWS], labels[:SEARCH_ROWS])
+    splitter = _folds(labels[:SEARCH_ROWS], None if groups is None else groups[:SEARCH_ROWS], 3)
+    search = GridSearchCV(model, grid, cv=splitter, refit=False).fit(values[:SEARCH_ROWS], labels[:SEARCH_ROWS])
     return model.set_params(**search.best_params_)
 
 

@@ -33,9 +33,10 @@ class Strange:
 @dataclasses.dataclass(frozen=True)
 class Categories:
     codes: dict[str, float]  # by name
-    unseen: float  # the code of any other answer: one that favours no class
+    unseen: float  # the code of any other answer: that of the rare categories, or else one that favours no class
     boolean: bool = False  # yes and no may then be spelled in any of the usual ways
     synonyms: bool = False  # so may they here, where there are further categories
+    rare_share: float = 0.0  # of the table's values, those whose category was too rare to be stored
 
     @functools.cached_property
     def by_key(self) -> dict[str, float]:
@@ -106,9 +107,9 @@ class Encoding:
             one.synonyms or len(one.by_key) < len(one.codes) for one in self.categories.values()
         )
 
-    def knows(self, column: str, key: str) -> bool:
-        """Whether training saw this category."""
-        return column in self.categories and self.categories[column].known_code(key) is not None
+    def knows(self, column: str, raw: Any) -> bool:
+        """Whether the policy holds this category."""
+        return column in self.categories and self.categories[column].known_code(raw) is not None
 
     def encode(self, column: str, raw: Any) -> float:
         """Returns the number that stands for a raw value, or NaN for a gap."""
@@ -151,7 +152,8 @@ class Encoding:
                 return None
             name = categories.nearest(raw)
             hint = f"did you mean {name!r}?" if name else f"it knows {text.listing(categories.codes) or 'none'}"
-            return Strange(column, raw, name, f"{opening}, a category that the policy does not know; {hint}")
+            why = ", as it is new or was rare in training" if categories.rare_share else ""
+            return Strange(column, raw, name, f"{opening}, a category that the policy does not know{why}; {hint}")
         quantity = self.quantities.get(column, _PLAIN)
         if quantity.range is None or not quantity.is_far(value + quantity.offset):
             return None
@@ -172,8 +174,9 @@ class Encoding:
         """Leaves out what format 1 lacks, unless it is set."""
         stored = dataclasses.asdict(self)
         for entry in stored["categories"].values():
-            if not entry["synonyms"]:
-                del entry["synonyms"]
+            for name in ("synonyms", "rare_share"):
+                if not entry[name]:
+                    del entry[name]
         quantities = {
             column: {name: value for name, value in entry.items() if value is not None}
             for column, entry in stored.pop("quantities").items()

@@ -34,7 +34,7 @@ class Quantity:
       below: the most that a result such as `<0.1` is read as, where the table had lower measurements.
       above: the least that one such as `>5000` is read as, where the table had higher ones.
       offset: subtracted before the value becomes a float32.
-      range: the least and greatest value in the training rows, before the offset.
+      range: bounds on the training rows' values, before the offset. One that few rows reach is rounded outwards.
       fences: a value outside them is far from that range.
     """
 

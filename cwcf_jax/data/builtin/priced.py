@@ -36,6 +36,8 @@ THYROID_TRAIN, THYROID_TEST, THYROID_PRICES, THYROID_GROUPS = (
 SPAM = _source("spam/spambase.data", "spambase", "b1ef93de71f97714d3d7d4f58fc9f718da7bbc8ac8a150eff2778616a8097b12")
 
 HEART_ROWS, THYROID_ROWS, SPAM_ROWS = 303, (3772, 3428), 4601
+# The rows are public, and results are comparable only while the splits and codes stay as they are.
+_PUBLISHED = TableConfig(label="diagnosis", group_copies=False, least_rows=1)
 _SPAM_WORDS = """make address all 3d our over remove internet order mail receive will people report addresses free
 business email you credit your font 000 money hp hpl george 650 lab labs telnet 857 data 415 85 technology 1999 parts pm
 direct cs meeting original project re edu table conference"""
@@ -51,7 +53,7 @@ def heart(store: Store) -> Table:
     entries = _prices(store, HEART_PRICES, HEART_GROUPS, 13)
     cells = _rows(store, HEART, HEART_ROWS, 13, ",", range(5))
     columns = _columns(entries, cells) | {"diagnosis": np.where(cells[:, -1] > 0, "disease", "healthy")}
-    config = TableConfig(label="diagnosis", categorical=("cp", "restecg", "slope", "thal"))
+    config = dataclasses.replace(_PUBLISHED, categorical=("cp", "restecg", "slope", "thal"))
     return reading.assemble({"train": sources.from_memory("heart", columns)}, config, entries, _quiet)
 
 
@@ -61,13 +63,14 @@ def thyroid(store: Store) -> Table:
     for name, source, rows in zip(("train", "test"), (THYROID_TRAIN, THYROID_TEST), THYROID_ROWS, strict=True):
         cells = _rows(store, source, rows, 21, None, range(1, 4))
         sheets[name] = sources.from_memory("thyroid", _columns(entries, cells) | {"diagnosis": cells[:, -1]})
-    return reading.assemble(sheets, TableConfig(label="diagnosis"), entries, _quiet)
+    return reading.assemble(sheets, _PUBLISHED, entries, _quiet)
 
 
 def spam(store: Store) -> Table:
     cells = _rows(store, SPAM, SPAM_ROWS, len(_SPAM_COLUMNS), ",", range(2))
     columns = dict(zip(_SPAM_COLUMNS, cells.T, strict=False)) | {"class": np.where(cells[:, -1], "spam", "ham")}
-    table = reading.assemble({"train": sources.from_memory("spam", columns)}, TableConfig(label="class"), None, _quiet)
+    config = dataclasses.replace(_PUBLISHED, label="class")
+    table = reading.assemble({"train": sources.from_memory("spam", columns)}, config, None, _quiet)
     return dataclasses.replace(table, default_lambda=Table.default_lambda)
 
 

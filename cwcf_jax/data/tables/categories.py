@@ -6,7 +6,9 @@ many share what is learned with their neighbours. Unlike one-hot columns, this c
 
 import numpy as np
 
+from cwcf_jax.data import folds
 from cwcf_jax.data.tables.cells import Words
+from cwcf_jax.data.tables.privacy import ANY, Holders
 from cwcf_jax.problem import vocabulary
 from cwcf_jax.problem.encoding import Categories
 
@@ -17,53 +19,70 @@ FOLDS = 5
 BOOLEAN = Categories({"no": 0.0, "yes": 1.0}, 0.5, boolean=True)
 
 
-def fit(words: Words, labels: np.ndarray, train: np.ndarray) -> tuple[Categories, np.ndarray]:
-    """The codes, from the rows `train` alone, and the whole column in them.
+def fit(
+    words: Words, labels: np.ndarray, train: np.ndarray, holders: Holders = ANY, weights: np.ndarray | None = None
+) -> tuple[Categories, np.ndarray]:
+    """Returns the codes, from the rows `train` alone, and the whole column in them.
 
-    With many thin categories, a training row gets the code that the other folds give. Its own label would otherwise
-    make a column of noise look worth buying.
+    Categories that too few individuals have are not stored, and share the code of an unseen one. With many thin
+    categories, a training row gets the code that the other folds give. Its own label would otherwise make a column
+    of noise look worth buying.
+
+    Args:
+      labels: [rows], the classes' positions.
+      weights: [rows], how much each counts.
     """
     train = train[words.of_row[train] >= 0]
     index, size = words.of_row[train], len(words.keys)
-    counts, targets = np.bincount(index, minlength=size), _targets(index, labels[train])
+    weights = weights[train] / weights[train].mean() if weights is not None and weights[train].any() else None
+    counts, is_common = np.bincount(index, minlength=size), holders.common(words.of_row, size)
+    index = np.where(is_common[index], index, size)  # The rare categories are fitted as one more.
+    weights = np.ones(len(train)) if weights is None else weights
+    targets = _targets(index, labels[train], weights)
 
     def scores(part: np.ndarray | slice) -> np.ndarray:
-        totals = np.bincount(index[part], targets[part], size)
-        return np.round(totals / (np.bincount(index[part], minlength=size) + PRIOR_ROWS), 7)
+        totals = np.bincount(index[part], (weights * targets)[part], size + 1)
+        return np.round(totals / (np.bincount(index[part], weights[part], size + 1) + PRIOR_ROWS), 7)
 
-    codes, seen, unseen = scores(slice(None)), np.flatnonzero(counts), 0.0
+    codes, seen, unseen = scores(slice(None)), np.flatnonzero((counts > 0) & is_common), 0.0
     is_ranked = len(seen) <= max(FEW, len(train) / WELL_FILLED)
     if is_ranked:
-        order = seen[np.argsort(codes[seen], kind="stable")]
+        order = np.unique(index)
+        order = order[np.argsort(codes[order], kind="stable")]
         unseen = float(np.clip(np.searchsorted(codes[order], 0) - 0.5, 0, max(len(order) - 1, 0)))
         codes[order] = np.arange(len(order))
+        unseen = float(codes[size]) if size in order else unseen
     else:
-        seen = np.flatnonzero(counts > 1)  # keeps names and ids out of the saved policy
-    codes = np.where(np.isin(np.arange(size), seen), codes, unseen)
+        seen = seen[counts[seen] > 1]
+    codes = np.where(np.isin(np.arange(size), seen), codes[:size], unseen)
     by_name = {words.names[number]: float(codes[number]) for number in seen}
-    fitted = Categories(by_name, unseen, synonyms=vocabulary.has_yes_and_no(words.keys))
+    filled = words.of_row[words.of_row >= 0]
+    rare_share = np.count_nonzero(~np.isin(filled, seen)) / max(len(filled), 1)
+    fitted = Categories(by_name, unseen, False, vocabulary.has_yes_and_no(words.keys), float(f"{rare_share:.2g}"))
     if len(set(words.keys)) < size:  # an unseen `aa` is later read as a seen `AA`, so it must be here too
         codes = np.array([fitted.code(name) for name in words.names])
     column = np.append(codes, np.nan)[words.of_row]
     if not is_ranked:
-        folds = np.arange(len(train)) % FOLDS
+        groups = holders.take(train).groups
+        fold_of = np.arange(len(train)) % FOLDS if groups is None else folds.assign(labels[train], groups, FOLDS)
         for fold in range(FOLDS):
-            column[train[folds == fold]] = scores(folds != fold)[index[folds == fold]]
+            own = (fold_of == fold) & (index < size)
+            column[train[own]] = scores(fold_of != fold)[index[own]]
     return fitted, column
 
 
-def _targets(index: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _targets(index: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's class as a centred number, along the axis on which the commonest categories differ most."""
     if not len(index):
         return np.zeros(0)
-    common = np.argsort(-np.bincount(index), kind="stable")[:1000]
+    common = np.argsort(-np.bincount(index, weights), kind="stable")[:1000]
     place = np.full(index.max() + 1, len(common))
     place[common] = np.arange(len(common))
     table = np.zeros((len(common) + 1, labels.max() + 1))
-    np.add.at(table, (place[index], labels), 1)
+    np.add.at(table, (place[index], labels), weights)
     sizes, prior = table.sum(axis=1, keepdims=True), table.sum(axis=0) / len(labels)
     # Correspondence analysis, so that a rare class counts for as much as a common one.
     spread = np.sqrt(np.maximum(prior, 1e-12))
     axis = np.linalg.svd((table - sizes * prior) / np.sqrt(sizes + PRIOR_ROWS) / spread, full_matrices=False)[2][0]
     targets = (axis / spread)[labels] * np.sign(axis[np.argmax(np.abs(axis) > 1e-6)])
-    return np.asarray(targets - targets.mean())
+    return np.asarray(targets - np.average(targets, weights=weights))

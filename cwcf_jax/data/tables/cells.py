@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -40,6 +41,12 @@ class Cells:
         """Returns the same cells, to be read by a fitted encoding."""
         cells = copy.copy(self)
         cells.encoding = encoding
+        return cells
+
+    def afresh(self) -> "Cells":
+        """Returns the same cells on a sheet that has no notes or warnings yet."""
+        cells = copy.copy(self)
+        cells.sheet = dataclasses.replace(self.sheet, notes=[], warnings=[])
         return cells
 
     def words(self, name: str, exact: bool = False) -> Words:

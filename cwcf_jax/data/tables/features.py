@@ -1,17 +1,19 @@
 """Reading one feature of the training table, and saying how."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data.tables import categories, kinds, leakage, limits, quantities, ranges
-from cwcf_jax.data.tables.cells import Cells
+from cwcf_jax.data.tables import categories, kinds, leakage, limits, privacy, quantities, ranges
+from cwcf_jax.data.tables.cells import Cells, Words
 from cwcf_jax.problem import text, vocabulary
 from cwcf_jax.problem.encoding import Categories
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.quantity import NUMBER, Quantity
 
 MOST_COLUMNS_SHOWN = 100
+MUCH_RARE = 0.1  # the share of a column's values in rare categories from which the run warns
 _LIKE_AN_ID = "looks like an id; leave it out with --ignore, or name it in --group_by"
 
 
@@ -21,18 +23,27 @@ class Column:
     reading: Categories | Quantity
     description: str
     warnings: list[str]
-    deployed: np.ndarray | None = None  # the values as a policy reads them, where training rows get cross-fitted ones
+    names_rows: bool = False  # whether it is an id that differs in every row, so that even copies differ in it
 
 
-def read(cells: Cells, name: str, is_categorical: bool, targets: np.ndarray, train: np.ndarray) -> Column:
+class Rows(NamedTuple):
+    """What the columns' readings are fitted by."""
+
+    targets: np.ndarray  # [rows]: the classes' positions
+    train: np.ndarray  # row numbers, in a random order
+    holders: privacy.Holders
+    weights: np.ndarray | None  # [rows]
+
+
+def read(cells: Cells, name: str, is_categorical: bool, rows: Rows) -> Column:
     """Decides the column's reading, and returns its values under it."""
     kind = kinds.TEXT if is_categorical else kinds.of_column(cells, name)
     if kind == kinds.TEXT:
-        column = _categorical(cells, name, is_categorical, targets, train)
+        column = _categorical(cells, name, is_categorical, rows)
     elif kind == NUMBER and kinds.is_truth(cells, name):
         column = _yes_or_no(cells, name)
     else:
-        column = _quantity(cells, name, kind, train)
+        column = _quantity(cells, name, kind, rows)
     if not is_categorical and (doubt := kinds.doubt(cells, name, kind)):
         column.warnings = [
             doubt,
@@ -40,20 +51,22 @@ def read(cells: Cells, name: str, is_categorical: bool, targets: np.ndarray, tra
         ]
     if gaps := np.count_nonzero(np.isnan(column.values)):
         column.description += f", {gaps:,} missing"
-    if leakage.copies_label(column.values[train], targets[train]):
+    if leakage.copies_label(column.values[rows.train], rows.targets[rows.train]):
         column.warnings.append("all but gives the label away; if it is a copy, or only known afterwards, use --ignore")
+    column.warnings = [privacy.Quoting(f"{name!r} {one}", f"{name!r} {privacy.shared(one)}") for one in column.warnings]
     return column
 
 
-def _quantity(cells: Cells, name: str, kind: str, train: np.ndarray) -> Column:
-    advice = f"; mend it, or give --missing_values, --categorical={name} or --ignore={name}"
-    fitted, values = quantities.fit(cells, name, kind, advice)
+def _quantity(cells: Cells, name: str, kind: str, rows: Rows) -> Column:
+    advice = "; mend it, or give --missing_values, --categorical={0} or --ignore={0}".format(text.tidy(name))
+    fitted, values = quantities.fit(cells, name, kind, advice, rows.holders)
     if np.isnan(values).all():
         return Column(values, fitted, "empty", ["has no value in any row"])
-    fitted = ranges.fit(fitted, values[train])
+    fitted = ranges.fit(fitted, values[rows.train], rows.holders.take(rows.train))
     warnings = [_LIKE_AN_ID] if kind == NUMBER and not fitted.unit and leakage.numbers_are_ids(name, values) else []
     description = f"{kind}, {fitted.text(np.nanmin(values))} to {fitted.text(np.nanmax(values))}"
-    return Column(values - fitted.offset, fitted, description, warnings)
+    names_rows = bool(warnings) and len(np.unique(values)) == len(values)
+    return Column(values - fitted.offset, fitted, description, warnings, names_rows)
 
 
 def _yes_or_no(cells: Cells, name: str) -> Column:
@@ -64,29 +77,52 @@ def _yes_or_no(cells: Cells, name: str) -> Column:
     return Column(values, categories.BOOLEAN, "yes or no", [])
 
 
-def _categorical(cells: Cells, name: str, exact: bool, targets: np.ndarray, train: np.ndarray) -> Column:
+def _categorical(cells: Cells, name: str, exact: bool, rows: Rows) -> Column:
     words, owner = cells.words(name, exact), f"{name!r} of {cells.sheet.origin}"
     limits.check("categories", len(words.keys), owner, "; if it is an id or free text, leave it out with --ignore")
     if vocabulary.is_yes_or_no(set(words.keys)) and (
         not exact or len({*map(text.TRUTH.get, words.keys)}) == len(words.keys)
     ):
         return _yes_or_no(cells, name)
-    fitted, values = categories.fit(words, targets, train)
+    words = _without_rare_marks(words, rows)
+    fitted, values = categories.fit(words, rows.targets, rows.train, rows.holders, rows.weights)
+
+    def about(first: str, second: str, remark: str) -> str:
+        """Another spelling of a category that the policy holds gives nothing away."""
+        warning = f"has {first!r} and {second!r}, {remark}"
+        is_held = fitted.known_code(first) is not None
+        return warning if is_held else privacy.Quoting(warning, f"has two spellings that are nearly the same, {remark}")
+
     warnings = []
     for first, second in words.merged[:1]:
-        remedy = f"; --categorical={name} keeps them apart" if text.spelling(first) != text.spelling(second) else ""
-        warnings.append(f"has {first!r} and {second!r}, which were read as one{remedy}")
+        remedy = f"; --categorical={text.tidy(name)} keeps them apart" * (text.spelling(first) != text.spelling(second))
+        warnings.append(about(first, second, f"which were read as one{remedy}"))
     for number in [number for number in range(1, len(words.keys)) if words.keys[number] == words.keys[number - 1]][:1]:
         pair = f"{words.names[number - 1]!r} and {words.names[number]!r}"
         cells.sheet.notes.append(f"{cells.sheet.origin}: in {name!r}, {pair} are different categories")
     keys = set(words.keys)
     for key in [key for key in words.keys if key[-1] in ".,;" and key[:-1] in keys][:1]:
-        warnings.append(f"has both {key[:-1]!r} and {key!r}, which were read as two categories")
-    if leakage.words_are_ids(name, words):
+        warnings.append(about(key[:-1], key, "which were read as two categories"))
+    if is_id := leakage.words_are_ids(name, words):
         warnings.append(_LIKE_AN_ID)
-    deployed = np.array([*(fitted.codes.get(word, fitted.unseen) for word in words.names), np.nan])[words.of_row]
+    elif fitted.rare_share >= MUCH_RARE:
+        warnings.append(
+            f"has {fitted.rare_share:.0%} of its values in categories that are too rare to be stored, and are all "
+            "read as one; merge them into larger ones, or see --least_rows"
+        )
     description = f"{len(words.keys):,} categories: {text.listing(words.names, 3)}"
-    return Column(values, fitted, description, warnings, None if np.array_equal(values, deployed, True) else deployed)
+    if fitted.rare_share:
+        description += f"; {len(words.keys) - len(fitted.codes):,} rare"
+    return Column(values, fitted, description, warnings, is_id and len(words.keys) == len(words.of_row))
+
+
+def _without_rare_marks(words: Words, rows: Rows) -> Words:
+    """Makes a gap of a code such as `NA` that is too rare to be stored, since the policy will read it as one."""
+    index = words.of_row
+    for number in (number for number, key in enumerate(words.keys) if key in text.CODE_LIKE):
+        if not rows.holders.are_enough(index == number) or np.count_nonzero(index[rows.train] == number) < 2:
+            index = np.where(index == number, -1, index)
+    return words._replace(of_row=index)
 
 
 def account(problem: Problem, descriptions: dict[str, str]) -> list[str]:

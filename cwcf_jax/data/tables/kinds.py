@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from cwcf_jax.data.tables.cells import SAMPLE_ROWS, Cells
+from cwcf_jax.data.tables.privacy import Quoting
 from cwcf_jax.data.tables.sheet import holds_text
 from cwcf_jax.problem import numerals, text, times
 from cwcf_jax.problem.numerals import Numeral
@@ -90,7 +91,8 @@ def doubt(cells: Cells, name: str, kind: str) -> str | None:
     if kind == NUMBER:
         first = cells.text(name)[:SAMPLE_ROWS].unique().to_pylist()
         padded = [cell for cell in first if re.fullmatch(r"0\d{2,}", cell)]
-        return f"was read as numbers, but {padded[0]!r} looks like a code; see --categorical" if padded else None
+        warning = "was read as numbers, but {} looks like a code; see --categorical".format
+        return Quoting(warning(repr(padded[0])), warning("a cell with leading zeros")) if padded else None
     counts = cells.sample(name)
     parsed = {cell: numeral for cell in counts if (numeral := numerals.parse(cell)).values}
     measured = _measurements(parsed)
@@ -99,13 +101,13 @@ def doubt(cells: Cells, name: str, kind: str) -> str | None:
     with_digits = [cell for cell in counts if re.match(r"[^\w\[(]{0,3}\d", cell.strip())]
     if is_numeric or len(with_digits) > max(0.8 * len(counts), MANY / 2):
         odd = [cell for cell in counts if cell not in measured] or counts
-        return (
-            f"was read as categories, though most cells look like numbers or dates, because of {text.listing(odd, 3)}; "
-            "mend them, or confirm it with --categorical"
-        )
+        opening = "was read as categories, though most cells look like numbers or dates"
+        remedy = "mend them, or confirm it with --categorical"
+        return Quoting(f"{opening}, because of {text.listing(odd, 3)}; {remedy}", f"{opening}; {remedy}")
     decimals = [cell for cell in counts if re.fullmatch(r"-?\d*\.\d+", text.key(cell))]
     if len(decimals) >= 3:
-        return f"was read as categories, since most cells are text, but has the numbers {text.listing(decimals, 3)}"
+        opening = "was read as categories, since most cells are text, but has"
+        return Quoting(f"{opening} the numbers {text.listing(decimals, 3)}", f"{opening} some numbers")
     return None
 
 

@@ -94,7 +94,7 @@ def _as_written(cells: Cells, name: str, exact: bool) -> tuple[Label, ...]:
     for first, second in [pair for pair in words.merged if len({*map(text.spelling, pair)}) > 1][:1]:
         cells.sheet.warnings.append(
             f"the label {name!r} has {first!r} and {second!r}, which were read as one class; "
-            f"--categorical={name} keeps them apart"
+            f"--categorical={text.tidy(name)} keeps them apart"
         )
     spellings = [text.spelling(word) for word in words.names]
     if not all(re.fullmatch(r"-?[0-9]{1,18}", key) for key in words.keys):

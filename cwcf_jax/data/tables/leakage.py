@@ -1,7 +1,6 @@
-"""Checks for what would make scores too good: ids, copies of the label, and copies of rows."""
+"""Checks for what would make scores too good: ids, and copies of the label."""
 
 import re
-from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from cwcf_jax.data.tables.cells import Words
 
 LEAST_ROWS = 20
 MOST_ROWS = 20_000
-LEAST_COPIED_SHARE = 0.005  # of the held-out rows; fewer change no score that matters
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|nr|no|mrn)([\W_]|$))|[a-z]I[dD]$")
 
 
@@ -35,23 +33,3 @@ def copies_label(values: np.ndarray, labels: np.ndarray) -> bool:
     changes = np.count_nonzero(np.diff(labels[np.argsort(values, kind="stable")])) - np.count_nonzero(shares) + 1
     by_chance = len(labels) * (1 - shares @ shares)
     return bool(by_chance >= LEAST_ROWS / 2 and changes <= 0.05 * by_chance)
-
-
-def copied_rows(columns: Sequence[np.ndarray], train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-    """Returns the held-out rows that equal a training row, if there are many more than chance would give."""
-
-    def copies(of: Iterable[np.ndarray]) -> np.ndarray:
-        hashes = np.zeros(len(columns[0]), np.uint64)
-        for column in of:
-            hashes ^= np.nan_to_num(column.astype(np.float32), nan=np.inf).view(np.uint32)
-            hashes *= np.uint64(0x9E3779B97F4A7C15)
-            hashes ^= hashes >> np.uint64(32)
-        return held_out[np.isin(hashes[held_out], hashes[train])]
-
-    found = copies(columns)
-    if len(found) < max(2, LEAST_COPIED_SHARE * len(held_out)):
-        return found[:0]
-    # Columns with few values repeat by chance, and then do so as often when each is shuffled on its own.
-    random = np.random.RandomState(0)
-    by_chance = len(copies(random.permutation(column) for column in columns))
-    return found if len(found) > 3 * by_chance + 1 else found[:0]

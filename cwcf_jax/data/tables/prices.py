@@ -135,7 +135,7 @@ def tests(
 ) -> tuple[Test, ...]:
     """Returns the tests over `columns`, in their order.
 
-    The table's `unused` columns may have a price, to no effect. So may what it lacks, such as a total, with a note.
+    The table's `unused` columns may have a price, to no effect. So may what it lacks, such as a total, with a warning.
     """
     names, entry_of, strays = text.Names([*columns, *unused]), {}, []
     for entry in entries:
@@ -158,7 +158,7 @@ def tests(
         )
     if strays and say:
         lacked = text.listing(entry.feature for entry in strays)
-        say(f"note: {strays[0].where}: passed over the price of {lacked}, as the table has no such column")
+        say(f"warning: {strays[0].where}: passed over the price of {lacked}, as the table has no such column")
     panels: dict[str, list[str]] = {}
     for column in columns:
         panels.setdefault(text.name_key(entry_of[column].test or column), []).append(column)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cwcf_jax.data.tables import kinds
+from cwcf_jax.data.tables import kinds, privacy
 from cwcf_jax.data.tables.cells import PLAIN_GAPS, Cells
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import numerals, quantity, text, times
@@ -33,7 +33,9 @@ class Spelled(NamedTuple):
     rows: int
 
 
-def fit(cells: Cells, name: str, kind: str, advice: str = "") -> tuple[Quantity, np.ndarray]:
+def fit(
+    cells: Cells, name: str, kind: str, advice: str = "", holders: privacy.Holders = privacy.ANY
+) -> tuple[Quantity, np.ndarray]:
     """Decides how a column of the training table is written. Its values are float64, with NaN for a gap."""
     if plain := _plain(cells, name, kind):
         return Quantity(kind, plain[1]), _checked(cells, name, kind, plain[0])
@@ -41,7 +43,7 @@ def fit(cells: Cells, name: str, kind: str, advice: str = "") -> tuple[Quantity,
     filled = [one for one in spelled if one and one.numeral.values]
     convention = _convention(cells, name, kind, filled) or _assumed_point(cells, name, kind, filled)
     fitted = _with_percent_scale(cells, name, Quantity(kind, convention, _unit(filled)), filled)
-    fitted = _with_limits(cells, name, fitted, filled)
+    fitted = _with_limits(cells, name, fitted, spelled, index, holders)
     values = _values(cells, name, fitted, spelled, index, advice)
     _check_times(cells, name, fitted, filled)
     return fitted, values
@@ -207,9 +209,13 @@ def _assumed_point(cells: Cells, name: str, kind: str, filled: Sequence[Spelled]
     if whole := [one.cell for one in filled if "." not in one.cell and any(one.numeral.values.values())]:
         if cells.sheet.separator not in (",", None) or numerals.is_currency(doubtful[0].numeral.unit):
             return None
+        opening = f"{cells.sheet.origin}: {name!r} has"
+        ending = "and was read with a decimal point; if the point stands for thousands, give --decimal=comma"
         cells.sheet.warnings.append(
-            f"{cells.sheet.origin}: {name!r} has {doubtful[0].cell!r} beside {whole[0]!r}, and was read with a decimal "
-            "point; if the point stands for thousands, give --decimal=comma"
+            privacy.Quoting(
+                f"{opening} {doubtful[0].cell!r} beside {whole[0]!r}, {ending}",
+                f"{opening} three decimals in some cells and none in others, {ending}",
+            )
         )
     return "."
 
@@ -251,20 +257,34 @@ def _with_percent_scale(cells: Cells, name: str, fitted: Quantity, filled: Seque
     return fitted
 
 
-def _with_limits(cells: Cells, name: str, fitted: Quantity, filled: Sequence[Spelled]) -> Quantity:
+def _with_limits(
+    cells: Cells,
+    name: str,
+    fitted: Quantity,
+    spelled: Sequence[Spelled | None],
+    index: np.ndarray,
+    holders: privacy.Holders,
+) -> Quantity:
     """Places results such as `<0.1` and `>5000` beyond every measured value."""
-    if not any(one.numeral.bound for one in filled):
+    if not any(one and one.numeral.bound for one in spelled):
         return fitted
-    values: dict[str | None, list[tuple[float, Spelled]]] = {None: [], "<": [], ">": []}
-    for one in filled:
+    values: dict[str | None, list[tuple[float, Spelled]]] = {"<": [], ">": []}
+    measured = np.full(len(spelled), np.nan)
+    for number, one in enumerate(spelled):
         with contextlib.suppress(Unreadable):  # reported later, with its row
-            values[one.numeral.bound].append((fitted.value(one.numeral), one))
-    measured = [value for value, _ in values[None] if value not in cells.encoding.gap_values[NUMBER]]
-    low, high = min(measured, default=math.inf), max(measured, default=-math.inf)
+            if one and one.numeral.bound:
+                values[one.numeral.bound].append((fitted.value(one.numeral), one))
+            elif one and (value := fitted.value(one.numeral)) not in cells.encoding.gap_values[NUMBER]:
+                measured[number] = value
+
+    def storable(end: float, upwards: bool) -> float:
+        return end if holders.are_enough(measured[index] == end) else privacy.rounded(end, upwards)
+
+    low, high = float(np.fmin.reduce(measured, initial=math.inf)), float(np.fmax.reduce(measured, initial=-math.inf))
     if any(value >= low for value, _ in values["<"]):
-        fitted = dataclasses.replace(fitted, below=quantity.just_below(low))
+        fitted = dataclasses.replace(fitted, below=quantity.just_below(storable(low, upwards=False)))
     if any(value <= high for value, _ in values[">"]):
-        fitted = dataclasses.replace(fitted, above=quantity.just_above(high))
+        fitted = dataclasses.replace(fitted, above=quantity.just_above(storable(high, upwards=True)))
     for bound, side in (("<", "below"), (">", "above")):
         for _, one in values[bound][:1]:
             cells.sheet.notes.append(

@@ -3,23 +3,47 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cwcf_jax.data.dataset import Table
-from cwcf_jax.data.tables import features, kinds, labels, leakage, limits, prices, quantities, sheet, sources, splits
+from cwcf_jax.data.tables import (
+    copies,
+    features,
+    kinds,
+    labels,
+    limits,
+    partition,
+    prices,
+    privacy,
+    quantities,
+    sheet,
+    sources,
+)
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.data.tables.prices import Say
 from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem import text, vocabulary
+from cwcf_jax.problem import text
 from cwcf_jax.problem.encoding import Categories, Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import NUMBER, Quantity
 
 FACTORS = {"weights": "weight", "stakes": "stakes"}  # the flag of each
+
+
+class _Encoded(NamedTuple):
+    """The features of all sheets, under an encoding that was fitted on one split's training rows."""
+
+    values: np.ndarray  # [rows, columns]
+    encoding: Encoding
+    descriptions: dict[str, str]
+    identities: dict[str, np.ndarray]
+    warnings: list[str]
+    notes: list[str]
 
 
 def read(config: TableConfig, say: Say) -> Table:
@@ -56,75 +80,112 @@ def assemble(
     factors = {kind: main.find(name, f"--{flag}") for kind, flag in FACTORS.items() if (name := getattr(config, flag))}
     priced = {main.names.get(entry.feature) for entry in entries or ()} - {factors.get("weights")}
     columns = _features(readers["train"], config, {label, group, time, *(set(factors.values()) - priced)})
+    unused_prices: list[str] = []
     if entries is None:
         tests = tuple(Test(column, (column,), 1.0) for column in columns)
     else:
         used = set(columns)
-        tests = prices.tests(entries, columns, [name for name in main.columns if name not in used], say)
+        tests = prices.tests(
+            entries, columns, [name for name in main.columns if name not in used], unused_prices.append
+        )
     classes = labels.classes_of(readers["train"], label, label in forced)
-    targets = [labels.positions(cells, cells.sheet.find(label, "--label"), classes) for cells in readers.values()]
+    targets = np.concatenate(
+        [labels.positions(cells, cells.sheet.find(label, "--label"), classes) for cells in readers.values()]
+    )
     extras = {
         kind: np.concatenate([factor(cells, name, FACTORS[kind]) for cells in readers.values()])
         for kind, name in factors.items()
     }
-    split_rows, groups = _split(readers, targets[0], group, time, held_out, config.split_seed)
-    if groups is not None:
-        extras["groups"] = np.pad(groups, (0, sum(map(len, targets[1:]))))
-    for name in (
-        name for name, rows in split_rows.items() if "weights" in extras and not extras["weights"][rows].any()
-    ):
-        raise CwcfError(f"every row of the {name} split has a weight of zero")
-    if late := [classes[number] for number in np.setdiff1d(targets[0], targets[0][split_rows["train"]])]:
-        raise CwcfError(f"the class {text.listing(late)} is only in the latest rows, which --time_by holds out")
 
-    values = np.empty((sum(map(len, targets)), len(columns)), np.float32, order="F")
-    readings, descriptions, warnings, deployed = {}, {}, [], list(values.T)
-    for number, name in enumerate(columns):
-        column = features.read(readers["train"], name, name in forced, targets[0], split_rows["train"])
-        values[: len(main), number], readings[name], descriptions[name] = (
-            column.values,
-            column.reading,
-            column.description,
-        )
-        warnings += [f"{name!r} {warning}" for warning in column.warnings]
-        if column.deployed is not None:
-            deployed[number] = np.resize(column.deployed.astype(np.float32), len(values))
-    encoding = dataclasses.replace(_encoding(encoding, label, readings), stakes=factors.get("stakes"))
-    for name in list(sheets)[1:]:
-        values[split_rows[name]] = encode(readers[name], columns, encoding)
-    for number, column_values in enumerate(deployed):
-        column_values[len(main) :] = values[len(main) :, number]
-    numbers = np.concatenate([one.row_numbers for one in sheets.values()])
-    warnings += [warning for one in sheets.values() for warning in one.warnings]
-    warnings += _copies(deployed, split_rows, sheets, numbers)
+    def encoded_for(split: partition.Partition) -> _Encoded:
+        groups = split.groups if config.group_copies or config.least_rows > 1 else None
+        holders = privacy.Holders.of(config.least_rows, None if groups is None else groups[: len(main)])
+        rows = features.Rows(targets, split.rows["train"], holders, extras.get("weights"))
+        return _encoded(readers, columns, forced, rows)
+
+    # Copies show only once the cells have been read, and the encoding must then be fitted on the new split.
+    split = partition.draw(readers, targets, group, time, held_out, config.split_seed, group in forced)
+    encoded = encoded_for(split)
+    originals = copies.find(list(encoded.identities.values()), targets, split.groups)
+    if originals is not None and config.group_copies:
+        del encoded  # before its successor takes up memory
+        split = split.keeping_together(originals)
+        encoded = encoded_for(split)
+    elif originals is not None:
+        split = split.warning_of(originals)
+    if split.groups is not None:
+        extras["groups"] = split.groups
+    for name, rows in split.rows.items():
+        if "weights" in extras and not extras["weights"][rows].any():
+            raise CwcfError(f"every row of the {name} split has a weight of zero")
+    if lost := [classes[number] for number in np.setdiff1d(targets, targets[split.rows["train"]])]:
+        where = "the latest rows, which --time_by holds out" if time else "rows whose copies are held out"
+        raise CwcfError(f"the class {text.listing(lost)} is only in {where}")
 
     problem = Problem(tuple(columns), tests, classes)
-    counts = np.bincount(targets[0])
+    counts = np.bincount(targets[: len(main)])
     say(f"{main.origin}: {len(main):,} rows, {len(columns):,} features; the label {label!r} has the classes")
     say("  " + ", ".join(f"{name!r} ({count:,})" for name, count in list(zip(classes, counts, strict=True))[:20]))
-    for line in features.account(problem, descriptions):
+    for line in features.account(problem, encoded.descriptions):
         say(line)
-    say("split: " + ", ".join(f"{len(rows):,} {name}" for name, rows in split_rows.items()) + " rows")
-    for note in [note for one in sheets.values() for note in one.notes]:
+    say("split: " + ", ".join(f"{len(rows):,} {name}" for name, rows in split.rows.items()) + " rows")
+    for note in [*(note for one in sheets.values() for note in one.notes), *encoded.notes]:
         say(f"note: {note}")
     if entries is None:
         say("note: there is no price list, so each column costs 1")
+    warnings = [*encoded.warnings, *(warning for one in sheets.values() for warning in one.warnings)]
+    warnings += [*(line.removeprefix("warning: ") for line in unused_prices), *split.warnings]
     if rare := [name for name, count in zip(classes, counts, strict=True) if count < 5]:
         warnings.append(f"the class {text.listing(rare)} has fewer than 5 rows; is it misspelled?")
     for warning in warnings:
         say(f"warning: {warning}")
     return Table(
         problem,
-        values,
-        np.concatenate(targets),
-        split_rows,
-        encoding=encoding,
+        encoded.values,
+        targets,
+        split.rows,
+        encoding=dataclasses.replace(encoded.encoding, label=label, stakes=factors.get("stakes")),
         default_lambda=None,
-        row_numbers=numbers,
-        warnings=tuple(warnings),
+        row_numbers=np.concatenate([one.row_numbers for one in sheets.values()]),
+        warnings=tuple(map(privacy.shared, warnings)),
         extras=extras,
         may_pool="validation" not in sheets and not time,
+        identities=encoded.identities,
     )
+
+
+def _encoded(readers: dict[str, Cells], columns: Sequence[str], forced: set[str], rows: features.Rows) -> _Encoded:
+    """Fits the encoding on the main sheet, and reads the others by it. Their notes and warnings stay as they are."""
+    main, *others = (cells.afresh() for cells in readers.values())
+    values = np.empty((len(rows.targets), len(columns)), np.float32, order="F")
+    parts = np.split(values, np.cumsum([len(cells.sheet) for cells in readers.values()])[:-1])
+    readings, descriptions, warnings, compared = {}, {}, [], []
+    for number, name in enumerate(columns):
+        column = features.read(main, name, name in forced, rows)
+        parts[0][:, number] = column.values
+        readings[name] = column.reading
+        descriptions[name] = column.description
+        warnings += column.warnings
+        compared += [] if column.names_rows else [number]
+    encoding = _encoding(main.encoding, readings)
+    for cells, part in zip(others, parts[1:], strict=True):
+        part[:] = encode(cells, columns, encoding)
+        if empty := np.flatnonzero(np.isnan(part).all(axis=0) & ~np.isnan(parts[0]).all(axis=0)).tolist():
+            names = text.listing(columns[number] for number in empty)
+            cells.sheet.warnings.append(f"{cells.sheet.origin} has only gaps for {names}, unlike {main.sheet.origin}")
+
+    identities = {}
+    for number in compared:
+        name = columns[number]
+        identities[name] = values[:, number]
+        if name in encoding.categories:
+            pairs = zip((main, *others), parts, strict=True)
+            identities[name] = np.concatenate(
+                [copies.identities(one, name, encoding, part[:, number]) for one, part in pairs]
+            )
+    warnings += [warning for cells in (main, *others) for warning in cells.sheet.warnings]
+    notes = [note for cells in (main, *others) for note in cells.sheet.notes]
+    return _Encoded(values, encoding, descriptions, identities, warnings, notes)
 
 
 def encode(cells: Cells, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = ()) -> np.ndarray:
@@ -156,11 +217,13 @@ def _codes(cells: Cells, name: str, column: str) -> np.ndarray:
     codes = np.array([encoding.encode(column, spelling) for spelling in spellings])
     is_unseen = ~np.isnan(codes) & [not encoding.knows(column, spelling) for spelling in spellings]
     if unseen := [text.tidy(spellings[number]) for number in np.flatnonzero(is_unseen)]:
-        nearest = encoding.categories[column].nearest(unseen[0])
+        categories = encoding.categories[column]
+        nearest = categories.nearest(unseen[0])
+        opening = f"{cells.sheet.origin}: {name!r} has unseen{' or rare' * bool(categories.rare_share)} categories"
+        extent = f"in {np.count_nonzero(is_unseen[index]):,} of {len(index):,} rows"
+        hint = f"; is {unseen[0][:40]!r} meant to be {nearest!r}?" if nearest else ""
         cells.sheet.warnings.append(
-            f"{cells.sheet.origin}: {name!r} has unseen categories: {text.listing(unseen, 3)}, in "
-            f"{np.count_nonzero(is_unseen[index]):,} of {len(index):,} rows"
-            + (f"; is {unseen[0][:40]!r} meant to be {nearest!r}?" if nearest else "")
+            privacy.Quoting(f"{opening}: {text.listing(unseen, 3)}, {extent}{hint}", f"{opening} {extent}")
         )
     return codes[index]
 
@@ -169,14 +232,18 @@ def _amounts(cells: Cells, name: str, column: str) -> np.ndarray:
     stored = cells.encoding.quantities.get(column, Quantity())
     values = quantities.read(cells, name, stored)
     if stored.range and len(far := np.flatnonzero(stored.is_far(values))):
+        fault = f"far outside the training range of {' to '.join(map(stored.text, stored.range))}"
+        extent = f"in {len(far):,} of {len(values):,} rows"
         cells.sheet.warnings.append(
-            f"{cells.sheet.where(far[0])}: {name!r} is {stored.text(values[far[0]])}, far outside the training range "
-            f"of {' to '.join(map(stored.text, stored.range))}, as in {len(far):,} of {len(values):,} rows"
+            privacy.Quoting(
+                f"{cells.sheet.where(far[0])}: {name!r} is {stored.text(values[far[0]])}, {fault}, as {extent}",
+                f"{cells.sheet.origin}: {name!r} is {fault} {extent}",
+            )
         )
     return values - stored.offset
 
 
-def _encoding(marks: Encoding, label: str, readings: dict[str, Categories | Quantity]) -> Encoding:
+def _encoding(marks: Encoding, readings: dict[str, Categories | Quantity]) -> Encoding:
     """Gathers the columns' readings. One that shows no decimal mark gets that of the others, if they agree."""
     amounts = {name: one for name, one in readings.items() if isinstance(one, Quantity)}
     conventions = {one.convention for one in amounts.values() if one.kind == NUMBER} - {None}
@@ -184,22 +251,7 @@ def _encoding(marks: Encoding, label: str, readings: dict[str, Categories | Quan
         if len(conventions) == 1 and one.kind == NUMBER:
             amounts[name] = dataclasses.replace(one, convention=next(iter(conventions)))
     categories = {name: one for name, one in readings.items() if isinstance(one, Categories)}
-    return Encoding(categories, marks.missing_values, label, amounts)
-
-
-def _copies(
-    columns: Sequence[np.ndarray], split_rows: dict[str, np.ndarray], sheets: dict[str, Sheet], numbers: np.ndarray
-) -> list[str]:
-    """Returns a warning if held-out rows repeat training rows."""
-    held_out = np.concatenate([rows[:0] if name == "train" else rows for name, rows in split_rows.items()])
-    if not len(copies := leakage.copied_rows(columns, split_rows["train"], held_out)):
-        return []
-    first = copies.min()
-    origin = next(sheets.get(name, sheets["train"]).origin for name, rows in split_rows.items() if first in rows)
-    return [
-        f"{len(copies):,} of the {len(held_out):,} held-out rows are copies of training rows ({origin}, row "
-        f"{numbers[first]}, for one), so scores may be too good; remove the duplicates, or use --group_by"
-    ]
+    return Encoding(categories, marks.missing_values, quantities=amounts)
 
 
 def _features(cells: Cells, config: TableConfig, unused: set[str | None]) -> list[str]:
@@ -220,45 +272,3 @@ def _features(cells: Cells, config: TableConfig, unused: set[str | None]) -> lis
     if not (columns := [name for name in main.columns if name not in unused]):
         raise CwcfError(f"{main.origin} has no column left to be a feature")
     return columns
-
-
-def _split(
-    readers: dict[str, Cells],
-    targets: np.ndarray,
-    group: str | None,
-    time: str | None,
-    held_out: Sequence[str],
-    seed: int,
-) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-    groups, owners = None, dict[str, str]()
-    for cells in reversed(readers.values()) if group else ():
-        words = labels.filled(cells, cells.sheet.find(str(group), "--group_by"), "group")
-        groups = words.of_row  # last of all, that of the main sheet
-        if shared := [name for name in words.names if vocabulary.caseless(name) in owners]:
-            raise CwcfError(
-                f"{group!r} {text.listing(shared, 3)} has rows both in {cells.sheet.origin} and in "
-                f"{owners[vocabulary.caseless(shared[0])]}, though --group_by asks for one split"
-            )
-        owners |= dict.fromkeys(map(vocabulary.caseless, words.names), cells.sheet.origin)
-    drawn = [name for name in held_out if name not in readers]
-    if time:
-        rows = splits.by_time(_times(readers["train"], time), groups, drawn, seed)
-    else:
-        rows = splits.draw(targets, groups, drawn, seed)
-    ends = np.cumsum([len(cells.sheet) for cells in readers.values()])
-    rows |= {name: np.arange(start, end) for name, start, end in zip(list(readers)[1:], ends, ends[1:], strict=False)}
-    for name in held_out:
-        if not len(rows[name]):
-            too_few = f"too few values of {time or group!r}" if time or group else "too few rows"
-            raise CwcfError(f"{readers['train'].sheet.origin} has {too_few} to spare any for the {name} split")
-    return {name: rows[name] for name in ("train", *held_out)}, groups
-
-
-def _times(cells: Cells, name: str) -> np.ndarray:
-    kind = kinds.of_column(cells, name)
-    if kind == kinds.TEXT and (kind := kinds.of_cells(cells, name)) == kinds.TEXT:
-        cell = text.listing(cells.sample(name), 2)
-        raise CwcfError(f"--time_by needs dates or numbers, but {name!r} of {cells.sheet.origin} has {cell}")
-    values = quantities.fit(cells, name, kind)[1]
-    labels.refuse_gaps(cells, name, "time", np.isnan(values))
-    return values

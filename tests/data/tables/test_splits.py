@@ -5,7 +5,7 @@ from cwcf_jax import CwcfError
 from cwcf_jax.data.tables import categories, splits
 from cwcf_jax.data.tables.cells import Words
 from cwcf_jax.problem.scores import auroc
-from tests.clinic import read, write
+from tests.clinic import read
 
 HELD_OUT = ["validation", "test"]
 
@@ -86,16 +86,3 @@ def test_time_by_reads_dates_and_names_what_prevents_the_split(tmp_path):
     ]:
         with pytest.raises(CwcfError, match=message):
             read(tmp_path / "t.csv", [*rows, last], **flags)
-
-
-def test_copies_across_the_split_are_warned_of_unless_chance_or_a_group_explains_them(tmp_path):
-    def copies(rows, **flags):
-        table, _ = read(tmp_path / "t.csv", [["a", "b", "diagnosis"], *rows], **flags)
-        return [warning for warning in table.warnings if "are copies" in warning]
-
-    random = np.random.RandomState(0)
-    rows = [[random.rand(), f"town {random.randint(150)}", random.randint(2)] for _ in range(300)]
-    assert copies(rows + rows[:60]) and not copies(rows) and not copies(rows * 2, group_by="a")
-    assert not copies(random.randint(3, size=(300, 3)).tolist())
-    held_out = write(tmp_path / "test.csv", [["a", "b", "diagnosis"], *rows[:20]])
-    assert "40 of the 40 held-out rows" in copies(rows, test_data=held_out, validation_data=held_out)[0]

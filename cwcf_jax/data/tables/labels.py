@@ -96,6 +96,9 @@ def _as_written(cells: Cells, name: str, exact: bool) -> tuple[Label, ...]:
             f"the label {name!r} has {first!r} and {second!r}, which were read as one class; "
             f"--categorical={text.tidy(name)} keeps them apart"
         )
+    keys = set(words.keys)
+    for key in [key for key in words.keys if key[-1] in ".,;" and key[:-1] in keys][:1]:
+        cells.sheet.warnings.append(f"the label {name!r} has {key[:-1]!r} and {key!r}, which were read as two classes")
     spellings = [text.spelling(word) for word in words.names]
     if not all(re.fullmatch(r"-?[0-9]{1,18}", key) for key in words.keys):
         return tuple(words.names)

@@ -11,6 +11,7 @@ from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text, vocabulary
 
+LEAST_COPIED_SHARE = 0.005  # of the held-out rows; fewer change no score that matters
 _REPEATS_ARE_REAL = "if equal rows are different cases, give --nogroup_copies"
 
 
@@ -86,9 +87,10 @@ class Partition:
         return dataclasses.replace(grouped, rows=kept, warnings=(f"{warning}; {_REPEATS_ARE_REAL}",))
 
     def warning_of(self, originals: np.ndarray) -> Self:
-        """Returns the same split, with a warning if it has copies on both sides."""
+        """Returns the same split, with a warning if it has many copies on both sides."""
         held_out = np.concatenate([self.rows[name] for name in self.held_out])
-        if not (count := np.count_nonzero(np.isin(originals[held_out], originals[self.rows["train"]]))):
+        count = np.count_nonzero(np.isin(originals[held_out], originals[self.rows["train"]]))
+        if count < LEAST_COPIED_SHARE * len(held_out):
             return self
         warning = f"{count:,} of the {len(held_out):,} held-out rows are copies of training rows"
         return dataclasses.replace(self, warnings=(f"{warning}, so scores may be too good",))

@@ -93,7 +93,8 @@ def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: price
     if is_path(costs):
         return prices.read(Path(costs).expanduser(), decimal, say)
     if hasattr(costs, "columns"):
-        return prices.from_sheet(_with_index("costs", costs), decimal, say)
+        has_index = hasattr(costs, "iloc") and not sources.only_counts(costs.index)
+        return prices.from_sheet(_frame("costs", costs, has_index), decimal, say)
     if hasattr(costs, "items"):
         names, amounts = [heading(name) for name, _ in costs.items()], [amount for _, amount in costs.items()]
     else:
@@ -110,9 +111,9 @@ def error_matrix(costs: Any, classes: Sequence[Label], decimal: str | None) -> e
     if is_path(costs):
         return error_costs.read(Path(costs).expanduser(), classes, decimal)
     if hasattr(costs, "columns") and not _is_in_order(costs, classes):
-        # Where the classes are 0, 1 and so on, the default index names them.
-        counts_classes = list(classes) == list(range(len(classes))) and len(costs.columns) == len(classes)
-        return error_costs.from_sheet(_with_index("error_costs", costs, counts_classes), classes, decimal)
+        # An index of integers names the classes only if no column is left to do so.
+        has_index = hasattr(costs, "iloc") and (costs.index.dtype.kind != "i" or len(costs.columns) <= len(classes))
+        return error_costs.from_sheet(_frame("error_costs", costs, has_index), classes, decimal)
     try:
         matrix = np.atleast_2d(np.asarray(costs, float))
     except (TypeError, ValueError) as error:
@@ -127,21 +128,18 @@ def _is_in_order(matrix: Any, classes: Sequence[Label]) -> bool:
             return False
         if sources.only_counts(matrix.columns):
             return len(matrix.columns) == len(matrix)
-    return [*map(Vocabulary(classes).find, sources.from_memory("error_costs", matrix).columns)] == [
-        *range(len(classes))
-    ]
+    positions = map(Vocabulary(classes).find, sources.from_memory("error_costs", matrix).columns)
+    return list(positions) == list(range(len(classes)))
 
 
-def _with_index(origin: str, frame: Any, even_if_default: bool = False) -> Sheet:
-    """Returns a DataFrame's sheet, in which an index that names the rows is the first column."""
+def _frame(origin: str, frame: Any, with_index: bool) -> Sheet:
+    """Returns a DataFrame's sheet, in which its pandas index can be the first column."""
     sheet = sources.from_memory(origin, frame)
-    if not hasattr(frame, "iloc") or (sources.only_counts(frame.index) and not even_if_default):
+    if not with_index:
         return sheet
-    name = (
-        frame.index.name if isinstance(frame.index.name, str) and frame.index.name not in sheet.columns else ROW_NAMES
-    )
+    is_named = isinstance(frame.index.name, str) and frame.index.name not in sheet.columns
     index = pa.chunked_array([[heading(label) for label in frame.index]], pa.string())
-    return dataclasses.replace(sheet, columns={name: index} | sheet.columns)
+    return dataclasses.replace(sheet, columns={frame.index.name if is_named else ROW_NAMES: index} | sheet.columns)
 
 
 def encode(table: Any, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = ()) -> np.ndarray:

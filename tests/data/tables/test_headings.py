@@ -66,6 +66,7 @@ def test_a_space_after_every_separator_is_padding(header, names, tmp_path):
         (pd.DataFrame([[0, 8], [1, 0]], columns=["ill", "well"]), ("ill", "well")),
         (pd.DataFrame([[0, 8], [1, 0]]), ("ill", "well")),
         (pd.DataFrame([[8, 0], [0, 1]], columns=[1, 0]), (0, 1)),
+        (pd.DataFrame({"true": [1, 0], 0: [1, 0], 1: [0, 8]}).sort_values("true"), (0, 1)),
         (pd.DataFrame([[0, 1], [8, 0]], [True, False], [True, False]), (False, True)),
     ],
 )

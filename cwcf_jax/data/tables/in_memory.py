@@ -111,9 +111,7 @@ def error_matrix(costs: Any, classes: Sequence[Label], decimal: str | None) -> e
     if is_path(costs):
         return error_costs.read(Path(costs).expanduser(), classes, decimal)
     if hasattr(costs, "columns") and not _is_in_order(costs, classes):
-        # An index of integers names the classes only if no column is left to do so.
-        has_index = hasattr(costs, "iloc") and (costs.index.dtype.kind != "i" or len(costs.columns) <= len(classes))
-        return error_costs.from_sheet(_frame("error_costs", costs, has_index), classes, decimal)
+        return error_costs.from_sheet(_frame("error_costs", costs, _index_has(costs, classes)), classes, decimal)
     try:
         matrix = np.atleast_2d(np.asarray(costs, float))
     except (TypeError, ValueError) as error:
@@ -130,6 +128,15 @@ def _is_in_order(matrix: Any, classes: Sequence[Label]) -> bool:
             return len(matrix.columns) == len(matrix)
     positions = map(Vocabulary(classes).find, sources.from_memory("error_costs", matrix).columns)
     return list(positions) == list(range(len(classes)))
+
+
+def _index_has(matrix: Any, classes: Sequence[Label]) -> bool:
+    """Whether a DataFrame's index names its true classes. One of integers does so only if no column is left to."""
+    if not hasattr(matrix, "iloc"):
+        return False
+    if matrix.index.dtype.kind != "i":
+        return True
+    return len(matrix.columns) <= len(classes) and None not in map(Vocabulary(classes).find, matrix.index)
 
 
 def _frame(origin: str, frame: Any, with_index: bool) -> Sheet:

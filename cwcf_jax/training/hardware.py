@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import os
 import platform
 from typing import Any
 
@@ -10,12 +9,9 @@ import jax
 
 from cwcf_jax.core.sharding import Devices
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.training import resources
 
 MOST_CPU_DEVICES = 8  # by default; each holds a copy of the training rows
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def release_free_memory() -> None:
@@ -32,7 +28,7 @@ def start_backend(requested: int | None, hosts: int = 1) -> int:
     """
     with contextlib.suppress(RuntimeError):  # JAX has started already, with the devices that it has
         jax.config.update(
-            "jax_num_cpu_devices", -(-requested // hosts) if requested else min(cores(), MOST_CPU_DEVICES)
+            "jax_num_cpu_devices", -(-requested // hosts) if requested else min(resources.cores(), MOST_CPU_DEVICES)
         )
     available = jax.device_count()
     if requested and requested > available and hosts == 1:  # several hosts must first connect, to hear of an error

@@ -57,10 +57,7 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
             sources.objects.get("error_costs", run.error_costs), table.problem.classes, run.decimal
         )
         table = dataclasses.replace(table, problem=table.problem.with_error_costs(costs), default_lambda=1.0)
-    run, dataset = prepare(run, table)
-    for warning in dataset.warnings[len(table.warnings) :]:
-        say(f"warning: {warning}")
-    return run, dataset
+    return prepare(run, table)
 
 
 def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
@@ -70,12 +67,6 @@ def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
         counts = np.bincount(labels, weights)
         is_open = not (run.dataset or run.lambda_ or run.error_costs)
         run = dataclasses.replace(run, balanced=is_open and bool(counts.max() > DOMINANT_SHARE * counts.sum()))
-        if run.balanced:
-            warning = (
-                f"the class {classes[counts.argmax()]!r} holds {counts.max() / counts.sum():.0%} of the rows, so all "
-                "classes are weighed equally; --nobalanced counts every error the same"
-            )
-            table = dataclasses.replace(table, warnings=(*table.warnings, warning))
     costs = error_costs.balanced(labels, len(classes), weights) if run.balanced else table.problem.error_costs
     rules: dict[str, Any] = {name: getattr(run, name) for name in ("budget", "missing", "rounds", "refer_cost")}
     problem = dataclasses.replace(table.problem, error_costs=costs, **rules)

@@ -4,6 +4,10 @@ import math
 from typing import Any
 
 UNMET_STATUS = 3  # of a command whose run did not meet its mean budget or its floor
+BALANCED = (
+    "one class holds over 85 % of the rows, so the classes were weighed equally, and balanced accuracy is the figure "
+    "to go by; --nobalanced weighs every row equally"
+)
 
 
 def chosen_point(result: dict[str, Any]) -> dict[str, Any]:
@@ -11,8 +15,9 @@ def chosen_point(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def warnings(result: dict[str, Any]) -> list[str]:
-    """Names a mean budget or a floor that was missed, and a policy that a guess beats."""
-    choice, point, found = result["chosen"], chosen_point(result), []
+    """Names classes that were weighed by default, a promise that was missed, and a policy that a guess beats."""
+    choice, point = result["chosen"], chosen_point(result)
+    found = [BALANCED] if result.get("balanced") else []
     if choice.get("met") is False:
         found.append(choice["reason"])
     elif point.get("test", point["validation"])["mean_cost"] > choice.get("mean_budget", math.inf):

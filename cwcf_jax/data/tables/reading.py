@@ -98,6 +98,7 @@ def assemble(
     }
 
     def encoded_for(split: partition.Partition) -> _Encoded:
+        # With both safeguards off, the codes take no account of groups, so an older run's codes stay what they were.
         groups = split.groups if config.group_copies or config.least_rows > 1 else None
         holders = privacy.Holders.of(config.least_rows, None if groups is None else groups[: len(main)])
         rows = features.Rows(targets, split.rows["train"], holders, extras.get("weights"))

@@ -30,7 +30,10 @@ class Rows(NamedTuple):
 
 
 class State(NamedTuple):
-    """One case in progress. It names its row, so a policy must be shown `Environment.observe` and not this."""
+    """A `Case` in the few numbers from which its row rebuilds it, as a replay memory and a checkpoint hold it.
+
+    It names its row, so a policy must be shown `Environment.observe` and not this.
+    """
 
     row: jax.Array  # []
     bought: jax.Array  # [tests]

@@ -85,7 +85,8 @@ class CertifiedPath(Model):
             departure[flagged] = Departure.KNOWN
             blocked[flagged] = unasked[flagged]
 
-        cache = departure, blocked.argmax(axis=1), wanted, path.seen, path.spent, path.rounds, *(choice.cache or ())
+        position = path.seen, path.spent, path.rounds, *(path.used or {}).values()
+        cache = departure, blocked.argmax(axis=1), wanted, *position, *(choice.cache or ())
         order = None if choice.tests is None else needed & (action >= problem.terminal_count)[:, None]
         return Choice(action, probabilities, choice.logits, None, choice.gains, cache, order)
 
@@ -110,7 +111,8 @@ class CertifiedPath(Model):
         """
         if case.cache:
             _, _, wanted, seen, spent, rounds, *cache = case.cache
-            path = self.rules.case(values, seen, spent).replace(rounds=rounds, cache=tuple(cache) or None)
+            used = case.used and {name: cache.pop(0) for name in case.used}
+            path = self.rules.case(values, seen, spent).replace(rounds=rounds, used=used, cache=tuple(cache) or None)
         else:
             path = self.rules.case(values)
             path = path.replace(cache=self.model.start(path))

@@ -11,6 +11,7 @@ import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
+from cwcf_jax.problem.constraints import Constraint
 
 Label = int | float | str
 MISSING_MODES = ("blank", "unavailable")
@@ -69,6 +70,7 @@ class Problem:
       refer_cost: the error cost of handing a case to a person, if that is a way to end.
       positive: the position of the class that sensitivity is about.
       unlearned: the tests of which training saw no value. They are never bought.
+      constraints: any beyond the budget, the rounds and the tests' prerequisites.
     """
 
     columns: tuple[str, ...]
@@ -83,6 +85,7 @@ class Problem:
     refer_cost: float | None = None
     positive: int | None = None
     unlearned: tuple[str, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
 
     def __post_init__(self) -> None:
         revealed = [column for test in self.tests for column in test.columns]
@@ -110,7 +113,7 @@ class Problem:
             if not all(0 <= cost < math.inf for row in self.error_costs for cost in row):
                 raise CwcfError("error costs must be finite and at least 0")
         _check_prerequisites(self.tests)
-        if self.has_external and (self.rounds or self.has_referral or self.has_prerequisites):
+        if self.has_external and (self.rounds or self.has_referral or self.has_prerequisites or self.constraints):
             raise CwcfError("--hpc buys all tests at once, so it does not go with rounds, prerequisites or referral")
 
     @classmethod
@@ -187,7 +190,7 @@ class Problem:
         return dataclasses.replace(self, error_costs=costs)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return dataclasses.asdict(self) | {"constraints": [constraint.to_json() for constraint in self.constraints]}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -199,6 +202,7 @@ class Problem:
                 for test in stored["tests"]
             ),
             "unlearned": tuple(stored.get("unlearned", ())),
+            "constraints": tuple(map(Constraint.from_json, stored.get("constraints", ()))),
             "classes": tuple(stored["classes"]),
             "error_costs": None if costs is None else tuple(map(tuple, costs)),
         }

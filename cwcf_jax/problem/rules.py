@@ -1,7 +1,7 @@
 """What a case shows, what it may do next, and what that costs.
 
 Everything here takes one case or a batch of them, as NumPy arrays or as JAX tracers. Training, evaluation and a
-deployed policy all charge through `step`, so they cannot drift apart.
+deployed policy all move a `Case` by `order` and `receive`, so they cannot drift apart.
 
 Money is counted in whole ticks, a billionth or so of the total price. Sums are then exact in any order and
 on any device, and a budget of 1.0 buys tests of 0.4, 0.4 and 0.2 but never a tick more. A price with more digits
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem.constraints import Budget, Prerequisites, Rounds
 from cwcf_jax.problem.problem import Problem
 
 Array = Any  # a NumPy or a JAX array
@@ -57,11 +58,8 @@ class Rules:
         self.terms = self.terms_within(problem.budget)
         self.free: np.ndarray = trained.free if trained else price == 0
         self.unlearned = np.isin([test.name for test in tests], problem.unlearned)
-        # [needed, tests]: which of the tests that anything requires each one waits for.
-        required = {name for test in tests for name in test.requires}
-        self.needed = np.flatnonzero([test.name in required for test in tests])
-        needs = [[tests[number].name in test.requires for test in tests] for number in self.needed]
-        self.needs = np.array(needs, bool).reshape(len(self.needed), len(tests))
+        self.prerequisites = Prerequisites(tests)
+        self.constraints = Budget(), Rounds(), self.prerequisites, *problem.constraints
 
         # A free test is never ordered, so it pays no group's set-up.
         groups = sorted({test.group for test in tests if test.group is not None})
@@ -115,7 +113,9 @@ class Rules:
             gaps = xp.isnan(values)
             shown, closed = shown | gaps, closed | gaps[..., self.columns_of_test].all(axis=-1)
         rounds = xp.asarray(bought.sum(axis=-1) - int(self.free.sum()), dtype=xp.int32)
-        return Case(self, xp.where(shown, values, 0), bought, bought, closed, spent, rounds, self.terms)
+        case = Case(self, xp.where(shown, values, 0), bought, bought, closed, spent, rounds, self.terms)
+        used = {one.name: state for one in self.problem.constraints if (state := one.start(case)) is not None}
+        return case.replace(used=used) if used else case
 
     def columns_of(self, tests: Array) -> Array:
         """Turns a mask [..., tests] into the mask [..., columns] of what they reveal."""
@@ -134,20 +134,6 @@ class Rules:
         parts = [xp.where(seen & ~gaps, values, 0), bought]
         parts += [gaps if self.gaps_are_known else gaps & seen] if self.problem.has_gaps else []
         return xp.concat([part.astype(values.dtype) for part in parts], axis=-1)
-
-    def rounds_of(self, tests: np.ndarray) -> float:
-        """Returns the fewest rounds in which a new case gets the tests in a mask. Infinite if it cannot."""
-        seen, count = self.free, 0
-        while (wanted := tests & ~seen).any():
-            if not (ready := wanted & self.unlocked(seen) & ~self.unlearned).any():
-                return math.inf
-            seen, count = seen | ready, count + 1
-        return count
-
-    def unlocked(self, seen: Array) -> Array:
-        """Returns the mask of the tests whose prerequisites are among the `seen`."""
-        needs = self.needs.reshape(*[1] * (seen.ndim - 1), *self.needs.shape)
-        return ~(~seen[..., self.needed, None] & needs).any(axis=-2)
 
     def price_of(self, tests: np.ndarray) -> int:
         """Returns the ticks that a new case pays for the tests in a mask."""
@@ -171,12 +157,14 @@ class Case:
     rounds: Array  # []: how many have been used
     terms: Terms
     cache: Any = None  # from the model's last choice; it only saves work
+    pending: Array | None = None  # [tests]: ordered, and neither in nor paid for. None is no test.
+    used: dict[str, Array] | None = None  # the state of each constraint that keeps one, by its name
 
     @property
     def known(self) -> Array:
         """[columns]: whose value, or gap, has been seen."""
         seen = self.rules.columns_of(self.seen)
-        return seen | self._xp.isnan(self.values) if self.rules.gaps_are_known else seen
+        return seen | self.xp.isnan(self.values) if self.rules.gaps_are_known else seen
 
     @property
     def features(self) -> Array:
@@ -205,42 +193,33 @@ class Case:
 
     @property
     def legal_tests(self) -> Array:
-        """[tests]: those that may be bought next."""
-        allowed, xp = self.remaining, self._xp
-        if len(self.rules.needed):
-            allowed = allowed & self.rules.unlocked(self.seen)
-        if self.terms.rounds is not None:
-            allowed = allowed & xp.asarray(self.rounds < self.terms.rounds)[..., None]
-        if self.terms.budget is not None:
-            allowed = allowed & (self.ticks <= xp.asarray(self.terms.budget - self.spent)[..., None])
+        """[tests]: those that may be bought next, in one round with any that are pending."""
+        allowed = self.remaining if self.pending is None else self.remaining & ~self.pending
+        for constraint in self.rules.constraints:
+            if (mask := constraint.allows(self)) is not None:
+                allowed = allowed & mask
         return allowed
 
-    def may_join(self, order: Array) -> Array:
-        """Returns the mask of the tests that may be added to those in `order`, for one round.
+    def may_join(self, tests: Array) -> Array:
+        """Returns the mask of the tests that may be added to those in a mask, for one round."""
+        return order(self, tests).legal_tests
 
-        The budget has to cover each group's dearest set-up, since any test of the order may turn out unavailable.
-        """
-        allowed, xp = self.legal_tests & ~order, self._xp
-        if self.terms.budget is None:
-            return allowed
-        extra = xp.broadcast_to(self.terms.later_price, order.shape)
-        left = self.terms.budget - self.spent - xp.where(order, extra, 0).sum(axis=-1)
-        if len(self.rules.members):
-            set_ups = self.ticks - extra
-            dearest = xp.where(order[..., None, :] & self._members, set_ups[..., None, :], 0).max(axis=-1)
-            extra = extra + xp.maximum(set_ups - (dearest[..., None] * self._members).sum(axis=-2), 0)
-            left = left - dearest.sum(axis=-1)
-        return allowed & (extra <= xp.asarray(left)[..., None])
+    @property
+    def billed(self) -> "Case":
+        """The case as if what is pending had been paid for, with no result in."""
+        if self.pending is None:
+            return self
+        return self.replace(paid=self.paid | self.pending, spent=self.spent + self.bill(self.pending), pending=None)
 
     @property
     def legal(self) -> Array:
         """[actions]: the endings, and then the tests."""
-        return self._xp.concat([self.legal_endings, self.legal_tests], axis=-1)
+        return self.xp.concat([self.legal_endings, self.legal_tests], axis=-1)
 
     @property
     def legal_endings(self) -> Array:
         """[terminal actions]: the classes, and the external classifier or referral if there is one."""
-        xp, problem, batch = self._xp, self.rules.problem, self.seen.shape[:-1]
+        xp, problem, batch = self.xp, self.rules.problem, self.seen.shape[:-1]
         endings = [xp.ones((*batch, len(problem.classes) + problem.has_referral), dtype=bool)]
         if problem.has_external:
             allowed = xp.broadcast_to(self.terms.may_hand_over, batch)
@@ -251,19 +230,19 @@ class Case:
 
     def orders(self, action: Array) -> Array:
         """Returns the mask [tests] of what an action buys. Handing a case over buys all that remain."""
-        xp, problem = self._xp, self.rules.problem
+        xp, problem = self.xp, self.rules.problem
         action, numbers = xp.asarray(action)[..., None], np.arange(problem.terminal_count, problem.action_count)
         tests = action == _spread(xp, numbers, self.seen.shape)
         return tests | ((action == len(problem.classes)) & self.remaining) if problem.has_external else tests
 
     def bill(self, tests: Array) -> Array:
         """Returns the ticks for the tests in a mask. Each group's set-up is paid once, with its cheapest test."""
-        xp, tests = self._xp, tests & ~self.paid
+        xp, tests = self.xp, tests & ~self.paid
         later_price = _spread(xp, self.terms.later_price, tests.shape)
         total = xp.where(tests, later_price, 0).sum(axis=-1)
         if not len(self.rules.members):
             return total
-        wanted = tests[..., None, :] & self._members
+        wanted = tests[..., None, :] & self.members
         set_ups = xp.where(wanted, (self.ticks - later_price)[..., None, :], self.terms.price.max()).min(axis=-1)
         return total + xp.where(wanted.any(axis=-1), set_ups, 0).sum(axis=-1)
 
@@ -279,37 +258,56 @@ class Case:
 
     def take(self, rows: np.ndarray) -> "Case":
         """Returns some cases of a NumPy batch."""
-        arrays = (field[rows] for field in (self.values, self.seen, self.paid, self.closed, self.spent, self.rounds))
-        cache = None if self.cache is None else tuple(part[rows] for part in self.cache)
-        return Case(self.rules, *arrays, self.terms, cache)  # type: ignore[call-arg, arg-type]
+        names = "values", "seen", "paid", "closed", "spent", "rounds", "pending"
+        arrays = {name: array[rows] for name in names if (array := getattr(self, name)) is not None}
+        cache = self.cache and tuple(part[rows] for part in self.cache)
+        used = self.used and {name: state[rows] for name, state in self.used.items()}
+        return self.replace(**arrays, cache=cache, used=used)
 
     @property
-    def _xp(self) -> Any:
+    def xp(self) -> Any:
+        """NumPy or `jax.numpy`, whichever its arrays belong to."""
         return self.seen.__array_namespace__()
 
     @property
-    def _members(self) -> np.ndarray:
+    def members(self) -> np.ndarray:
+        """`rules.members`, with an axis for each of the batch's."""
         return self.rules.members.reshape(*[1] * (self.seen.ndim - 1), *self.rules.members.shape)
 
     def _next(self, first: Array, later: Array) -> Array:
         """Picks `later` for the tests whose group's set-up has been paid."""
-        xp, shape = self._xp, self.paid.shape
+        xp, shape = self.xp, self.paid.shape
         if not len(self.rules.members):
             return _spread(xp, first, shape)
-        is_set_up = (self.paid[..., None, :] & self._members).any(axis=-1)
-        discounted = (is_set_up[..., None] & self._members).any(axis=-2)
+        is_set_up = (self.paid[..., None, :] & self.members).any(axis=-1)
+        discounted = (is_set_up[..., None] & self.members).any(axis=-2)
         return xp.where(discounted, _spread(xp, later, shape), _spread(xp, first, shape))
 
 
-def step(case: Case, tests: Array, results: Array) -> Case:
-    """Buys the `tests` in a mask as one round, and reads their columns from `results`. No test is charged twice."""
+def order(case: Case, tests: Array) -> Case:
+    """Adds the `tests` in a mask to the round that is pending. Nothing is charged or shown yet."""
+    return case.replace(pending=tests if case.pending is None else case.pending | tests)
+
+
+def receive(case: Case, results: Array) -> Case:
+    """Pays for the pending round, and reads its columns from `results` [columns]. No test is charged twice."""
+    tests = case.pending
+    assert tests is not None
+    used = case.used and {one.name: one.after(case, tests) for one in case.rules.constraints if one.name in case.used}
     return case.replace(
         values=results.__array_namespace__().where(case.rules.columns_of(tests), results, case.values),
         seen=case.seen | tests,
         paid=case.paid | tests,
         spent=case.spent + case.bill(tests),
         rounds=case.rounds + (tests & ~case.paid).any(axis=-1),
+        pending=None,
+        used=used,
     )
+
+
+def step(case: Case, tests: Array, results: Array) -> Case:
+    """Orders the `tests` in a mask, and receives them at once."""
+    return receive(order(case, tests), results)
 
 
 def _spread(xp: Any, array: Array, shape: tuple[int, ...]) -> Array:

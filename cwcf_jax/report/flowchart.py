@@ -67,7 +67,7 @@ def _question(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[tuple
     problem, threshold, lines = saved.problem, float(model.raw_threshold[node]), list[tuple[str, bool]]()
     wanted, seen = model.orders[node].copy(), ~model.orders[node]
     while wanted.any():  # Prerequisites come first.
-        ready = wanted & saved.rules.unlocked(seen)
+        ready = wanted & saved.rules.prerequisites.unlocked(seen)
         tests = [problem.tests[number] for number in np.flatnonzero(ready)]
         names = ", ".join(f"{test.name} ({amount(test.price)})" for test in tests)
         lines.append((f"{'Then order' if lines else 'Order'} {names}.", False))

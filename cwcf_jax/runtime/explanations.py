@@ -20,7 +20,8 @@ MOST_CATEGORIES = 200
 def at_once(model: Model, case: Case, lambda_: float) -> Choice:
     """Returns the choice in cases that may buy nothing more."""
     terms = case.terms._replace(may_hand_over=np.False_)
-    return rollout.decide(model, case.replace(closed=np.ones_like(case.closed), terms=terms, cache=None), lambda_)
+    case = case.replace(closed=np.ones_like(case.closed), terms=terms, cache=None, pending=None)
+    return rollout.decide(model, case, lambda_)
 
 
 def changes(saved: SavedPolicy, model: Model, case: Case, lambda_: float, columns: Sequence[str]) -> Iterator[Change]:

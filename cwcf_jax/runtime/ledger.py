@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.problem.rules import Case
+from cwcf_jax.problem.rules import Case, order, step
 from cwcf_jax.runtime.saved import SavedPolicy
 
 
@@ -21,14 +21,19 @@ class Ledger:
     # Each test's answer, or None if it was unavailable.
     history: list[tuple[str, dict[str, Any] | None]] = dataclasses.field(default_factory=list)
     orders: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # of each round
-    pending: tuple[int, ...] = ()  # the tests of the last round that have no answer yet
-    before: Case | None = None  # at the start of that round
+    before: Case | None = None  # at the start of the last round
     handing_over: bool = False
     stopped: bool = False
 
     def copy(self) -> "Ledger":
         containers = self.answers.copy(), self.bill.copy(), self.history.copy(), self.orders.copy()
-        return Ledger(self.saved, self.case, *containers, self.pending, self.before, self.handing_over, self.stopped)
+        return Ledger(self.saved, self.case, *containers, self.before, self.handing_over, self.stopped)
+
+    @property
+    def pending(self) -> tuple[int, ...]:
+        """The tests of the last round that have no answer yet."""
+        mask = self.case.pending
+        return () if mask is None else tuple(test for test in self.orders[-1] if mask[0, test])
 
     def mask(self, tests: Iterable[int]) -> np.ndarray:
         mask = np.zeros(self.case.seen.shape, bool)
@@ -56,9 +61,9 @@ class Ledger:
     def order(self, tests: Iterable[int]) -> None:
         """Opens a round. In each group, the test with the cheapest set-up comes first, and pays it."""
         terms = self.case.terms
-        self.pending = tuple(sorted(tests, key=lambda test: terms.price[test] - terms.later_price[test]))
-        self.orders.append(self.pending)
+        self.orders.append(tuple(sorted(tests, key=lambda test: terms.price[test] - terms.later_price[test])))
         self.before = self.case
+        self.case = order(self.case, self.mask(self.orders[-1]))
 
     def ticks(self, tests: Iterable[int]) -> dict[int, int]:
         """Returns what each of some tests of the open round costs, if those are all that it brings."""
@@ -83,23 +88,20 @@ class Ledger:
         if self.saved.rules.free[number]:
             return
         assert self.before is not None
-        self.pending, case, own = (
-            tuple(other for other in self.pending if other != number),
-            self.case,
-            self.mask([number]),
-        )
+        case, own = self.case, self.mask([number])
+        still_pending = case.pending & ~own if len(self.pending) > 1 else None
         if values is not None:
-            # The round is billed as a whole, so that the order of its answers changes nothing.
+            # The round so far is received as a whole, so that the order of its answers changes nothing.
             done = [other for other in self.orders[-1] if other == number or problem.tests[other].name in self.bill]
-            for other, charge in (ticks := self.ticks(done)).items():
+            for other, charge in self.ticks(done).items():
                 self.bill.pop(problem.tests[other].name, None)
                 self.bill[problem.tests[other].name] = self.price(other, charge)
-            spent, rounds = self.before.spent + sum(ticks.values()), self.before.rounds + 1
-            case = case.replace(seen=case.seen | own, paid=case.paid | own, spent=spent, rounds=rounds)
+            start = self.before.replace(values=case.values, closed=case.closed, cache=case.cache)
+            case = step(start, self.mask(done), case.values).replace(seen=case.seen | own)
         # A model that was shown gaps beforehand has never seen one bought.
         if values is None or (problem.missing == "unavailable" and all(self.answers[c] is None for c in test.columns)):
             case = case.replace(closed=case.closed | own, seen=case.seen & ~own)
-        self.case = case
+        self.case = case.replace(pending=still_pending)
 
     @property
     def rounds(self) -> tuple[tuple[str, ...], ...]:

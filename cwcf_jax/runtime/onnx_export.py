@@ -11,12 +11,13 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.cascade import LINEAR_REACH
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.model import FrontierModel
-from cwcf_jax.models.frontier.planner import CONTEXT_GAIN, MONEY_SCALES
+from cwcf_jax.models.frontier.planner import CONTEXT_GAIN
 from cwcf_jax.models.guess import AtLambda, GuessModel
 from cwcf_jax.models.model import Model
 from cwcf_jax.models.promised import safe_answer
 from cwcf_jax.models.q import QModel, belief_map
 from cwcf_jax.models.trees import GAP, Trees
+from cwcf_jax.problem.constraints import MONEY_SCALES
 from cwcf_jax.problem.rules import Rules, step
 from cwcf_jax.problem.scaling import BEND, LARGEST
 from cwcf_jax.runtime import rollout
@@ -64,6 +65,8 @@ def export(saved: SavedPolicy) -> bytes:
         raise CwcfError(
             "ONNX gives one test at a time, so it cannot hold a policy with --rounds; deploy the policy file"
         )
+    for constraint in problem.constraints:
+        raise CwcfError(f"ONNX cannot hold the constraint {constraint.name!r}; deploy the policy file")
     is_held = "sensitivity" in kept or (kept and saved.is_repriced)  # to the purchases of training
     rules = saved.as_trained.rules if is_held else saved.rules
     if is_held and saved.is_repriced and rules.terms.budget is not None:
@@ -155,9 +158,9 @@ def _case(graph: Graph, saved: SavedPolicy, rules: Rules, given: _Given, gaps: T
     values = graph("Where", seen & ~given.gaps, scaled, 0.0)
 
     legal, money_left = ~given.bought & ~rules.unlearned, None
-    if len(rules.needed):
-        lacking = graph("Gather", (~given.bought).cast(FLOAT), rules.needed, axis=1)
-        legal &= graph("Less", lacking @ rules.needs.astype(np.float32), 0.5)
+    if len(rules.prerequisites.needed):
+        lacking = graph("Gather", (~given.bought).cast(FLOAT), rules.prerequisites.needed, axis=1)
+        legal &= graph("Less", lacking @ rules.prerequisites.needs.astype(np.float32), 0.5)
     if rules.terms.budget is not None:
         legal &= _is_affordable(graph, rules, given)
         money_left = graph("Relu", _ticks_left(graph, rules, given).cast(FLOAT) / float(rules.terms.ticks_per_price))

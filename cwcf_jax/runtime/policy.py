@@ -198,7 +198,10 @@ class Policy:
         return {"file": content.getvalue()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._saved = state.get("_saved") or storage.load(io.BytesIO(state["file"]), "the pickled policy")
+        if "file" in state:
+            self._saved = storage.load(io.BytesIO(state["file"]), "the pickled policy")
+        else:
+            self._saved = storage.migrated(state["_saved"], vars(state["_saved"]))
 
     def _warn_without(self, external: External | None) -> None:
         if self._saved.problem.has_external and external is None:

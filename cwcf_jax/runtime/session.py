@@ -237,7 +237,7 @@ class Session:
                 choice = explanations.at_once(model, case, self._level)
                 action = int(choice.action[0])
             if not self._explored:
-                ledger.case = case.replace(cache=choice.cache)
+                ledger.case = ledger.case.replace(cache=choice.cache)
         questions = () if ledger.stopped else self._ask(ledger, case, unanswered, None if is_waiting else choice)
         self._ledger, self._belief, self._questions, self._decision = ledger, belief, questions, None
         if not questions:

@@ -123,10 +123,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
     finished = header.get("finished", header.get("chosen_lambda", 0) is not None)
     stand_ins = tuple(StandIn(*entry) for entry in header.get("stand_ins", ()))
     guess = header.get("guess") and serialisation.restore(header["guess"], serialisation.under("guess.", arrays), rules)
-    if header.get("guessing"):  # format 2
-        stand_ins = tuple(StandIn(value, value, None) for value in header["guessing"])
-        guess = GuessModel(np.array(header["prior"]))
-    return SavedPolicy(
+    saved = SavedPolicy(
         problem,
         scaling,
         models,
@@ -140,3 +137,12 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
         promise=header.get("promise") and Promise.from_json(header["promise"]),
         gap_shares=header.get("gap_shares") and tuple(header["gap_shares"]),
     )
+    return migrated(saved, header)
+
+
+def migrated(saved: SavedPolicy, stored: dict[str, Any]) -> SavedPolicy:
+    """Returns a copy with nothing cached, and with the guesses that `stored` has if it is of format 2."""
+    if not stored.get("guessing"):
+        return dataclasses.replace(saved)
+    stand_ins = tuple(StandIn(value, value, None) for value in stored["guessing"])
+    return dataclasses.replace(saved, stand_ins=stand_ins, guess=GuessModel(np.array(stored["prior"])))

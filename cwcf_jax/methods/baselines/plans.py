@@ -31,7 +31,7 @@ def with_prerequisites(rules: Rules, test: int, had: Collection[int]) -> list[in
     """Returns what must be bought, in order, to have `test` as well as those in `had`."""
     if test in had or rules.free[test]:
         return []
-    earlier = (with_prerequisites(rules, other, had) for other in rules.needed[rules.needs[:, test]].tolist())
+    earlier = (with_prerequisites(rules, other, had) for other in rules.prerequisites.of(test))
     return [*dict.fromkeys(itertools.chain(*earlier)), test]
 
 

@@ -18,7 +18,7 @@ from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.network import FrontierNetwork, Opinion, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Offer, Planner, Scales
 from cwcf_jax.models.layers import best
-from cwcf_jax.problem.rules import Array, Case, Terms, step
+from cwcf_jax.problem.rules import Array, Case, Terms, order, receive, step
 
 FIRST_EPSILON = 0.6
 LASTING_SHARE = 0.02  # of episodes that never stop by choice; at the start, all
@@ -91,12 +91,10 @@ class Steps(NamedTuple):
 
 
 class _Running(NamedTuple):
+    """The episodes in progress. Each field has one entry per lane."""
+
     row: jax.Array
-    seen: jax.Array  # [tests]
-    order: jax.Array | None  # [tests]: of this round, so far
-    closed: jax.Array  # [tests]: by an outage
-    spent: jax.Array
-    rounds: jax.Array
+    case: Case  # without its terms, which `Player._case` adds; under rounds, its `pending` is always a mask
     depth: jax.Array  # purchases so far
     sums: Sums  # of the results that are in
     pending: Sums | None  # of those that are not
@@ -136,15 +134,12 @@ class Player:
         return steps._replace(probe=jax.vmap(self._probe)(states, steps.assessment.test, later, self._noise))
 
     def _begin(self, dice: Dice, warmth: jax.Array) -> _Running:
-        count, in_rounds = len(self._lane), self._terms.rounds is not None
-        seen, zero = jnp.broadcast_to(self._rules.free, (count, len(self._rules.free))), jnp.zeros(count, jnp.int32)
-        none = jnp.zeros_like(seen)
+        row, count = self._constants.deck.draw(dice.row), len(self._lane)
+        case = self._rules.case(self._rows.values[row])
         sums = Sums(*(jnp.zeros((count, table.shape[-1])) for table in self._network.tables))
         habits = dice.lasting < LASTING_SHARE + warmth, dice.detour < self._constants.restraints.detours
-        order, pending = (none, sums) if in_rounds else (None, None)
-        return _Running(
-            self._constants.deck.draw(dice.row), seen, order, none, zero, zero, zero, sums, pending, *habits
-        )
+        pending = None if self._terms.rounds is None else sums
+        return _Running(row, self._carried(case), jnp.zeros(count, jnp.int32), sums, pending, *habits)
 
     def _step(
         self, warmth: jax.Array, running: _Running, drawn: tuple[Dice, jax.Array]
@@ -155,8 +150,9 @@ class Player:
 
         test, outage = assessment.test, running.detours & (dice.mishap < OUTAGE_SHARE) & (assessment.surplus > 0)
         if config.detours:
-            running = running._replace(closed=running.closed | (self._mask(test) & outage[:, None]))
-            legal = legal & ~running.closed
+            closed = running.case.closed | (self._mask(test) & outage[:, None])
+            running = running._replace(case=running.case.replace(closed=closed))
+            legal = legal & ~closed
             test = best(advantages, legal)[0]
         gift = running.detours & (running.depth < 2) & (dice.mishap > 1 - GIFT_SHARE)
         other = self._other(assessment.test, dice.pick, (dice.copy < COPY_SHARE) & ~gift)
@@ -165,8 +161,8 @@ class Player:
         # The cost of stopping is known in every state, so going on past the greedy stop loses no information.
         goes_on = (assessment.surplus > 0) | running.lasting | (dice.overrun < config.overrun)
         hindsight, pending = assessment, jnp.zeros_like(goes_on)
-        if running.order is not None:
-            hindsight, pending = self._assess(self._settled(running))[0], running.order.any(axis=1)
+        if running.case.pending is not None:
+            hindsight, pending = self._assess(self._settled(running))[0], running.case.pending.any(axis=1)
             adds = (assessment.surplus > 0) | (dice.overrun < jnp.maximum(config.overrun / 2, 0.8 * warmth))
             goes_on = jnp.where(pending, adds & (dice.overrun < 1 - EARLY_WAIT_SHARE), goes_on)
         if (script := self._constants.deck.script) is not None:
@@ -176,7 +172,7 @@ class Player:
 
         following, positions = self._buy(running, test, noise)
         otherwise, waits = self._begin(dice, warmth), pending & ~buys
-        if running.order is not None:
+        if running.pending is not None:
             otherwise = select(waits, self._settled(running), otherwise)
         setting = running.row, self._place, self._tilt, offer.context
         bought = test, self._level * offer.prices[lane, test], positions
@@ -186,13 +182,13 @@ class Player:
     def _probe(self, running: _Running, wanted: jax.Array, dice: Dice, noise: jax.Array) -> Purchases:
         """Tries out one more test in each state, so that the heads also learn of those that are not chosen."""
         test, lane = self._other(wanted, dice.probe, dice.copy > 0.5), self._lane
-        offer = self._planner.offer(self._case(running), running.order, self._tilt)
+        offer = self._planner.offer(self._case(running), self._tilt)
         is_real = offer.legal_tests[lane, test]
         if (script := self._constants.deck.script) is not None:
             is_real &= jnp.asarray(script)[running.row, 0] == -2
         following = self._buy(running, test, noise)[0]
         after = self._assess(following)[0]
-        hindsight = after if running.order is None else self._assess(self._settled(following))[0]
+        hindsight = after if running.pending is None else self._assess(self._settled(following))[0]
         return Purchases(test, self._level * offer.prices[lane, test], is_real, after, hindsight)
 
     def _other(self, wanted: jax.Array, uniform: jax.Array, copies: jax.Array) -> jax.Array:
@@ -202,17 +198,20 @@ class Player:
         return jnp.where(copies, wanted[neighbour], below(uniform, len(self._rules.free)))
 
     def _case(self, running: _Running) -> Case:
-        case = self._rules.case(self._rows.values[running.row], running.seen, running.spent)
-        return case.replace(closed=case.closed | running.closed, rounds=running.rounds, terms=self._terms)
+        return running.case.replace(terms=self._terms)
+
+    def _carried(self, case: Case) -> Case:
+        """Returns a case with nothing pending as a scan can carry it: of one structure, with lanes in each leaf."""
+        return case.replace(terms=None, pending=None if self._terms.rounds is None else jnp.zeros_like(case.seen))
 
     def _assess(self, running: _Running) -> tuple[Assessment, jax.Array, Offer]:
         planner, network, case = self._planner, self._network, self._case(running)
         spread = functools.partial(lanes.to_players, members=self._config.members)
-        offer, members = planner.offer(case, running.order, self._tilt), np.arange(self._config.members)[:, None, None]
+        offer, members = planner.offer(case, self._tilt), np.arange(self._config.members)[:, None, None]
         opening = planner.opening(network.tables, members, spread(case.values))
         sums = jax.tree.map(lambda own, free: spread(own) + free, running.sums, opening)
-        if running.order is not None and network.pending_table is not None:
-            sums = sums._replace(deep=sums.deep + spread(running.order).astype(jnp.float32) @ network.pending_table)
+        if case.pending is not None and network.pending_table is not None:
+            sums = sums._replace(deep=sums.deep + spread(case.pending).astype(jnp.float32) @ network.pending_table)
         outputs = net.forward(network, sums, spread(self._place), spread(offer.context), self._product)
         opinion = Opinion(
             network, outputs, lanes.from_players, spread, lanes.from_players(outputs.logits), self._product
@@ -226,21 +225,20 @@ class Player:
         positions = self._constants.shaken(positions, columns, noise, planner.bins)
         added = net.embed(self._network.tables, planner.bins, self._member, columns, positions, present)
         running = running._replace(depth=running.depth + 1)
-        if running.order is None:
-            return self._paid(running, tests, added), positions
+        if running.pending is None:
+            case = step(self._case(running), tests, self._rows.values[running.row])
+            return running._replace(
+                case=self._carried(case), sums=jax.tree.map(jnp.add, running.sums, added)
+            ), positions
         pending = jax.tree.map(jnp.add, running.pending, added)
-        return running._replace(order=running.order | tests, pending=pending), positions
+        return running._replace(case=order(running.case, tests), pending=pending), positions
 
     def _settled(self, running: _Running) -> _Running:
         """Returns the state once the results of its order are in."""
-        assert running.order is not None and running.pending is not None
-        emptied = jax.tree.map(jnp.zeros_like, (running.order, running.pending))
-        return self._paid(running, running.order, running.pending)._replace(order=emptied[0], pending=emptied[1])
-
-    def _paid(self, running: _Running, tests: jax.Array, added: Sums) -> _Running:
-        case = step(self._case(running), tests, self._rows.values[running.row])
-        sums = jax.tree.map(jnp.add, running.sums, added)
-        return running._replace(seen=case.seen, spent=case.spent, rounds=case.rounds, sums=sums)
+        case = receive(self._case(running), self._rows.values[running.row])
+        sums = jax.tree.map(jnp.add, running.sums, running.pending)
+        pending = jax.tree.map(jnp.zeros_like, running.pending)
+        return running._replace(case=self._carried(case), sums=sums, pending=pending)
 
     def _mask(self, test: jax.Array) -> jax.Array:
         return test[:, None] == np.arange(len(self._rules.free))[None]

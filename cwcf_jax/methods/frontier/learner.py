@@ -65,7 +65,7 @@ class FrontierLearner(Learner):
             self.rows = dataclasses.replace(train, weights=None, stakes=None, groups=None, folds=None).joined(
                 task.prefixes
             )
-        self._has_context = bool(config.budget_share or problem.rounds or task.tilts)
+        self._has_context = bool(config.budget_share or problem.rounds or problem.constraints or task.tilts)
         self._optimiser = parameters.Optimiser(config)
         self.precision, self._product = config.precision, networks.product_in(config.precision)
 

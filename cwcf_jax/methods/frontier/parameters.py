@@ -10,9 +10,9 @@ import optax
 from cwcf_jax.core import sharding
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
-from cwcf_jax.models.frontier.planner import CONTEXT_SIZE
+from cwcf_jax.models.frontier.planner import context_size
 from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.rules import Array
+from cwcf_jax.problem.rules import Array, Rules
 
 MOST_BRANCH_UNITS = 64  # ranking the tests costs this many products for each one on offer
 MUON_SIZE = 0.2  # the root mean square of a Muon step, about that of Adam's
@@ -79,7 +79,7 @@ def _first_member(random: np.random.Generator, config: FrontierConfig, problem: 
         gain_bias=np.zeros(tests),
         worth_kernel=np.zeros((tests, branch)),
         worth_bias=np.zeros(tests),
-        context_kernel=random.normal(0, 0.15, (CONTEXT_SIZE, branch)),
+        context_kernel=random.normal(0, 0.15, (context_size(Rules(problem)), branch)),
         pending_table=random.normal(0, 0.3, (tests, width)) if problem.rounds else None,
     )
 

@@ -64,9 +64,10 @@ class Pruner:
     def _without_idle_tests(self, orders: np.ndarray, column: np.ndarray, children: np.ndarray) -> np.ndarray:
         """Drops from each order the tests that no later question reads or needs."""
         rules, wanted = self._rules, np.zeros_like(orders)
+        prerequisites = rules.prerequisites
         for node in np.flatnonzero(column >= 0)[::-1]:
             wanted[node] = wanted[children[node]].any(axis=0)
             wanted[node, rules.test_of_column[column[node]]] = True
-            for _ in rules.needed:
-                wanted[node, rules.needed] |= (rules.needs & wanted[node]).any(axis=1)
+            for _ in prerequisites.needed:
+                wanted[node, prerequisites.needed] |= (prerequisites.needs & wanted[node]).any(axis=1)
         return np.asarray(orders & wanted)

@@ -111,7 +111,7 @@ class Search:
             wider = order.copy()
             wider[[test for other in others[:count] for test in self._chains[other]]] = True
             # Also with only what those require, so that the next round can choose among them.
-            keys = order | (wider & np.isin(np.arange(len(order)), self._rules.needed))
+            keys = order | (wider & np.isin(np.arange(len(order)), self._rules.prerequisites.needed))
             for bundle in (wider & ~case.seen[0], keys & ~case.seen[0]):
                 if bundle.tobytes() not in tried and (following := self._after(case, bundle)) is not None:
                     tried.add(bundle.tobytes())

@@ -15,7 +15,7 @@ from cwcf_jax.models.frontier.single import Single
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.models.trees import Trees, tree_inputs
-from cwcf_jax.problem.rules import Array, Case, Rules
+from cwcf_jax.problem.rules import Array, Case, Rules, order
 
 _SINGLE_ARRAYS = [name for name in FrontierNetwork._fields if name not in ("tables", "hidden_kernels", "hidden_biases")]
 
@@ -55,7 +55,9 @@ class FrontierModel(Model):
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
         xp, planner = case.seen.__array_namespace__(), self.planner
-        if xp is np and len(case.seen) == 1 and case.terms.rounds is None and not planner.rules.problem.has_external:
+        problem = planner.rules.problem
+        is_plain = case.terms.rounds is None and not (problem.has_external or problem.constraints)
+        if xp is np and len(case.seen) == 1 and is_plain:
             return self._single.decide(case, lambda_ if isinstance(lambda_, float) else float(np.ravel(lambda_)[0]))
         *earlier, counted = case.cache or self.start(case)
         columns, present = self._new_columns(case.seen & ~counted)
@@ -68,15 +70,15 @@ class FrontierModel(Model):
         assessment, advantages, opinion = self._assess(case, sums, level, from_trees)
         gains = planner.error_unit * assessment.risk[:, None] * opinion.worth_shares()
         probabilities = dense.probabilities(assessment.logits, self.temperature)
-        order = None if case.terms.rounds is None else self._round(case, sums, level, from_trees, assessment)
+        tests = None if case.terms.rounds is None else self._round(case, sums, level, from_trees, assessment)
         cache = *(part.swapaxes(0, 1) for part in sums), case.seen
-        return Choice(assessment.action, probabilities, assessment.logits, advantages, gains, cache, order)
+        return Choice(assessment.action, probabilities, assessment.logits, advantages, gains, cache, tests)
 
     def _assess(
-        self, case: Case, sums: Sums, level: Array, from_trees: Array | None, order: Array | None = None
+        self, case: Case, sums: Sums, level: Array, from_trees: Array | None
     ) -> tuple[Assessment, Array, Opinion]:
         xp, planner, count = level.__array_namespace__(), self.planner, len(self._members)
-        offer = planner.offer(case, order, None if self.tilt is None else xp.full_like(level, self.tilt))
+        offer = planner.offer(case, None if self.tilt is None else xp.full_like(level, self.tilt))
         outputs = net.forward(self.stacked, sums, planner.place_of(level)[None], offer.context[None])
 
         def mean(array: Array) -> Array:
@@ -88,13 +90,13 @@ class FrontierModel(Model):
 
     def _round(self, case: Case, sums: Sums, level: Array, from_trees: Array | None, first: Assessment) -> np.ndarray:
         """Adds one test after another to the order, for as long as that is worth more than waiting for results."""
-        order, assessment, marks = np.zeros_like(case.seen), first, self.stacked.pending_table
+        tests, assessment, marks = np.zeros_like(case.seen), first, self.stacked.pending_table
         assert marks is not None
         while len(going := np.flatnonzero(assessment.surplus > 0)):
-            order[going, assessment.test[going]] = True
-            pending = sums._replace(deep=sums.deep + order.astype(np.float32) @ marks)
-            assessment = self._assess(case, pending, level, from_trees, order)[0]
-        return order
+            tests[going, assessment.test[going]] = True
+            pending = sums._replace(deep=sums.deep + tests.astype(np.float32) @ marks)
+            assessment = self._assess(order(case, tests), pending, level, from_trees)[0]
+        return tests
 
     @functools.cached_property
     def _single(self) -> Single:

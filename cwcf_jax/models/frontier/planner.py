@@ -17,9 +17,8 @@ from cwcf_jax.models.layers import best, log_softmax
 from cwcf_jax.problem.rules import Array, Case, Rules
 
 LEVEL_FLOOR = 1e-5  # added before the logarithm, so that a range may begin at λ = 0
-MONEY_SCALES = np.array([[1, 3, 9]], np.float32)  # in mean prices; the heads see exp(−money left / each)
-CONTEXT_GAIN = 3.0  # brings those inputs to the size of the branch's others
-CONTEXT_SIZE = 7
+CONTEXT_GAIN = 3.0  # brings the constraints' and the tilt's inputs to the size of the branch's others
+TILT_INPUTS = 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,7 +52,7 @@ class Offer(NamedTuple):
     legal_tests: Array  # [cases, tests]
     prices: Array  # [cases, tests], relative
     external_price: Array  # [cases]
-    context: Array  # [cases, CONTEXT_SIZE]
+    context: Array  # [cases, `context_size`]
     tilt: Array | None  # [cases]: a factor on the cost of missing the positive class
 
 
@@ -73,6 +72,10 @@ class Assessment(NamedTuple):
     def action(self) -> Array:
         xp = self.test.__array_namespace__()
         return xp.where(self.surplus > 0, self.ending_costs.shape[1] + self.test, self.ending)
+
+
+def context_size(rules: Rules) -> int:
+    return TILT_INPUTS + sum(constraint.input_size for constraint in rules.constraints)
 
 
 class Planner:
@@ -106,19 +109,16 @@ class Planner:
         place = 2 * (xp.log(level + LEVEL_FLOOR) - self.scales.log_low) / xp.maximum(span, 1e-3) - 1
         return xp.minimum(xp.maximum(place, -1), 1) * (span >= 1e-3)
 
-    def offer(self, case: Case, order: Array | None = None, tilt: Array | None = None) -> Offer:
-        """Returns the terms for one more test, after those in `order` whose results are not in yet."""
-        xp, rules, legal, billed = case.seen.__array_namespace__(), self.rules, case.legal_tests, case
-        if order is not None:
-            billed = case.replace(paid=case.paid | order, spent=case.spent + case.bill(order))
-            legal = case.may_join(order)
+    def offer(self, case: Case, tilt: Array | None = None) -> Offer:
+        """Returns the terms for one more test, after those that are pending."""
+        xp, rules, legal, billed = case.xp, self.rules, case.legal_tests, case.billed
         legal = legal & (billed.paid.sum(axis=1, keepdims=True) < self._most_paid)
         external_price, prices = xp.zeros((), dtype=xp.float32), billed.relative_prices
         if rules.problem.has_external:
             external_price = case.bill(case.remaining) / case.terms.ticks_per_price
         if tilt is not None:
             prices = prices / self._typical_error(tilt)
-        return Offer(case.legal_endings, legal, prices, external_price, self._context(billed, tilt), tilt)
+        return Offer(case.legal_endings, legal, prices, external_price, self._context(case, tilt), tilt)
 
     def constant_terms(self, tilt: Array | None) -> tuple[float, np.ndarray]:
         """Returns what one tilt makes of every offer with no budget or rounds: a factor on prices, and the context."""
@@ -191,14 +191,9 @@ class Planner:
         return 1 if tilt is None else (1 + (tilt[:, None] - 1) * self._is_positive) / self._typical_error(tilt)
 
     def _context(self, case: Case, tilt: Array | None) -> Array:
-        xp, terms = case.seen.__array_namespace__(), case.terms
-        money, rounds, leaning = (xp.zeros((len(case.seen), size), dtype=xp.float32) for size in (3, 2, 2))
-        if terms.budget is not None:
-            left = (terms.budget - case.spent).astype(xp.float32) / terms.ticks_per_price
-            money = xp.exp(-xp.maximum(left, 0)[:, None] / MONEY_SCALES)
-        if terms.rounds is not None:
-            left = xp.maximum(terms.rounds - case.rounds, 1).astype(xp.float32)
-            rounds = xp.stack([(left == 1) - xp.float32(0.5), 2 / left - 1], axis=1)
-        if tilt is not None:
-            leaning = xp.stack([xp.log(tilt) / 3, 1 / (1 + tilt) - 0.5], axis=1)
-        return CONTEXT_GAIN * xp.concat([money, rounds, leaning], axis=1)
+        xp = case.xp
+        parts = [(constraint.inputs(case), constraint.input_size) for constraint in self.rules.constraints]
+        leaning = None if tilt is None else xp.stack([xp.log(tilt) / 3, 1 / (1 + tilt) - 0.5], axis=1)
+        parts.insert(2, (leaning, TILT_INPUTS))  # Stored networks read it after the budget and the rounds.
+        filled = [xp.zeros((len(case.seen), size), dtype=xp.float32) if part is None else part for part, size in parts]
+        return CONTEXT_GAIN * xp.concat(filled, axis=1)

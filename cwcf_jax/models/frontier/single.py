@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.models.frontier.network import BELIEF_GAIN
-from cwcf_jax.models.frontier.planner import CONTEXT_GAIN, MONEY_SCALES
+from cwcf_jax.models.frontier.planner import CONTEXT_GAIN
 from cwcf_jax.models.model import Choice
 from cwcf_jax.models.trees import tree_inputs
+from cwcf_jax.problem.constraints import MONEY_SCALES
 from cwcf_jax.problem.rules import Case
 
 _ZERO, _ONE, _NEVER = (np.array(number, np.float32) for number in (0, 1, -np.inf))  # quicker than Python's numbers

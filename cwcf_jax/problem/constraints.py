@@ -1,0 +1,140 @@
+"""Limits on which tests a case may order: a budget, a number of rounds, prerequisites.
+
+Each is one class, and `Case.legal_tests` asks them all. Like the rules, they take one case or a batch, under NumPy
+or JAX. WORKSPACE.md shows how to add one.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from cwcf_jax.errors import CwcfError
+
+if TYPE_CHECKING:
+    from cwcf_jax.problem.problem import Test
+    from cwcf_jax.problem.rules import Case
+
+Array = Any  # a NumPy or a JAX array
+MONEY_SCALES = np.array([[1, 3, 9]], np.float32)  # in mean prices; a network sees exp(−money left / each)
+_KINDS: dict[str, Any] = {}
+
+
+class Constraint:
+    """A limit on orders. One that a problem lists is a frozen dataclass of numbers and tuples of numbers.
+
+    Attributes:
+      name: under which it is stored, and under which `case.used` holds its state.
+      input_size: how many numbers `inputs` gives for a case.
+    """
+
+    name: ClassVar[str]
+    input_size: ClassVar[int] = 0
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.name] = cls
+
+    def allows(self, case: "Case") -> Array | None:
+        """Returns a mask [tests], or [1] for all, of what may join `case.pending`. None allows everything."""
+        raise NotImplementedError
+
+    def start(self, case: "Case") -> Array | None:
+        """Returns its own state, if it keeps one, for a case that has bought `case.paid` one test at a time."""
+        return None
+
+    def after(self, case: "Case", tests: Array) -> Array:
+        """Returns its state once the results of the `tests` in a mask have come in, as one round."""
+        raise NotImplementedError
+
+    def inputs(self, case: "Case") -> Array | None:
+        """Returns what a network should know of it, [cases, input_size] of about unit size. None is all zeros."""
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name} | dataclasses.asdict(self)  # type: ignore[call-overload]
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Constraint":
+        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+        if (kind := _KINDS.get(name := str(fields.pop("name")))) is None:
+            raise CwcfError(f"the policy has a constraint {name!r}, which this release lacks; upgrade cwcf-jax")
+        constraint: Constraint = kind(**fields)
+        return constraint
+
+
+class Budget(Constraint):
+    """A case spends at most `terms.budget`. The limit is one of its terms, since each case may have its own."""
+
+    name = "budget"
+    input_size = MONEY_SCALES.size
+
+    def allows(self, case: "Case") -> Array | None:
+        """An order has to cover each group's dearest set-up, since any of its tests may turn out unavailable."""
+        if case.terms.budget is None:
+            return None
+        xp = case.xp
+        left = xp.asarray(case.terms.budget - case.spent)[..., None]
+        if case.pending is None:
+            return case.ticks <= left
+        extra = xp.broadcast_to(case.terms.later_price, case.pending.shape)
+        left = left - xp.where(case.pending, extra, 0).sum(axis=-1, keepdims=True)
+        if len(case.rules.members):
+            set_ups = case.ticks - extra
+            dearest = xp.where(case.pending[..., None, :] & case.members, set_ups[..., None, :], 0).max(axis=-1)
+            extra = extra + xp.maximum(set_ups - (dearest[..., None] * case.members).sum(axis=-2), 0)
+            left = left - dearest.sum(axis=-1, keepdims=True)
+        return extra <= left
+
+    def inputs(self, case: "Case") -> Array | None:
+        if case.terms.budget is None:
+            return None
+        xp = case.xp
+        left = (case.terms.budget - case.billed.spent).astype(xp.float32) / case.terms.ticks_per_price
+        return xp.exp(-xp.maximum(left, 0)[:, None] / MONEY_SCALES)
+
+
+class Rounds(Constraint):
+    """A case orders tests and waits for their results at most `terms.rounds` times."""
+
+    name = "rounds"
+    input_size = 2
+
+    def allows(self, case: "Case") -> Array | None:
+        return None if case.terms.rounds is None else case.xp.asarray(case.rounds < case.terms.rounds)[..., None]
+
+    def inputs(self, case: "Case") -> Array | None:
+        if case.terms.rounds is None:
+            return None
+        xp = case.xp
+        left = xp.maximum(case.terms.rounds - case.rounds, 1).astype(xp.float32)
+        return xp.stack([(left == 1) - xp.float32(0.5), 2 / left - 1], axis=1)
+
+
+class Prerequisites(Constraint):
+    """A test can be ordered only once the results of the tests that it `requires` are in.
+
+    Attributes:
+      needed: the numbers of the tests that any other requires.
+      needs: [needed, tests], which of those each test waits for.
+    """
+
+    name = "prerequisites"
+
+    def __init__(self, tests: Sequence["Test"]) -> None:
+        required = {name for test in tests for name in test.requires}
+        self.needed = np.flatnonzero([test.name in required for test in tests])
+        needs = [[tests[number].name in test.requires for test in tests] for number in self.needed.tolist()]
+        self.needs = np.array(needs, bool).reshape(len(self.needed), len(tests))
+
+    def allows(self, case: "Case") -> Array | None:
+        return self.unlocked(case.seen) if len(self.needed) else None
+
+    def unlocked(self, seen: Array) -> Array:
+        """Returns the mask of the tests whose prerequisites are among the `seen`."""
+        needs = self.needs.reshape(*[1] * (seen.ndim - 1), *self.needs.shape)
+        return ~(~seen[..., self.needed, None] & needs).any(axis=-2)
+
+    def of(self, test: int) -> list[int]:
+        """Returns the tests that `test` itself requires."""
+        return list(self.needed[self.needs[:, test]].tolist())

@@ -66,7 +66,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _verdict(config: MonitorConfig, path: Path) -> monitoring.Verdict:
-    stored, saved = dataclasses.replace(config, costs=None, budget=None).load(), config.load()
+    saved = config.load()
     if config.data:
         saved = dataclasses.replace(
             saved, encoding=dataclasses.replace(saved.encoding, stakes=config.stakes or saved.encoding.stakes)
@@ -74,21 +74,19 @@ def _verdict(config: MonitorConfig, path: Path) -> monitoring.Verdict:
     elif config.weight or config.stakes:
         raise CwcfError("--weight and --stakes name columns of --data, which is not given")
     elif not saved.expected:
-        raise CwcfError(
-            "the policy holds no expectations for these terms; give --data, a table of whole rows to compare with"
-        )
+        raise CwcfError("the policy holds no expectations; give --data, a table of whole rows to compare with")
     reference = monitoring.Reference(saved, _rows(config, saved) if config.data else None)
 
     lines: Iterable[tuple[int, logs.Line]] = logs.read(path, common.say)
     with tempfile.TemporaryFile() as scratch:
-        cases = LoggedCases(saved, {stored.fingerprint}, scratch, whole_terms=bool(config.data))
+        cases = LoggedCases(saved, scratch, whole_terms=bool(config.data))
         for number, entry in collections.deque(lines, config.last) if config.last else lines:
             cases.add(entry, f"{path}, line {number}")
         if not cases.lines:
             raise CwcfError(f"{path} has no line")
         if cases.foreign == cases.lines:
             raise CwcfError(f"no line of {path} comes from the policy {config.model}")
-        return monitoring.compare(saved, reference, cases)
+        return monitoring.compare(reference, cases)
 
 
 def _rows(config: MonitorConfig, saved: SavedPolicy) -> expectations.Rows:

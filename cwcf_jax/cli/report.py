@@ -47,6 +47,6 @@ def main(arguments: Sequence[str]) -> None:
     output = (
         Path(config.output).expanduser() if config.output else Path(*folders if len(folders) == 1 else (), "comparison")
     )
-    inputs = [path for run in found for path in (run.folder.path, *run.data_files)]
+    inputs = [path for run in found for path in (str(run.folder.path), *run.data_files)] + flags.flagfiles(arguments)
     page = exhibit.write(output, made._replace(notes=[*notes, *made.notes]), "output", inputs)
     print(f"{page} compares {len(found)} run(s); the figure and the tables lie beside it as PNG, PDF and CSV")

@@ -10,9 +10,10 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.studies.sweep import grid, launching
 from cwcf_jax.studies.sweep.launching import LaunchConfig
-from cwcf_jax.studies.sweep.states import UNMET_STATUS, Status, TaskFolder
+from cwcf_jax.studies.sweep.states import Status, TaskFolder
 from cwcf_jax.training import signals
 from cwcf_jax.training.config import RunConfig
+from cwcf_jax.training.verdict import UNMET_STATUS
 
 _HELP = """\
 usage: cwcf sweep --workdir=FOLDER --dataset=wine,yeast --method=frontier,lasso --lambda=0.01,0.03 --seed=0,1,2

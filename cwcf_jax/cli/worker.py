@@ -8,7 +8,8 @@ from pathlib import Path
 from cwcf_jax import cli
 from cwcf_jax.cli import train
 from cwcf_jax.studies.sweep import worker
-from cwcf_jax.studies.sweep.states import UNMET_STATUS, TaskFolder
+from cwcf_jax.studies.sweep.states import TaskFolder
+from cwcf_jax.training.verdict import UNMET_STATUS
 
 
 def main() -> None:

@@ -60,9 +60,10 @@ def columns(
             pair = _comparable(saved, name, np.array(cell.counts), seen, total - asked)
             yield _shift(name, "its values in all cases", [pair], group_size)
         gaps = int(seen[-1])
-        if gaps and not saved.problem.has_gaps and name not in cases.outages:
-            yield _mishaps("blank", name, "blank", gaps, asked, total, None)
-        elif gaps and saved.problem.has_gaps and cell and size:
+        if gaps and saved.gapless[saved.position[name]]:
+            if name not in cases.outages:
+                yield _mishaps("blank", name, "blank", gaps, asked, total, None)
+        elif gaps and cell and size:
             yield _mishaps("blank", name, "blank", gaps, asked, total, of_share(cell.counts[-1], size), group_size)
         if (strange := cases.strange[name]) and not is_date:
             usual = of_share(cell.strange, size) if cell and cell.strange is not None else None

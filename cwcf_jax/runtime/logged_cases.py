@@ -47,11 +47,10 @@ class LoggedCases:
       reasons: how often a sensitivity floor took a case off the policy's hands.
     """
 
-    def __init__(
-        self, saved: SavedPolicy, fingerprints: Collection[str], scratch: IO[bytes], whole_terms: bool
-    ) -> None:
+    def __init__(self, saved: SavedPolicy, scratch: IO[bytes], whole_terms: bool) -> None:
         """Without `whole_terms`, cases are told apart by their λ alone."""
-        self._saved, self._fingerprints, self._scratch = saved, fingerprints, scratch
+        self._saved = saved
+        self._scratch = scratch
         self._whole_terms = whole_terms
         self._waiting: list[_Case] = []
         self._batch_count = 0
@@ -66,7 +65,7 @@ class LoggedCases:
 
     def add(self, entry: logs.Line, where: str) -> None:
         self.lines += 1
-        if entry["policy"] not in self._fingerprints:
+        if entry["policy"] not in self._saved.fingerprints:
             self.foreign += 1
             return
         try:
@@ -98,7 +97,8 @@ class LoggedCases:
         for name in lacking:
             number = saved.test_number[name]
             # Where training had gaps of this kind, it is one more, and their rate is what counts.
-            if saved.rules.gaps_are_known or (saved.problem.has_gaps and saved.rules.free[number]):
+            had_gaps = not saved.gapless[saved.rules.columns_of_test[number]].any()
+            if had_gaps and (saved.rules.gaps_are_known or saved.rules.free[number]):
                 raw_values = dict.fromkeys(saved.problem.tests[number].columns) | raw_values
             else:
                 self.outages[name] += 1
@@ -114,8 +114,9 @@ class LoggedCases:
         conditions, stakes = Conditions(entry["lambda"]), entry.get("stakes")
         if self._whole_terms:
             prices = tuple(sorted((name, tuple(pair)) for name, pair in (entry.get("prices") or {}).items()))
+            promised = tuple(sorted(entry.get("promise") or ()))
             shared_stakes = None if saved.encoding.stakes or stakes == 1 else stakes
-            conditions = Conditions(entry["lambda"], entry.get("budget"), prices, shared_stakes)
+            conditions = Conditions(entry["lambda"], entry.get("budget"), prices, shared_stakes, promised)
         chosen = [] if entry.get("explored") else [saved.test_number[name] for name in bought]
         answer = len(saved.problem.classes) if entry.get("referred") else self._position(entry["prediction"])
         label = entry.get("label")

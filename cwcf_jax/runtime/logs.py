@@ -102,6 +102,8 @@ def _check_terms(entry: Line, where: str) -> None:
     for key, amount in [*amounts, *(("price", price) for pair in prices.values() for price in pair)]:
         if amount is not None and not (isinstance(amount, _NUMBER) and 0 <= amount <= sys.float_info.max):
             raise CwcfError(f"{where}: its {key} is not a finite number of at least 0")
+    if not isinstance(entry.get("promise") or {}, dict):
+        raise CwcfError(f"{where}: its promise is not a mapping")
     if not all(isinstance(name, str) for name in entry["unavailable"]):
         raise CwcfError(f"{where}: its unavailable tests are not names")
 

@@ -45,7 +45,12 @@ class Reference:
     """What to expect: the policy's stored summaries or, from whole `rows`, a summary under any conditions."""
 
     def __init__(self, saved: SavedPolicy, rows: Rows | None) -> None:
-        self._saved, self.rows = saved, rows
+        """The budget and prices of `saved` are tried for lines that name none, as those of an old export do not."""
+        changed = (test for test in saved.problem.tests if test not in saved.as_trained.problem.tests)
+        self._prices = tuple((test.name, (test.price, test.discounted_price)) for test in changed)
+        self._budget = saved.problem.budget if saved.problem.budget != saved.as_trained.problem.budget else None
+        self.saved = saved = saved.as_trained
+        self.rows = rows
         if rows is None:
             stored = Expectations.from_json(saved, saved.expected or {})
             self.columns, self._summaries = stored.columns, stored.summaries
@@ -57,19 +62,23 @@ class Reference:
     def near(self, own: Conditions) -> Iterator[tuple[Conditions, Summary]]:
         """Yields the conditions to try for lines that ran under `own`, the nearest first."""
         if self.rows is not None:
-            for way in expectations.ways_to_meet_gaps(self._saved, own):
-                yield way, expectations.summarise(self._saved, way, self.rows)
+            budget = self._budget if own.budget is None else own.budget
+            for conditions in dict.fromkeys([own, own._replace(budget=budget, prices=own.prices or self._prices)]):
+                for way in expectations.ways_to_meet_gaps(self.saved, conditions):
+                    yield way, expectations.summarise(self.saved, way, self.rows)
             return
         stored = sorted({conditions.lambda_ for conditions in self._summaries})
         stored.sort(key=lambda lambda_: abs(math.log((lambda_ + 1e-30) / (own.lambda_ + 1e-30))))
         for lambda_ in stored[:MOST_TRIED]:
-            for way in expectations.ways_to_meet_gaps(self._saved, Conditions(lambda_)):
+            for way in expectations.ways_to_meet_gaps(self.saved, Conditions(lambda_)):
                 if way in self._summaries:
                     yield way, self._summaries[way]
 
 
-def compare(saved: SavedPolicy, reference: Reference, cases: LoggedCases) -> Verdict:
-    verdict, least = Verdict(cases.lines), math.ceil(LEAST_CASES * reference.group_size)
+def compare(reference: Reference, cases: LoggedCases) -> Verdict:
+    saved = reference.saved
+    verdict = Verdict(cases.lines)
+    least = math.ceil(LEAST_CASES * reference.group_size)
     unchecked: list[tuple[int, str]] = []  # how many lines, and why
     wanted = {saved.problem.tests[test].name for test in saved.free_tests}
     if cases.foreign:
@@ -79,14 +88,14 @@ def compare(saved: SavedPolicy, reference: Reference, cases: LoggedCases) -> Ver
         if (count := members.total()) < least:
             unchecked.append((count, f"{name} are too few to compare; it takes {least}"))
             continue
-        tally = _best_tally(saved, reference, cases, members)
+        tally = _best_tally(reference, cases, members)
         wanted |= tally.expected.purchases.keys()
         if tally.expected.cases < LEAST_CASES:
             unchecked.append((count, f"{name} have too few independent rows to be compared with; give more in --data"))
             continue
         verdict.compared += count - tally.unchecked
         if tally.unchecked > MOST_UNCHECKED * count:
-            unchecked.append((tally.unchecked, f"{name} {_obstacle(saved, reference, tally)}"))
+            unchecked.append((tally.unchecked, f"{name} {_obstacle(reference, tally)}"))
         elif tally.unchecked:
             verdict.notes.append(f"{tally.unchecked:,} lines {name} were compared only as far as their values reach")
         if any(one.lambda_ != tally.conditions.lambda_ for one in members):
@@ -131,22 +140,21 @@ def _described(conditions: Conditions) -> str:
     return f"at {', '.join(parts)}"
 
 
-def _best_tally(
-    saved: SavedPolicy, reference: Reference, cases: LoggedCases, members: collections.Counter[Conditions]
-) -> Tally:
+def _best_tally(reference: Reference, cases: LoggedCases, members: collections.Counter[Conditions]) -> Tally:
     """Returns the first replay that compares nearly all of the group or, failing that, the one that compares most."""
     own, tried = next(iter(members)), []
     if len(members) > 1:
         # At a higher λ a policy buys less, so the highest is the likeliest to need only what every line has.
         own = Conditions(max(one.lambda_ for one in members))
     for conditions, summary in reference.near(own):
-        tried.append(tally := Tally(saved, conditions, summary, cases.batches(members)))
+        tried.append(tally := Tally(reference.saved, conditions, summary, cases.batches(members)))
         if tally.unchecked <= MOST_UNCHECKED * tally.cases:
             break
     return min(tried, key=lambda one: one.unchecked)
 
 
-def _obstacle(saved: SavedPolicy, reference: Reference, tally: Tally) -> str:
+def _obstacle(reference: Reference, tally: Tally) -> str:
+    saved = reference.saved
     if tally.cut_short == tally.unchecked:
         lacking = "stakes or values" if saved.encoding.stakes else "values"
         cause = f"lack {lacking} that the policy needs {_described(tally.conditions)}"
@@ -155,7 +163,7 @@ def _obstacle(saved: SavedPolicy, reference: Reference, tally: Tally) -> str:
         cause = f"bought {test!r}, which the policy mostly does without {_described(tally.conditions)}"
     if reference.rows is None:
         return f"{cause}; for another budget, prices or stakes, give --data, a table of whole rows"
-    return f"{cause}; give the --costs and --budget of their export, or --stakes if each case has its own"
+    return f"{cause}; give --stakes if each case has its own, or the --costs and --budget that most had"
 
 
 def _add_checks(verdict: Verdict, saved: SavedPolicy, tally: Tally, name: str) -> None:

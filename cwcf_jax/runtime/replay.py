@@ -5,6 +5,8 @@ under which a case was served.
 """
 
 import collections
+import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ class Conditions(NamedTuple):
     budget: float | None = None
     prices: tuple[tuple[str, Any], ...] = ()  # of the tests whose price has changed
     stakes: float | None = None  # for all cases
+    promised: tuple[str, ...] = ()  # the limits of a promise that the cases were held to
     asks_for_gaps: bool = False  # under `missing="unavailable"`: whether a gap shows only once it has been asked for
 
 
@@ -56,10 +59,12 @@ def play(
     saved = under(saved, conditions)
     rules, count = saved.rules, len(values)
     known = np.ones((count, len(rules.free)), bool) if known is None else known
-    model, level = saved.serving(conditions.lambda_)
-    if (factor := conditions.stakes if stakes is None else np.nan_to_num(stakes, nan=1.0)) is not None:
-        model, level = saved.at_stakes(conditions.lambda_, factor)[:2]
-    levels: Any = level
+    kept: Collection[str] = conditions.promised
+    if saved.promise and math.isclose(conditions.lambda_, saved.promise.lambda_, rel_tol=1e-6):
+        kept = saved.promise.kept
+    factor = conditions.stakes if stakes is None else np.nan_to_num(stakes, nan=1.0)
+    model, levels, _ = (saved.as_trained if kept else saved).at_stakes(conditions.lambda_, factor)
+    model = saved.guarded(model, kept)
     terms = saved.terms(conditions.budget)._replace(may_hand_over=np.False_)
     is_absent = np.isnan(values)[:, rules.columns_of_test].all(axis=-1) & rules.gaps_are_known
     at_start = np.where(rules.columns_of(rules.free) | (not conditions.asks_for_gaps), values, np.float32(0))

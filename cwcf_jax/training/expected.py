@@ -1,6 +1,5 @@
 """What a finished policy should expect in service, at each of its values of λ."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -27,22 +26,13 @@ def of(saved: SavedPolicy, dataset: Dataset, points: list[dict[str, Any]]) -> di
 
 
 def _held_out(splits: dict[str, Split], most: int) -> expectations.Rows:
-    train = splits["train"]
-    group_size = 1.0 if train.groups is None else len(train) / len(np.unique(train.groups))
-    rows = _grouped(splits["validation"], group_size, 0)
-    if fresh := len(splits.get("test", ())):
-        rows = _grouped(splits["test"], group_size, len(rows)).joined(rows)
+    rows = splits["test"].joined(splits["validation"]) if "test" in splits else splits["validation"]
+    fresh = len(splits.get("test", ()))
     # Evenly spread, since a file's test rows may be sorted.
     chosen = np.linspace(0, fresh - 1, most).astype(int) if fresh > most else np.arange(min(len(rows), most))
+    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
+    group_size = len(rows) / len(np.unique(groups))
     rows = rows.take(chosen)
-    assert rows.groups is not None
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     labels = np.where(chosen < fresh, rows.labels, -1)
-    return expectations.Rows(rows.values, labels, weights, rows.groups, rows.stakes, group_size)
-
-
-def _grouped(split: Split, group_size: float, first: int) -> Split:
-    """Numbers the groups of a split that has no numbers, as if they were as large as those of the training rows."""
-    if split.groups is not None and np.ptp(split.groups):
-        return split
-    return dataclasses.replace(split, groups=-1 - first - (np.arange(len(split)) // group_size).astype(int))
+    return expectations.Rows(rows.values, labels, weights, groups[chosen], rows.stakes, group_size)

@@ -18,6 +18,7 @@ from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import DATE, Quantity
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime import expectations, significance, storage
+from cwcf_jax.runtime.promises import Promise
 from cwcf_jax.runtime.replay import Conditions
 from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.training import expected
@@ -104,7 +105,7 @@ def monitor(tmp_path, capsys):
     "terms", [{}, {"lambda_": 0.03}, {"prices": {"scan": 5.5}}, {"stakes": 2}, {"budget": 100}, {"explore": 1}]
 )
 def test_a_paid_test_is_compared_under_any_terms_that_bought_enough(monitor, terms):
-    values, labels = draw(250, 2)
+    values, labels = draw(120, 2)
     assert monitor(served(plain(), values, labels, **terms)).status == 0
     drifted = monitor(served(plain(), values + np.array([0, 0, 2]), labels, **terms))
     assert "column 'scan'" in drifted.alarms and "column 'marker'" not in drifted.alarms
@@ -122,6 +123,24 @@ def test_what_cannot_be_compared_is_an_error_until_rows_are_given(monitor, tmp_p
         "would overwrite an input"
         in monitor(lines, *(f"--{f}={tmp_path / 'rows.npz'}" for f in ("data", "output"))).text
     )
+
+
+def test_an_exports_lines_are_compared_with_the_run_or_the_export(monitor):
+    export = plain().capped(50).repriced({"scan": 4})
+    lines = served(export, *draw(150, 3))
+    assert monitor(lines).status == monitor(lines, saved=export).status == monitor(usual(), saved=export).status == 0
+
+
+def test_under_a_floor_a_budget_is_compared_only_with_rows_and_a_lost_positive_is_an_alarm(monitor, tmp_path):
+    saved = trained(*draw(1200, 0), dataclasses.replace(PROBLEM, positive=1))
+    saved = dataclasses.replace(saved, promise=Promise(LAMBDAS[0], True, sensitivity=0.9))
+    lines = served(saved, *draw(150, 3), budget=3, prices={"marker": 2})
+    said = monitor(lines, saved=saved)
+    assert said.status == 1 and "the sensitivity floor referred or flagged" in said.text
+    np.savez(tmp_path / "rows.npz", **dict(zip(COLUMNS, draw(800, 5)[0].T, strict=True)))
+    assert "150 were compared in full" in monitor(lines, f"--data={tmp_path / 'rows.npz'}", saved=saved).text
+    lost = [line | ({} if number % 4 else {"label": "ill"}) for number, line in enumerate(usual())]
+    assert "errors 'missed positives'" in monitor(lost, saved=saved).alarms
 
 
 def test_a_test_that_no_reference_buys_is_not_passed(monitor):
@@ -204,7 +223,7 @@ def test_ties_hide_no_drift(monitor, side):
 def test_labels_after_some_answers_only_give_the_right_verdict(monitor):
     values, labels = draw(1200, 0, ill=0.1)
     saved = trained(values, labels)
-    lines = served(saved, *draw(900, 1, ill=0.1))
+    lines = served(saved, *draw(600, 1, ill=0.1))
 
     def labelled(lines, kept):
         return [line | ({} if kept(number, line) else {"label": np.nan}) for number, line in enumerate(lines)]

@@ -41,13 +41,6 @@ class PlannedRun:
         return isinstance(resolve(self.flags["method"]), CompiledMethod)
 
     @property
-    def inputs(self) -> list[str]:
-        """The files that it reads."""
-        return [
-            self.flags[name] for name in FILE_FLAGS if name in self.flags and self.flags[name] not in external.KINDS
-        ]
-
-    @property
     def shape(self) -> str:
         """Equal for runs that can share their rows and a compiled program."""
         free = {"lambda"} if _trains_each_lambda(self.flags) else set()

@@ -11,6 +11,7 @@ from cwcf_jax.settings import setting
 from cwcf_jax.studies.sweep import local, shares, slurm
 from cwcf_jax.studies.sweep.grid import PlannedRun
 from cwcf_jax.studies.sweep.states import STATES, TO_DO, Status, TaskFolder
+from cwcf_jax.training.config import RunConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,8 @@ def launch(config: LaunchConfig, sweep: Path, runs: Sequence[PlannedRun]) -> dic
     for run in runs:
         TaskFolder(sweep / run.name).task_text(run.flags)  # refuses before anything is written
     written = [sweep / run.name / name for run in runs for name in (*files.RUN_FILES, *TaskFolder.OWN_FILES)]
-    files.refuse_overwriting([("workdir", path) for path in written], {path for run in runs for path in run.inputs})
+    inputs = {path for run in runs for path in RunConfig.from_flags(run.flags).input_files}
+    files.refuse_overwriting([("workdir", path) for path in written], inputs)
     before = statuses(sweep, {run.name: run.flags["report"] for run in runs})
     missing = [run for run in runs if before[run.name].state in TO_DO]
     if not (config.status or config.dry_run):

@@ -15,7 +15,8 @@ from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.settings import Settings, setting
 from cwcf_jax.studies.sweep.grid import PlannedRun
 from cwcf_jax.studies.sweep.local import worker_command
-from cwcf_jax.studies.sweep.states import UNMET_STATUS, TaskFolder
+from cwcf_jax.studies.sweep.states import TaskFolder
+from cwcf_jax.training.verdict import UNMET_STATUS
 
 JOB_NAME = "cwcf-sweep"
 MOST_TASKS = 1000  # in one array, for Slurm's default limit

@@ -14,7 +14,6 @@ from cwcf_jax.training import locks
 from cwcf_jax.training.run_folder import RunFolder
 
 FORMAT = 1
-UNMET_STATUS = 3  # the exit status when a run cannot meet its mean budget or its floor
 STATES = ("done", "running", "queued", "waiting", "stopped", "failed")
 TO_DO = ("waiting", "stopped", "failed")
 _CHATTER = re.compile(r"srun: .*(Terminating|Exited with|Job step aborted)|Terminated$")  # it follows any cause

@@ -58,6 +58,8 @@ def _blurred(distinct: np.ndarray, counts: np.ndarray, borders: list[int]) -> np
         windows = middles[:, None] + np.arange(LEAST_SHARED) - LEAST_SHARED // 2
         parts.append(rows.take(windows, mode="clip").mean(axis=1))
     means = np.concatenate(parts)
+    for border in borders:  # The two values at a cliff are only rounded, so that it stays sharp.
+        means[border : border + 2] = distinct[border : border + 2]
     # A mean of one rare value and shared ones could be solved for it. This rounding keeps the order.
     gaps = np.pad(np.diff(means), 1, mode="edge")
     steps = np.ldexp(1.0, np.frexp(np.minimum(gaps[:-1], gaps[1:]))[1] - 3)

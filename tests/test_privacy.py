@@ -132,11 +132,12 @@ def test_a_lone_value_cannot_be_solved_for(others):
 
 
 def test_a_model_holds_rows_if_it_or_a_part_of_it_does():
-    @dataclasses.dataclass(frozen=True)
+    @dataclasses.dataclass(frozen=True, kw_only=True)
     class Committee(GuessModel):
         members: dict
 
     rows = np.zeros((3, 2))
     plain, machine = PlanModel(np.arange(2), ()), PlanModel(np.arange(2), (), centres=rows)
     assert machine.holds_rows and AACOModel((), rows, *[None] * 5).holds_rows and not plain.holds_rows
-    assert Committee(rows, {"all": [plain, machine]}).holds_rows and not Committee(rows, {"all": [plain]}).holds_rows
+    assert Committee(rows[0], members={"all": [plain, machine]}).holds_rows
+    assert not Committee(rows[0], members={"all": [plain]}).holds_rows

@@ -1,6 +1,5 @@
 """Puts a run's report together."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ MOST_ROWS = 20_000  # of the test rows, behind everything but the curve
 MOST_TESTS = 30
 MOST_CLASSES = 12
 CALIBRATION_GROUPS = 10
-_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1""")  # as `repr` writes text
 
 
 def write(
@@ -41,7 +39,6 @@ def write(
     record = record_of("test")
     paths = Paths(saved, sample)
     ends = references.both(dataset)
-    warnings = result.get("warnings", [])
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
     shares = paths.purchase_shares()
     bought = [
@@ -56,7 +53,6 @@ def write(
         "run.html",
         {"money": scores.amount, "percent": lambda share: f"{100 * share:.1f}\xa0%"},
         result=result,
-        warnings=warnings if rows else [_without_cells(warning, saved) for warning in warnings],
         balanced_accuracy_se=_balanced_accuracy_se(record),
         problem=problem,
         point=point,
@@ -91,15 +87,6 @@ def curve(result: dict[str, Any], dataset: Dataset, ends: list[references.Refere
     measure = "accuracy" if dataset.problem.error_costs is None else "error_cost"
     ends = ends or references.both(dataset)
     return figures.curve(list(points.values()), points[chosen["lambda"]], ends, measure, chosen.get("mean_budget"))
-
-
-def _without_cells(warning: str, saved: SavedPolicy) -> str:
-    """Leaves out whatever a warning quotes, unless it is a name that the policy holds, since it may be a row's cell."""
-    problem = saved.problem
-    names = {*problem.columns, *saved.test_number, *map(str, problem.classes), saved.encoding.label or ""}
-    names.update(*(categories.codes for categories in saved.encoding.categories.values()))
-    quoted = {repr(part) for name in names for part in (name, name[:40])}  # Lists in messages cut long names.
-    return _QUOTED.sub(lambda match: match[0] if match[0] in quoted else "'…'", warning)
 
 
 def _balanced_accuracy_se(record: scores.Record) -> float:

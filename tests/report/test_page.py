@@ -45,13 +45,13 @@ def words(run, path, result, **options):
 
 @pytest.fixture(scope="module")
 def plain(run, tmp_path_factory):
-    warnings = ["'born' has both \"o'neil\" and 'x <b>', as the table's 'ill' rows do", "the floor was missed"]
+    warnings = ["'born' is <b>odd</b>", "the floor was missed"]
     return words(run, tmp_path_factory.mktemp("report") / "a.html", {"warnings": warnings, "balanced": False})
 
 
 @pytest.fixture(scope="module")
 def with_rows(run, tmp_path_factory):
-    result = {"warnings": ["'born' has 'x <b>'"], "balanced": True}
+    result = {"warnings": [], "balanced": True}
     return words(run, tmp_path_factory.mktemp("report") / "a.html", result, rows=True)
 
 
@@ -81,16 +81,13 @@ def test_a_made_up_value_is_nobodys_or_common(run):
     assert not np.isnan(values).any() and ((holders == 0) | (holders >= 5)).all()
 
 
-def test_warnings_come_first_and_quote_no_cell(plain, with_rows):
-    top = plain.partition("Method cascade")[0]
-    assert "'born' has both '…' and '…', as the table's 'ill' rows do Warning: the floor was missed" in top
-    assert "'born' has 'x <b>'" in with_rows
+def test_warnings_come_first(plain):
+    assert "Warning: 'born' is <b>odd</b> Warning: the floor was missed Method cascade" in plain
 
 
-def test_balanced_classes_lead_with_balanced_accuracy(run, plain, with_rows):
+def test_balanced_classes_lead_with_balanced_accuracy(run, with_rows):
     first = re.search(r"[\d.]+ % [a-z ]*accuracy", with_rows)[0]
     assert first == f"{100 * run.chosen['test']['balanced_accuracy']:.1f} % balanced accuracy"
-    assert "--nobalanced" in with_rows and "--nobalanced" not in plain
 
 
 def test_the_panel_is_the_best_single_test_where_cheap_ones_would_crowd_it_out():

@@ -20,7 +20,7 @@ class ReportConfig(Settings):
 
     output: str | None = setting("Where to write. Default: comparison/, inside FOLDER if there is only one.", None)
     max_cost: float | None = setting(
-        "The end of the cost axis and of the areas. Default: the dearest point.", None, above=0
+        "The end of the cost axis and of the areas. Default: the dearest point, for areas on a hull.", None, above=0
     )
     published: bool = setting("Show the papers' results on the named data sets.", True)
 

@@ -36,11 +36,19 @@ class Check(NamedTuple):
 
 
 def outages(cases: LoggedCases, wanted: Collection[str]) -> Iterator[Check]:
-    """Compares how often each of the `wanted` tests could not be had with never."""
+    """Counts the outages of each test that the policy is expected to want, or that some case bought."""
     for name, count in sorted(cases.outages.items()):
-        if name in wanted:
-            asked = cases.asked[name]
+        if (asked := cases.asked[name]) > count or name in wanted:
             yield _mishaps("outage", name, "unavailable", count, asked, asked, None)
+
+
+def bills(cases: LoggedCases, group_size: float) -> Iterator[Check]:
+    """Compares what the cases were really billed with the mean budget that they were promised."""
+    for budget, (count, total, squares) in sorted(cases.bills.items()):
+        mean = total / count
+        p_value = significance.excess_p_value([part / group_size for part in (count, total, squares)], budget)
+        is_large = mean > (1 + LEAST_RELATIVE_CHANGE) * budget
+        yield Check("spend", "mean budget", f"at most {amount(budget)}", amount(mean), p_value, bool(is_large))
 
 
 def columns(

@@ -44,6 +44,7 @@ class LoggedCases:
       conditions: how many cases ran under each.
       asked: by test, the cases that had it or found it unavailable, and `outages` the latter.
       strange: by column, the values that are unlike any in training, and `examples` a message about one.
+      bills: by promised mean budget, the count, sum and sum of squares of the costs of the cases that did not explore.
       reasons: how often a sensitivity floor took a case off the policy's hands.
     """
 
@@ -62,6 +63,7 @@ class LoggedCases:
         self.outages = collections.Counter[str]()
         self.strange = collections.Counter[str]()
         self.examples: dict[str, str] = {}
+        self.bills = collections.defaultdict[float, np.ndarray](lambda: np.zeros(3))
 
     def add(self, entry: logs.Line, where: str) -> None:
         self.lines += 1
@@ -75,6 +77,8 @@ class LoggedCases:
             raise CwcfError(f"{where}: {cause}") from None
         self.conditions[case.conditions] += 1
         self.reasons += bool(entry.get("reason"))
+        if (budget := (entry.get("promise") or {}).get("mean_budget")) is not None and not entry.get("explored"):
+            self.bills[budget] += float(entry["cost"]) ** np.arange(3)
         self._waiting.append(case)
         if len(self._waiting) == rollout.BATCH_ROWS:
             pickle.dump(self._waiting, self._scratch)

@@ -98,12 +98,12 @@ def _check_terms(entry: Line, where: str) -> None:
     prices = entry.get("prices") or {}
     if not isinstance(prices, dict) or not all(isinstance(pair, list) and len(pair) == 2 for pair in prices.values()):
         raise CwcfError(f"{where}: its prices are not a pair of numbers for each test")
-    amounts = [(key, entry.get(key)) for key in ("lambda", "budget", "stakes")]
+    if not isinstance(promise := entry.get("promise") or {}, dict):
+        raise CwcfError(f"{where}: its promise is not a mapping")
+    amounts = [*((key, entry.get(key)) for key in ("lambda", "budget", "stakes", "cost")), *promise.items()]
     for key, amount in [*amounts, *(("price", price) for pair in prices.values() for price in pair)]:
         if amount is not None and not (isinstance(amount, _NUMBER) and 0 <= amount <= sys.float_info.max):
             raise CwcfError(f"{where}: its {key} is not a finite number of at least 0")
-    if not isinstance(entry.get("promise") or {}, dict):
-        raise CwcfError(f"{where}: its promise is not a mapping")
     if not all(isinstance(name, str) for name in entry["unavailable"]):
         raise CwcfError(f"{where}: its unavailable tests are not names")
 

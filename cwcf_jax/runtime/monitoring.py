@@ -112,6 +112,7 @@ def compare(reference: Reference, cases: LoggedCases) -> Verdict:
     counts = tallies.of_columns(saved, reference.columns, cases.batches())
     found = [
         *checks.outages(cases, wanted),
+        *checks.bills(cases, reference.group_size),
         *checks.columns(saved, reference.columns, counts, cases, reference.group_size),
         *verdict.checks,
     ]

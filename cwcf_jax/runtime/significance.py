@@ -35,6 +35,17 @@ def rise_p_value(old: Moments, new: Moments, top: float) -> float:
     return float(max(upwards, downwards))
 
 
+def excess_p_value(new: Moments, limit: float) -> float:
+    """Returns the one-sided p-value of Student's test that a mean lies above a limit."""
+    from scipy import special
+
+    count, mean = new[0], new[1] / new[0]
+    if count < 2 or mean <= limit:
+        return 1.0
+    variance = max(new[2] / count - mean**2, limit * (mean - limit), 1e-300)  # A few equal bills prove little.
+    return float(special.stdtr(count - 1, (limit - mean) / np.sqrt(variance / (count - 1))))
+
+
 def filled(old: np.ndarray, new: np.ndarray, unknown: float) -> np.ndarray:
     """Returns the counts `new` with `unknown` more cases, in the bins where they bring it closest to `old`.
 

@@ -143,6 +143,12 @@ def test_under_a_floor_a_budget_is_compared_only_with_rows_and_a_lost_positive_i
     assert "errors 'missed positives'" in monitor(lost, saved=saved).alarms
 
 
+def test_bills_above_a_promised_mean_budget_are_an_alarm(monitor):
+    mean = np.mean([line["cost"] for line in usual()])
+    kept, broken = ([line | {"promise": {"mean_budget": share * mean}} for line in usual()] for share in (1, 0.8))
+    assert monitor(kept).status == 0 and monitor(broken).alarms == {"spend 'mean budget'"}
+
+
 def test_a_test_that_no_reference_buys_is_not_passed(monitor):
     values, labels = draw(1200, 0)
     rows = expectations.Rows(values, labels, np.ones(1200), np.arange(1200))

@@ -179,7 +179,7 @@ def test_the_figure_crops_no_point_but_those_beyond_max_cost(tmp_path, max_cost)
 def test_a_report_in_any_folder_spares_the_data_and_names_a_missed_promise(tmp_path, refusal):
     sweep = tmp_path / """[a]*? %j #é文 'b' "c\""""
     write_run(sweep / "a", {0.1: ((1, 0.8), (1, 0.7))})
-    result = json.loads((sweep / "a/result.json").read_text())
+    result = json.loads((sweep / "a/result.json").read_text()) | {"warnings": ["a column leaks"]}
     (sweep / "a/result.json").write_text(
         json.dumps(result | {"chosen": {"lambda": 0.1, "met": False, "reason": "why"}})
     )
@@ -188,4 +188,5 @@ def test_a_report_in_any_folder_spares_the_data_and_names_a_missed_promise(tmp_p
     assert "would overwrite an input" in refusal("report", str(sweep), f"--output={tmp_path}")
     assert (tmp_path / "points.csv").read_text() == "mine"
     main(["report", str(sweep)])
-    assert "misses its promise: why" in (sweep / "comparison/index.html").read_text()
+    page = (sweep / "comparison/index.html").read_text()
+    assert "misses its promise: why" in page and "Warning on wine: a column leaks" in page

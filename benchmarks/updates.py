@@ -10,7 +10,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import CompiledMethod, Context, Learner, Task
 from cwcf_jax.training import chunks, hardware, loading, tasks
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.trainer import Launch
+from cwcf_jax.training.launch import Launch
 
 
 def configured(given: dict[str, Any]) -> tuple[RunConfig, CompiledMethod, Task]:

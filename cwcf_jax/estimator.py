@@ -33,6 +33,8 @@ _OPTIONS = (
     "time_by",
     "scaling",
     "split_seed",
+    "group_copies",
+    "least_rows",
     "rounds",
     "refer_cost",
     "sensitivity",
@@ -94,6 +96,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns the policy. `groups` keeps each group's rows in one fold, and `sample_weight` weighs rows."""
         names = list(sources.from_memory("X", X).columns)
+        y = sources.aligned(y, X, "y")
         try:
             y = column_or_1d(y, warn=True)
             if y.dtype != object:  # Objects, such as the intervals of `pd.cut`, are checked as a table's labels are.
@@ -133,7 +136,10 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
     def _classify(self, X: Any) -> rollout.Results:
         check_is_fitted(self)
         sheet, saved = sources.from_memory("X", X), self.policy_._saved
-        if not (in_memory.has_names(X) and hasattr(self, "feature_names_in_")):
+        has_same_names = hasattr(self, "feature_names_in_") or set(sheet.columns) == set(self._names)
+        if not (in_memory.has_names(X) and has_same_names):
+            if in_memory.has_names(X):  # as scikit-learn's own estimators do
+                warnings.warn(f"X has feature names, but {type(self).__name__} was fitted without them", stacklevel=3)
             if len(sheet.columns) != len(self._names):
                 raise CwcfError(
                     f"X has {len(sheet.columns)} features, but {type(self).__name__} is expecting "

@@ -16,10 +16,10 @@ from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Case
 from cwcf_jax.runtime import rollout, storage
 from cwcf_jax.runtime.saved import SavedPolicy
-from cwcf_jax.training import loading
+from cwcf_jax.training import loading, planning, trainer
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.trainer import Launch, Trainer
+from cwcf_jax.training.launch import Launch
 
 __all__ = ["check_method"]
 
@@ -77,9 +77,8 @@ class _MadeUpData(Cache):
 
 
 def _fit(launch: Launch, cache: Cache) -> tuple[SavedPolicy, Dataset]:
-    trainer = Trainer(launch, [], cache)
-    with trainer.opened():
-        return trainer.finish().policy._saved, trainer.dataset
+    with planning.plan(launch, [], cache) as plan:
+        return trainer.carry_out(plan).policy._saved, plan.dataset
 
 
 def _cases(saved: SavedPolicy, values: np.ndarray) -> Iterator[tuple[Case, Case]]:

@@ -32,12 +32,12 @@ def main(arguments: Sequence[str], dataset: str | None = None) -> None:
         raise CwcfError(f"this experiment is on {dataset}, but --dataset={given['dataset']}")
 
     def train(cache: "Cache") -> bool:
+        from cwcf_jax.training import planning, trainer
         from cwcf_jax.training.callbacks.progress import ProgressDisplay
-        from cwcf_jax.training.trainer import Launch, Trainer
+        from cwcf_jax.training.launch import Launch
 
-        trainer = Trainer(Launch(given), [ProgressDisplay()], cache)
-        with trainer.opened():
-            run = trainer.finish()
+        with planning.plan(Launch(given), [ProgressDisplay()], cache) as plan:
+            run = trainer.carry_out(plan)
         _summarise(run)
         return run.result["chosen"].get("met") is False
 
@@ -59,7 +59,7 @@ def start(given: dict[str, Any], train: Callable[["Cache"], Any]) -> Any:
 
     from cwcf_jax.training import compile_cache
     from cwcf_jax.training.distributed import hosts
-    from cwcf_jax.training.trainer import Launch
+    from cwcf_jax.training.launch import Launch
 
     if given.get("compile_cache", True):
         compile_cache.enable()

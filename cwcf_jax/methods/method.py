@@ -17,6 +17,7 @@ from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.scores import Record
 from cwcf_jax.settings import AUTO, Settings
 
 if TYPE_CHECKING:  # A method's settings must import no JAX, so that help and a mistyped flag answer at once.
@@ -168,6 +169,10 @@ class Method(Settings, abc.ABC):
     def guess(self, task: Task, context: Context) -> Candidate | None:
         """Returns a model that buys nothing, for a method whose policy must be of its own kind at every λ."""
         return None
+
+    def calibrated(self, model: Model, validation: Record) -> Model:
+        """Returns a model that will be deployed, with its probabilities fitted to what it did on validation rows."""
+        return model
 
     def restore(self, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Model:
         """Rebuilds a saved model. A method overrides this if its models need a part that a file cannot hold."""

@@ -13,14 +13,14 @@ from cwcf_jax.data.tables import in_memory
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.method import Method
-from cwcf_jax.training import hardware, loading, signals
+from cwcf_jax.training import hardware, loading, planning, signals, trainer
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.callbacks.base import Callback
 from cwcf_jax.training.callbacks.progress import ProgressDisplay
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.distributed import hosts
+from cwcf_jax.training.launch import Launch
 from cwcf_jax.training.run import Run
-from cwcf_jax.training.trainer import Launch, Trainer
 
 
 def train(
@@ -51,10 +51,9 @@ def train(
     listeners = [*[ProgressDisplay()] * verbose, *callbacks]
 
     def lead(cache: Cache) -> Run:
-        trainer = Trainer(launch, listeners, cache)
-        _warn(trainer.dataset.warnings, 5)
-        with trainer.opened():
-            return trainer.finish()
+        with planning.plan(launch, listeners, cache) as plan:
+            _warn(plan.dataset.warnings, 5)
+            return trainer.carry_out(plan)
 
     try:
         run: Run = hosts.on_process_0(launch, lead)

@@ -1,5 +1,6 @@
 """Scoring models on the held-out rows. A model only chooses actions; the rules charge."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -23,6 +24,11 @@ from cwcf_jax.runtime.saved import over_stakes
 LEAST_COMPILED_CELLS = 20_000  # of the validation rows; fewer are played before a compilation would end
 DEPLOYED = "validation, by the deployed model"  # the name of a split
 Play = Callable[[str, float], scores.Record]  # from a split's name and a λ
+
+
+def deployed_rows(validation: Split) -> Split:
+    """Returns the split `DEPLOYED`. It has no folds, so the deployed model plays it and not the held-out ones."""
+    return dataclasses.replace(validation.head(3000), folds=None)
 
 
 def play(candidate: Candidate, rules: Rules, splits: dict[str, Split], split: str, lambda_: float) -> scores.Record:

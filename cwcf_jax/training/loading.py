@@ -49,7 +49,7 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
     if run.dataset and run.costs:
         columns = table.problem.columns
         tests = prices.tests(
-            in_memory.price_list(sources.objects.get("costs", run.costs), columns, run.decimal, say), columns
+            in_memory.price_list(sources.objects.get("costs", run.costs), columns, run.decimal, say), columns, say=say
         )
         table = dataclasses.replace(table, problem=dataclasses.replace(table.problem, tests=tests), default_lambda=None)
     if run.error_costs:

@@ -1,50 +1,60 @@
-"""The host loop. It runs the chunks that members ask for, along a vmapped axis while they are in step."""
+"""The host loop. It runs the chunks that trainings ask for, along a vmapped axis while they are in step."""
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from cwcf_jax.training import signals
 from cwcf_jax.training.chunks import Request
-from cwcf_jax.training.member import Member
+from cwcf_jax.training.learning import Learned, Outcome, Training
+
+Start = Callable[[Callable[[], None]], Training]  # from a function that raises once a signal has come
 
 
-def train(members: Sequence[Member]) -> None:
-    """Trains each member to its end, or to its error. One that fails does not stop the others."""
-    waiting: dict[Member, Request] = {}
+def train(starts: Sequence[Start]) -> list[Learned | Exception]:
+    """Returns what each training has learned, or its error. One that fails does not stop the others."""
+    trainings: dict[int, Training] = {}
+    waiting: dict[int, Request] = {}
+    ended: dict[int, Learned | Exception] = {}
 
-    def ask(member: Member, call: Callable[..., Request | None], *arguments: Any) -> None:
+    def go_on(number: int, outcome: Outcome | None) -> None:
         try:
-            if request := call(*arguments):
-                waiting[member] = request
+            if outcome is None:
+                trainings[number] = starts[number](stop_if_asked)
+            waiting[number] = trainings[number].send(outcome)  # type: ignore[arg-type]
+        except StopIteration as end:
+            ended[number] = end.value
         except Exception as error:
-            member.fail(error)
+            ended[number] = error
 
     with signals.deferred() as stop_if_asked:
-        for member in members:
-            ask(member, member.begin, stop_if_asked)
+        for number in range(len(starts)):
+            go_on(number, None)
         size = len(waiting)
         while waiting:
             group = _next_group(waiting, size)
-            requests, began = [waiting.pop(member) for member in group], time.monotonic()
-            chunks, state, stage, tally, until, lambda_, rate_scale = requests[0]
             try:
-                if len(group) == 1:
-                    outcomes = [chunks.run(state, stage, tally, until=until, lambda_=lambda_, rate_scale=rate_scale)]
-                else:
-                    outcomes = chunks.run_together(requests)
+                outcomes = _run([waiting.pop(number) for number in group])
             except Exception as error:
-                for member in group:
-                    member.fail(error)
+                ended |= dict.fromkeys(group, error)
                 continue
-            seconds = time.monotonic() - began
-            for member, outcome in zip(group, outcomes, strict=True):
-                ask(member, member.advance, *outcome, seconds, len(group))
+            for number, outcome in zip(group, outcomes, strict=True):
+                go_on(number, outcome)
+    return [ended[number] for number in range(len(starts))]
 
 
-def _next_group(waiting: dict[Member, Request], size: int) -> list[Member]:
-    """Returns all members if all are in step, and else the one furthest behind. Any other size would compile again."""
-    last = min(waiting, key=lambda member: (waiting[member].stage, waiting[member].tally.step))
+def _run(requests: Sequence[Request]) -> list[Outcome]:
+    began = time.monotonic()
+    chunks, state, stage, tally, until, lambda_, rate_scale = requests[0]
+    if len(requests) == 1:
+        results = [chunks.run(state, stage, tally, until=until, lambda_=lambda_, rate_scale=rate_scale)]
+    else:
+        results = chunks.run_together(requests)
+    return [Outcome(*result, time.monotonic() - began, len(requests)) for result in results]
+
+
+def _next_group(waiting: dict[int, Request], size: int) -> list[int]:
+    """Returns all trainings if all are in step, and else the one furthest behind. Another size would compile again."""
+    last = min(waiting, key=lambda number: (waiting[number].stage, waiting[number].tally.step))
     stage, chunks = waiting[last].stage, waiting[last].chunks
-    alike = [member for member, r in waiting.items() if r.stage == stage and r.chunks.shares_programs(chunks)]
+    alike = [number for number, r in waiting.items() if r.stage == stage and r.chunks.shares_programs(chunks)]
     return alike if len(alike) == size else [last]

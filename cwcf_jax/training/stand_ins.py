@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,11 +11,52 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods.baselines import blends
 from cwcf_jax.methods.method import Candidate, Task
 from cwcf_jax.models.guess import GuessModel
+from cwcf_jax.problem.scores import Score
 from cwcf_jax.runtime.saved import StandIn
 from cwcf_jax.training.evaluation import ScoredModel
 
 MOST_ROWS = 20_000  # on which the free columns' classifiers are fitted
 FOLDS = 5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Curve:
+    """The model that serves each λ, with its scores.
+
+    Attributes:
+      jobs: the kept models. Each is for its values of λ, and all between them.
+      guess: the model that buys nothing.
+    """
+
+    jobs: dict[tuple[float, ...], ScoredModel]
+    guess: ScoredModel | None = None
+    stand_ins: tuple[StandIn, ...] = ()
+
+    @classmethod
+    def of(cls, jobs: dict[tuple[float, ...], ScoredModel], guess: ScoredModel | None) -> Self:
+        """With a `guess`, a λ whose own model is out of line gets a stand-in."""
+        lambdas = [lambda_ for job in jobs for lambda_ in job]
+        return cls(jobs, guess, find(cls(jobs).serving, lambdas, guess) if guess else ())
+
+    def source(self, lambda_: float) -> float | None:
+        """Returns the λ whose purchases are made at this one, or None for the guess."""
+        return next((one.lambda_ for one in self.stand_ins if one.covers(lambda_)), lambda_)
+
+    def serving(self, lambda_: float) -> ScoredModel:
+        if (source := self.source(lambda_)) is None:
+            assert self.guess
+            return self.guess
+        scored = next(scored for job, scored in self.jobs.items() if min(job) <= source <= max(job))
+        return scored if source == lambda_ else scored.at(source)
+
+    def outlook(self, lambda_: float) -> Score:
+        return self.serving(lambda_).outlook(lambda_)
+
+    def outcome(self, lambda_: float, splits: Sequence[str]) -> dict[str, Any]:
+        """Returns what a point of result.json says of its model: the scores on `splits`, and any stand-in."""
+        source = self.source(lambda_)
+        remark = {"guess": True} if source is None else {} if source == lambda_ else {"stand_in": source}
+        return remark | {split: self.serving(lambda_).score(split, lambda_, full=True) for split in splits}
 
 
 def guess(task: Task, train: Split, held_out: int, seed: int) -> Candidate:

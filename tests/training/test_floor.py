@@ -12,9 +12,9 @@ from cwcf_jax import methods
 from cwcf_jax.cli import main
 from cwcf_jax.data.dataset import Table, cut
 from cwcf_jax.problem.problem import Problem
-from cwcf_jax.training import floor, loading
+from cwcf_jax.training import floor, loading, planning, trainer
 from cwcf_jax.training.cache import Cache
-from cwcf_jax.training.trainer import Launch, Trainer
+from cwcf_jax.training.launch import Launch
 from tests.clinic import PRICES, patients, write
 
 SHIFT = 2.0
@@ -52,9 +52,8 @@ class Drawn(Cache):
 
 def certify(seed, validation):
     given = {"dataset": "cube", "lambda": (0.01,), "sensitivity": 0.9, "positive": "ill"}
-    trainer = Trainer(Launch(given, Tilting(), needs_folder=False), [], Drawn(seed, validation))
-    with trainer.opened():
-        run = trainer.finish()
+    with planning.plan(Launch(given, Tilting(), needs_folder=False), [], Drawn(seed, validation)) as plan:
+        run = trainer.carry_out(plan)
     saved = run.policy._saved
     return run, stats.norm.sf(saved.scaling.invert(np.array([saved.serving(None)[0].limit]))[0] - SHIFT)
 

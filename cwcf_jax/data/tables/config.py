@@ -17,7 +17,9 @@ class TableConfig(Settings):
     """A file may move between the starts of a run: what is compared is its content."""
 
     data: str | None = setting(
-        "Your table: CSV, TSV, either gzipped, Parquet, xlsx or NPZ.", None, changes_result=False
+        "Your table: CSV, TSV, either gzipped, Parquet or a folder of its parts, xlsx or NPZ.",
+        None,
+        changes_result=False,
     )
     sheet: str | None = setting(SHEET_HELP, None, changes_result=False)
     label: str | None = setting("Its column of classes.", None)

@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Iterator
 
 from cwcf_jax.methods.compiled import Learner
-from cwcf_jax.methods.frontier import blending
+from cwcf_jax.methods.frontier import blending, calibration
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.method import Candidate, Context, Task
+from cwcf_jax.models import FrontierModel
+from cwcf_jax.models.model import Model
+from cwcf_jax.problem.scores import Record
 
 
 class Frontier(FrontierConfig):
@@ -16,6 +19,12 @@ class Frontier(FrontierConfig):
         from cwcf_jax.methods.frontier.learner import FrontierLearner
 
         return FrontierLearner(self, task)
+
+    def calibrated(self, model: Model, validation: Record) -> Model:
+        if validation.logits is None or not isinstance(model, FrontierModel):
+            return model
+        temperature = calibration.temperature(validation.logits[None], validation.labels, validation.weights)
+        return dataclasses.replace(model, temperature=temperature)
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         (candidate,) = context.train(self)

@@ -21,7 +21,7 @@ from cwcf_jax.methods.registry import resolve
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.studies import FILE_FLAGS
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.trainer import Launch
+from cwcf_jax.training.launch import Launch
 
 Grid = Mapping[str, Any]  # flags by name. A list holds alternatives; a tuple, such as that of λ, is one value.
 _FIELDS = RunConfig.settings()

@@ -10,10 +10,11 @@ import jax
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.studies.sweep.states import TaskFolder
-from cwcf_jax.training import failures, hardware, loop, signals
+from cwcf_jax.training import failures, fitting, hardware, planning, signals, trainer
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.callbacks.progress import ProgressDisplay
-from cwcf_jax.training.trainer import Launch, Trainer
+from cwcf_jax.training.launch import Launch
+from cwcf_jax.training.planning import Plan
 
 SIDE_BY_SIDE = 4  # on an accelerator, which one run's small steps leave mostly idle
 
@@ -35,28 +36,27 @@ def train_all(runs: Sequence[dict[str, Any]], cache: Cache, side_by_side: int | 
 
 
 def _train_together(runs: Sequence[dict[str, Any]], cache: Cache) -> list[Exception]:
-    """Trains the runs as members of one loop, and returns their errors."""
+    """Trains the runs in one loop, and returns their errors."""
     errors, opened = [], {}
     with contextlib.ExitStack() as everything:
         for given in runs:
             try:
                 own = everything.enter_context(contextlib.ExitStack())
-                if trainer := own.enter_context(_noted(given, cache)):
-                    opened[trainer] = own
+                if plan := own.enter_context(_noted(given, cache)):
+                    opened[plan] = own
             except Exception as error:
                 errors.append(error)
-        loop.train([trainer.member for trainer in opened if trainer.member])
-        for trainer, own in opened.items():
+        for (plan, own), learned in zip(opened.items(), fitting.learn(list(opened)), strict=True):
             try:
                 with own:
-                    trainer.finish()
+                    trainer.carry_out(plan, learned)
             except Exception as error:
                 errors.append(error)
     return errors
 
 
 @contextlib.contextmanager
-def _noted(given: dict[str, Any], cache: Cache) -> Iterator[Trainer | None]:
+def _noted(given: dict[str, Any], cache: Cache) -> Iterator[Plan | None]:
     """Opens a run unless another process has it, and notes in its folder how it ended."""
     folder = TaskFolder(Path(given["workdir"]))
     with folder.held() as is_ours, folder.log.open("a", encoding="utf-8") as log:
@@ -65,9 +65,8 @@ def _noted(given: dict[str, Any], cache: Cache) -> Iterator[Trainer | None]:
             return
         folder.note("running")
         try:
-            trainer = Trainer(Launch(given), [ProgressDisplay(log)], cache)
-            with trainer.opened():
-                yield trainer
+            with planning.plan(Launch(given), [ProgressDisplay(log)], cache) as plan:
+                yield plan
         except (signals.Interrupted, KeyboardInterrupt, SystemExit):
             folder.note("stopped")
             raise

@@ -44,6 +44,9 @@ class Callbacks:
     def __init__(self, callbacks: Sequence[Callback], muted: Collection[str] = ()) -> None:
         self._callbacks, self._muted = callbacks, muted
 
+    def without(self, *events: str) -> "Callbacks":
+        return Callbacks(self._callbacks, events)
+
     def __getattr__(self, event: str) -> Any:
         def send(*arguments: Any) -> None:
             for callback in () if event in self._muted else self._callbacks:

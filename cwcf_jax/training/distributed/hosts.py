@@ -25,7 +25,7 @@ from cwcf_jax.training.chunks import Chunks, Tally
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.distributed import cluster
 from cwcf_jax.training.distributed.broadcast import Broadcast, Message
-from cwcf_jax.training.trainer import Launch
+from cwcf_jax.training.launch import Launch
 
 
 def on_process_0(launch: Launch, train: Callable[[Cache], Any]) -> Any:

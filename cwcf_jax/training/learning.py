@@ -1,11 +1,11 @@
 """One training of a compiled learner: its stages, evaluations and checkpoints between chunks of steps."""
 
-import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -29,12 +29,41 @@ DIVERGED = 1e4  # an error this many times the worst possible return
 Job = tuple[float, ...]  # the values of λ that one model is trained for
 
 
-class Member:
-    """Works through a run's jobs, from the last checkpoint if there is one. `loop.train` runs the chunks it asks for.
+class Outcome(NamedTuple):
+    """What came of a chunk."""
+
+    state: Sharded
+    tally: chunks.Tally
+    seconds: float
+    sharers: int  # how many trainings ran side by side in those seconds
+
+
+class Learned(NamedTuple):
+    candidates: list[tuple[Candidate, Play]]  # each job's best model, with the quickest way to play it
+    progress: schedule.Progress
+    updates: int  # of all jobs
+
+
+Training = Generator[chunks.Request, Outcome, Learned]
+
+
+def train(
+    run: RunConfig,
+    method: CompiledMethod,
+    dataset: Dataset,
+    programs: Programs,
+    checkpoints: Path | None,
+    callbacks: Callbacks,
+    stop_if_asked: Callable[[], None],
+) -> Training:
+    """Works through a run's jobs, from the last checkpoint if there is one. `loop.train` runs the chunks it yields.
 
     A job trains one model, for one λ or, if the method can, for all of them together.
     """
+    return _Jobs(run, method, dataset, programs, checkpoints, callbacks, stop_if_asked).work()
 
+
+class _Jobs:
     def __init__(
         self,
         run: RunConfig,
@@ -43,16 +72,17 @@ class Member:
         programs: Programs,
         checkpoints: Path | None,
         callbacks: Callbacks,
+        stop_if_asked: Callable[[], None],
     ) -> None:
         self._run, self._method, self._dataset, self._callbacks = run, method, dataset, callbacks
         self._learner, self._chunks, self._evaluator, self._pick_weights = programs
         self._jobs: list[Job] = [run.lambda_] if method.spans_lambdas else [(value,) for value in run.lambda_]
         self._began = self._saved_at = time.monotonic()
-        self._stop_if_asked: Callable[[], None] = lambda: None
+        self._stop_if_asked = stop_if_asked
         self._length = 0  # of the next chunk; 0 at the start of a stage
         self._best: list[Tree] = []  # the best weights for each job that has been evaluated
-        self._error: Exception | None = None
-        self._state, self.progress, self.has_begun = self._chunks.first_state(), schedule.Progress(), False
+        self._state = self._chunks.first_state()
+        self.progress = schedule.Progress()
         self._checkpoints = None
         if checkpoints:
             from cwcf_jax.training.checkpoints import Checkpoints  # Orbax takes seconds to import.
@@ -66,64 +96,45 @@ class Member:
             self._state, self._best = self._chunks.place(restored["state"]), restored["best"]
             self._began -= self.progress.seconds
             callbacks.on_message("resuming from the last checkpoint" if self._job else "this run is already complete")
-        self._paused_at = time.monotonic()
 
-    def begin(self, stop_if_asked: Callable[[], None]) -> chunks.Request | None:
-        """Returns the first chunk that it needs, if any."""
-        self._stop_if_asked, self.has_begun = stop_if_asked, True
-        with self._at_work():
-            self._callbacks.on_start(self.progress.history)
-            return self._next_request()
-
-    def advance(self, state: Sharded, tally: chunks.Tally, seconds: float, members: int) -> chunks.Request | None:
-        """Takes the outcome of a chunk, whose `seconds` so many members shared, and returns the next."""
-        with self._at_work():
-            progress, steps = self.progress, tally.step - self.progress.step
-            loss = (tally.loss_sum - progress.loss_sum) / steps
-            if self._length == 1:  # as a stage's first chunk is, which compiles
-                hardware.release_free_memory()
-            self._state, progress.step, progress.loss_sum = state, tally.step, tally.loss_sum
-            self._length, self._began = chunks.next_length(steps, seconds), self._began - seconds / members
-            self._refuse_divergence(loss)
-            self._callbacks.on_step(progress.step)
-            if not self._is_learning and tally.finished:
-                progress.stage, progress.step, progress.loss_sum, self._length = progress.stage + 1, 0, 0.0, 0
-            elif not self._is_learning or progress.step < schedule.next_evaluation(self._method, self._history):
-                self._save_if_due()
-            return self._next_request()
-
-    def fail(self, error: Exception) -> None:
-        """Keeps an error for `candidates` to raise, so that other members can go on."""
-        self._error = error
-
-    def candidates(self) -> list[tuple[Candidate, Play]]:
-        """Returns each job's best model, with the quickest way to play it."""
-        if self._error:
-            raise self._error
-        return [
+    def work(self) -> Training:
+        progress, learner = self.progress, self._learner
+        try:
+            self._callbacks.on_start(progress.history)
+            while request := self._next_request():
+                paused_at = time.monotonic()
+                outcome = yield request
+                # The clock stands still while other trainings work.
+                self._began += time.monotonic() - paused_at - outcome.seconds / outcome.sharers
+                self._advance(outcome)
+        except signals.Interrupted:
+            self._save()
+            raise
+        candidates: list[tuple[Candidate, Play]] = [
             (
-                Candidate(self._learner.model(weights), {}, job, self._learner.held_out(weights)),
+                Candidate(learner.model(weights), {}, job, learner.held_out(weights)),
                 functools.partial(self._evaluator, weights),
             )
             for weights, job in zip(self._best, self._jobs, strict=True)
         ]
+        updates = {point["lambda"]: point["updates"] for point in progress.points}
+        return Learned(candidates, progress, sum(updates[job[0]] for job in self._jobs))
 
-    @property
-    def updates(self) -> int:
-        return sum(
-            point["updates"] for point in self.progress.points for job in self._jobs if point["lambda"] == job[0]
-        )
-
-    @contextlib.contextmanager
-    def _at_work(self) -> Iterator[None]:
-        """Runs the member's clock, which stands still while others work, and saves if a signal comes."""
-        self._began += time.monotonic() - self._paused_at
-        try:
-            yield
-        except signals.Interrupted:
-            self._save()
-            raise
-        self._paused_at = time.monotonic()
+    def _advance(self, outcome: Outcome) -> None:
+        progress, tally = self.progress, outcome.tally
+        steps = tally.step - progress.step
+        loss = (tally.loss_sum - progress.loss_sum) / steps
+        if self._length == 1:  # as a stage's first chunk is, which compiles
+            hardware.release_free_memory()
+        self._state = outcome.state
+        progress.step, progress.loss_sum = tally.step, tally.loss_sum
+        self._length = chunks.next_length(steps, outcome.seconds)
+        self._refuse_divergence(loss)
+        self._callbacks.on_step(progress.step)
+        if not self._is_learning and tally.finished:
+            progress.stage, progress.step, progress.loss_sum, self._length = progress.stage + 1, 0, 0.0, 0
+        elif not self._is_learning or progress.step < schedule.next_evaluation(self._method, self._history):
+            self._save_if_due()
 
     @property
     def _job(self) -> Job:

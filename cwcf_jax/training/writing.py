@@ -1,0 +1,115 @@
+"""The last step of a run: scoring the test rows, and handing the result and the policy to the listeners."""
+
+import dataclasses
+import functools
+import json
+from typing import Any
+
+import numpy as np
+
+from cwcf_jax.data.dataset import Dataset
+from cwcf_jax.methods.method import Candidate
+from cwcf_jax.report import references
+from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.runtime.promises import Promise, Spend
+from cwcf_jax.runtime.saved import SavedPolicy, over_stakes
+from cwcf_jax.training import evaluation, expected, fitting, verdict
+from cwcf_jax.training.evaluation import ScoredModel
+from cwcf_jax.training.planning import Plan
+from cwcf_jax.training.run import Run
+from cwcf_jax.training.run_folder import RESULT_FORMAT
+from cwcf_jax.training.selection import Selected
+
+
+def write(plan: Plan, selected: Selected) -> Run:
+    result = _result(plan, selected)
+    saved = _policy(plan, selected)
+    saved = dataclasses.replace(saved, expected=expected.of(saved, plan.dataset, result["points"]))
+    run = _run(plan, Policy(saved), result, selected.progress.history, selected.curve.serving(selected.lambda_))
+    plan.callbacks.on_finish(run)
+    return run
+
+
+def already_written(plan: Plan) -> Run | None:
+    """Returns the run that the plan's folder holds, if that has left all that it should."""
+    folder = plan.folder
+    if not (folder and (result := folder.finished_result(plan.run.report))):
+        return None
+    plan.callbacks.on_message("this run is already complete")
+    policy = Policy.load(folder.policy, method=plan.method)
+    lines = folder.metrics.read_bytes().splitlines() if folder.metrics.exists() else []
+    scored = fitting.scored(plan, Candidate(policy._saved.serving(None)[0]))
+    return _run(plan, policy, result, [json.loads(line) for line in lines], scored)
+
+
+def _run(plan: Plan, policy: Policy, result: dict[str, Any], history: list[Any], chosen: ScoredModel) -> Run:
+    record = functools.partial(chosen.record, lambda_=result["chosen"]["lambda"])
+    return Run(policy, result, history, plan.folder.path if plan.folder else None, plan.dataset, plan.task, record)
+
+
+def _result(plan: Plan, selected: Selected) -> dict[str, Any]:
+    dataset, lambda_, points = plan.dataset, selected.lambda_, selected.progress.points
+    if all(point["lambda"] != lambda_ for point in points):  # The choice fell between two.
+        points = sorted([*points, points[0] | {"lambda": lambda_}], key=lambda point: point["lambda"])
+    splits = list(dataset.as_drawn.splits)[1:]
+    result = {
+        "format": RESULT_FORMAT,
+        **plan.header,
+        "updates": selected.updates,
+        "train_seconds": round(selected.progress.seconds, 2),
+        "ends": references.ends(dataset),
+        "chosen": selected.chosen,
+        "points": [point | selected.curve.outcome(point["lambda"], splits) for point in points],
+    }
+    if (validation := dataset.splits["validation"]).folds is not None:
+        result["cross_validation"] = {"rows": len(validation), "training_rows": len(dataset.splits["train"])}
+    if selected.yardstick and "test" in dataset.splits:
+        settings, rival = selected.yardstick
+        result["yardstick"] = {"method": settings["method"], "test": rival.score("test", lambda_, full=True)}
+    return result | {"warnings": [*dataset.warnings, *verdict.warnings(result)]}
+
+
+def _policy(plan: Plan, selected: Selected) -> SavedPolicy:
+    dataset, curve = plan.dataset, selected.curve
+    lambda_ = curve.source(selected.lambda_) or selected.lambda_
+    models = {
+        job: plan.method.calibrated(scored.model, scored.record("validation", min(max(lambda_, min(job)), max(job))))
+        for job, scored in curve.jobs.items()
+    }
+    return SavedPolicy(
+        dataset.problem,
+        dataset.scaling,
+        models,
+        dataset.encoding,
+        selected.lambda_,
+        stand_ins=curve.stand_ins,
+        guess=curve.guess.model if curve.guess and any(one.lambda_ is None for one in curve.stand_ins) else None,
+        promise=Promise.of(selected.chosen, bool(plan.run.stakes), _spends(plan, selected)),
+        gap_shares=_gap_shares(dataset),
+    )
+
+
+def _spends(plan: Plan, selected: Selected) -> list[Spend]:
+    """Returns what a mean budget needs to be met anew under other prices. A floor holds at one λ only."""
+    run, problem, chosen = plan.run, plan.dataset.problem, selected.lambda_
+    if run.mean_budget is None:
+        return []
+    rows = evaluation.deployed_rows(plan.dataset.splits["validation"])
+    external = rows.external if problem.has_external else None
+    spends = []
+    for lambda_ in sorted({chosen, *(value for value in run.lambda_ if value > chosen and not run.sensitivity)}):
+        scored = selected.curve.serving(lambda_)
+        level = lambda_ if rows.stakes is None else over_stakes(lambda_, rows.stakes)
+        results = rollout.run(scored.model, plan.task.rules, rows.values, level, external=external)
+        shares = np.average(results.purchases(problem), axis=0, weights=rows.weights)
+        outlook = scored.outlook(lambda_)
+        spends.append(Spend(lambda_, outlook["mean_cost"], outlook["mean_cost_se"], len(rows), shares.tolist()))
+    return spends
+
+
+def _gap_shares(dataset: Dataset) -> tuple[float, ...]:
+    """Returns each column's share of gaps, rounded up so that a single gap still shows."""
+    splits = [*dataset.as_drawn.splits.values(), *filter(None, [dataset.prefixes])]
+    shares = sum(np.isnan(split.values).sum(axis=0) for split in splits) / sum(map(len, splits))
+    return tuple((np.ceil(100 * shares) / 100).tolist())

@@ -17,6 +17,7 @@ if OWNS_CACHE:
 os.environ |= {
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "True",  # Most tests spend their time compiling.
+    "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     "JAX_NUMPY_RANK_PROMOTION": "raise",
     "XLA_FLAGS": "--xla_cpu_parallel_codegen_split_count=1",
     "OMP_NUM_THREADS": "1",  # Each core has a worker already.
@@ -32,6 +33,7 @@ gc.set_threshold(100_000)  # as the command does, since tracing makes many objec
 import jax  # noqa: E402
 
 from cwcf_jax.cli import main  # noqa: E402
+from tests.helpers import optimising  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -57,10 +59,9 @@ def loopback_only(monkeypatch):
 
 @pytest.fixture
 def optimised():
-    """Compiles as a user's run does, for tests that train at length."""
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
+    """For tests that train at length."""
+    with optimising():
+        yield
 
 
 @pytest.fixture

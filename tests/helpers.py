@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from cwcf_jax.cli import main
 from cwcf_jax.core.environment import Environment, Rows
@@ -31,6 +32,11 @@ SMALL = {"width": 16, "environments": 32, "batch_steps": 128, "memory_episodes":
 PAPER_LOSS = {"terminal_weight": 0.0, "action_gap": 0.0, "shrinkage": 0.0, "average_policy": False}
 SMALL_FLAGS = ["--method=retrace", *(f"--{name}={value}" for name, value in SMALL.items())]
 SMALL_FRONTIER = {"width": 16, "environments": 16, "bins": 4, "members": 2, "folds": 2}
+
+
+def slow_but(quick, values):
+    """Returns `values` as a test's parameters, of which `make quick` runs only those in `quick`."""
+    return [pytest.param(value, marks=() if value in quick else pytest.mark.slow) for value in values]
 
 
 def random_problem(seed):
@@ -112,6 +118,16 @@ def random_network(frontier, seed=0):
     return jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype("f"), shapes)
 
 
+@contextlib.contextmanager
+def optimising():
+    """Compiles three times as long, for steps that are three times as quick. It pays from about 200 updates."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", True)
+
+
 def trained_state(agent, split, updates, devices=None, lambda_=0.05, chunk=200):
     chunks = Chunks(agent, devices or Devices(jax.devices()[:1]), split, seed=0)
     state = chunks.first_state()
@@ -123,8 +139,9 @@ def trained_state(agent, split, updates, devices=None, lambda_=0.05, chunk=200):
 
 
 def train(folder, *flags, dataset="wine"):
-    """A small run in this process. Returns its result."""
-    main(["train", f"--dataset={dataset}", "--steps=40", "--devices=1", *SMALL_FLAGS, f"--workdir={folder}", *flags])
+    """A small run in this process, with no report unless the flags ask for one. Returns its result."""
+    small = ["--steps=40", "--devices=1", "--noreport", *SMALL_FLAGS]
+    main(["train", f"--dataset={dataset}", *small, f"--workdir={folder}", *flags])
     return json.loads((folder / "result.json").read_text())
 
 
@@ -138,7 +155,7 @@ def wait_for(condition, process):
     while not condition():
         assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline
-        time.sleep(0.001)
+        time.sleep(0.005)
 
 
 def last_checkpoint(folder):

@@ -26,11 +26,13 @@ QUICK |= {
     "aaco": {"width": 8, "sets": 8, "neighbours": 3} | ONCE,
     "cegb": {"steps": 5},
 }
+# Each of these shares its training code and its kind of model with a method that is checked in the other mode.
+ONE_MODE = {"retrace": "unavailable", "dqn": "blank", "linear": "blank", "random": "blank", "full_mlp": "unavailable"}
+CHECKS = [(name, mode) for name in METHODS for mode in ("blank", "unavailable") if ONE_MODE.get(name, mode) == mode]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("missing", ["blank", "unavailable"])
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(("name", "missing"), CHECKS)
 def test_every_built_in_method_passes(name, missing):
     method = METHODS[name](**QUICK.get(name, {}))
     hpc = "fake" if method.hands_over and missing == "unavailable" else "none"

@@ -1,10 +1,13 @@
-"""Each example runs as its docstring says, and prints a sound result."""
+"""Each example runs as a script, and prints a sound result."""
 
 import re
+import runpy
 
+import jax
 import pytest
 
-from tests.helpers import ROOT, spawn
+from cwcf_jax.training import hardware
+from tests.helpers import ROOT
 
 EXPECTED = {
     "bare_environment": r"accuracy 0\.1\d+, cost [12]\.\d+",
@@ -17,9 +20,12 @@ EXPECTED = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*_*.py")), ids=lambda path: path.stem)
-def test_an_example_runs(path, tmp_path, monkeypatch):
-    monkeypatch.delenv("JAX_NUMPY_RANK_PROMOTION")  # Flax's own layers promote ranks.
-    process = spawn(path, cwd=tmp_path)
-    printed, log = process.communicate()
-    assert process.returncode == 0, log
+def test_an_example_runs(path, tmp_path, monkeypatch, capsys, request):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hardware, "devices_by_host", lambda: [jax.devices()[:1]])
+    if path.stem in ("own_network", "table_to_policy"):
+        request.getfixturevalue("optimised")
+    with jax.numpy_rank_promotion("allow"):  # Flax's own layers promote ranks.
+        runpy.run_path(str(path), run_name="__main__")
+    printed = capsys.readouterr().out
     assert re.search(EXPECTED[path.stem], printed), printed

@@ -64,26 +64,28 @@ def monitor(model, capsys):
     return alarms
 
 
+@pytest.mark.slow
 def test_the_monitor_is_quiet_without_drift_and_names_what_moved(policy, monitor, tmp_path):
     table = payments(1000, 1)
     assert monitor(log(tmp_path / "a.jsonl", policy, table, explore=0.05)) == []
-    assert monitor(log(tmp_path / "b.jsonl", policy, payments(1000, 1, drifted=True))) == ["errors 'error rate'"]
+    drifted = log(tmp_path / "b.jsonl", policy, payments(1000, 1, drifted=True))
+    assert sorted(monitor(drifted)) == ["errors 'error rate'", "errors 'missed positives'"]
     found = monitor(log(tmp_path / "c.jsonl", policy, table | {"more": 100 * table["more"]}))
     assert "column 'more'" in found and "column 'old'" not in found
     assert "alarm(s): more" in (tmp_path / "c.jsonl.monitor.html").read_text()
 
 
-def test_lines_on_other_terms_raise_no_false_alarm_and_need_no_jax(policy, model, monitor, tmp_path):
+def test_lines_on_other_terms_raise_no_false_alarm_and_need_no_jax(policy, model, refusal, tmp_path):
     table = payments(600, 2)
     path = log(tmp_path / "a.jsonl", policy, table, budget=1)
-    assert monitor(path) == []
+    assert "give --data" in refusal("monitor", f"--model={model}", f"--logs={path}")
     reference = tmp_path / "rows.npz"
     np.savez(reference, **payments(1500, 3))
     program = "import sys; sys.modules['jax'] = None; from cwcf_jax.cli import main; main(sys.argv[1:])"
     said = spawn(
         "-c", program, "monitor", f"--model={model}", f"--logs={path}", f"--data={reference}", "--budget=1"
     ).communicate()
-    assert "600 are on the expected terms" in said[0] and "no alarm" in said[0], said
+    assert "600 were compared in full" in said[0] and "no alarm" in said[0], said
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,7 @@ def test_a_bad_line_is_named(policy, model, refusal, tmp_path, damage, cause):
     assert cause in refusal("monitor", f"--model={model}", f"--logs={path}")
 
 
+@pytest.mark.slow
 def test_retraining_on_explored_logs_finds_the_new_test_and_promises_the_truth(policy, tmp_path):
     path = log(tmp_path / "a.jsonl", policy, payments(3000, 1, drifted=True), explore=0.15)
     path.write_text(path.read_text()[:-30])
@@ -128,7 +131,7 @@ def test_logs_without_exploring_say_what_they_cannot_show(policy, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_default_method_learns_from_the_unexplored_cases_too(policy, tmp_path):
+def test_the_default_method_learns_from_the_unexplored_cases_too(policy, tmp_path, optimised):
     path = log(tmp_path / "a.jsonl", policy, payments(2000, 1), explore=0.05)
     run = cwcf.train(logs=path, lambda_=0.01, steps=400, width=32, devices=1, verbose=False)
     fresh = payments(4000, 9)

@@ -48,7 +48,7 @@ def test_the_run_resumes_from_its_earlier_checkpoint(sample, tmp_path):
     shutil.rmtree(max(folder.glob("checkpoints/*")))
     (folder / "result.json").unlink()
     earlier = last_checkpoint(folder).progress
-    main(["train", f"--flagfile={folder}/config.flags", f"--workdir={folder}"])
+    main(["train", f"--flagfile={folder}/config.flags", f"--workdir={folder}", "--noreport"])
     points = json.loads((folder / "result.json").read_text())["points"]
     for point, stored in zip(points, sample[1]["points"], strict=True):
         assert {name: point["test"][name] for name in stored["test"]} == pytest.approx(stored["test"], rel=0.05)

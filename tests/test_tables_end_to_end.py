@@ -13,14 +13,18 @@ import pytest
 from cwcf_jax import Policy
 from cwcf_jax.cli import main
 from tests.clinic import PRICES, patients, write
-from tests.helpers import SMALL_FLAGS, spawn
+from tests.helpers import SMALL_FLAGS, optimising, spawn
 
 pytestmark = pytest.mark.slow
 
 NASTY = "=1+1<script>alert('$x$')</script>"
-ROWS = [
-    [NASTY if cell == "ill" else "<b>marker" if cell == "marker" else cell for cell in row] for row in patients(900)
-]
+
+
+def renamed(rows):
+    return [[{"ill": NASTY, "marker": "<b>marker"}.get(cell, cell) for cell in row] for row in rows]
+
+
+ROWS = renamed(patients(900))
 
 
 def train(folder, *flags):
@@ -37,7 +41,7 @@ def table(path):
 def run(tmp_path_factory):
     """The folder, with the test rows in held_out.csv."""
     folder = tmp_path_factory.mktemp("clinic")
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), optimising():
         train(folder, "--mean_budget=15", "--budget=40", "--steps=400", "--width=32", "--devices=1")
     numbers = [int(line["row"]) for line in table(folder / "run/test_predictions.csv")]
     write(folder / "held_out.csv", [row[::-1] for row in (ROWS[0], *(ROWS[number - 1] for number in numbers))])
@@ -52,8 +56,10 @@ def chosen(folder):
 def test_both_budgets_hold_and_the_policy_has_learned(run):
     result = json.loads((run / "run/result.json").read_text())
     assert result["chosen"]["met"] and 5 < chosen(run)["validation"]["mean_cost"] <= 15
-    # The budget buys the blood panel for most cases only, which gives about 0.8 where a guess has 0.59.
-    assert len(result["points"]) >= 8 and chosen(run)["test"]["accuracy"] > 0.74
+    # The run's 180 test rows have a standard error of 0.03, and these of 0.004. A guess has 0.6.
+    fresh = renamed(patients(10_000, seed=1))
+    labels = Policy.load(run / "run").predict(write(run / "fresh.csv", fresh)).label
+    assert len(result["points"]) >= 8 and np.mean(labels == [row[-1] for row in fresh[1:]]) > 0.8
     assert result["points"][0]["test"]["accuracy"] > 0.82
     assert max(float(line["cost"]) for line in table(run / "run/test_predictions.csv")) <= 40
 
@@ -138,11 +144,10 @@ def test_the_report_is_whole_fetches_nothing_and_keeps_text_as_text(run):
     page, test = " ".join(" ".join(words).split()), chosen(run)["test"]
     assert "script" not in tags and NASTY in page and "<b>marker" in page
     assert len(addresses) == 4 and all(address.startswith("data:image/svg+xml") for address in addresses)
-    accuracy = 0.2 * test["accuracy"] + 0.8 * chosen(run)["validation"]["accuracy"]
-    assert f"{100 * accuracy:.1f} % accuracy" in page and "cross-validated, on all 900 rows" in page
+    assert f"{100 * test['accuracy']:.1f} % accuracy" in page and "cross-validated scores on 720 of them" in page
     assert "Buying nothing 0.00" in page and "Buying everything 122.00" in page
     assert all(
-        part in page for part in ("Free, and always known: age", "The panel less the policy", "A mistake", "AUROC")
+        part in page for part in ("Free, and always known: age", "The panel less the policy", "made-up cases", "AUROC")
     )
 
 
@@ -151,13 +156,13 @@ def test_the_flagfile_resumes_and_changed_prices_are_refused(run, refusal, tmp_p
     flags = ["train", f"--flagfile={folder}/config.flags", f"--workdir={folder}"]
     dearer = write(tmp_path / "p.csv", (run / "p.csv").read_text().replace("90", "91"))
     assert "other prices" in refusal(*flags, f"--costs={dearer}")
-    main([*flags, f"--data={shutil.copy(run / 't.csv', tmp_path)}"])
+    main([*flags, f"--data={shutil.copy(run / 't.csv', tmp_path)}", "--noreport"])
     assert (folder / "result.json").read_text() == (run / "run/result.json").read_text()
 
 
 def test_error_costs_make_lambda_one_and_an_unmet_budget_is_said(tmp_path, capsys):
     errors = write(tmp_path / "e.csv", [["", "well", NASTY], ["well", 0, 300], [NASTY, 2000, 0]])
-    flags = [f"--error_costs={errors}", *SMALL_FLAGS, "--method=linear", "--steps=40", "--devices=1"]
+    flags = [f"--error_costs={errors}", *SMALL_FLAGS, "--method=linear", "--steps=40", "--devices=1", "--noreport"]
     (point,) = train(tmp_path, *flags)["points"]
     costs = {(f"'{NASTY}", "well"): 2000, ("well", f"'{NASTY}"): 300}
     lines = table(tmp_path / "run/test_predictions.csv")

@@ -20,6 +20,17 @@ pytestmark = pytest.mark.slow
 
 PUBLISHER = "https://archive.ics.uci.edu/ml/machine-learning-databases/thyroid-disease"
 BLOOD = {"TSH": 22.78, "T3": 11.41, "TT4": 14.51, "T4U": 11.41}
+# On the made-up records the first run is shorter, and the laboratory's runs use the quickest method that keeps its
+# rules. tests/training/test_floor.py holds the default method to the same rules.
+SHORTER = """
+cwcf() {
+  case "$*" in
+    train*--rounds*) command cwcf train --method=protocol --noyardstick --noreport "${@:2}" ;;
+    train*) command cwcf "$@" --steps=300 --width=32 --devices=1 ;;
+    *) command cwcf "$@" ;;
+  esac
+}
+"""
 
 
 def made_up(folder):
@@ -41,6 +52,7 @@ def made_up(folder):
 def test_the_tutorial(tmp_path):
     real = Path(os.environ.get("CWCF_DATA_DIR") or "/nowhere").resolve() / "thyroid"
     files = real if real.is_dir() else made_up(tmp_path / "served")
+    prelude = "" if real.is_dir() else SHORTER
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=files)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
     environment.pop("JAX_DISABLE_MOST_OPTIMIZATIONS")
@@ -50,7 +62,7 @@ def test_the_tutorial(tmp_path):
         assert "https://" not in page
         said = []
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", page, re.DOTALL):
-            command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+            command = ["bash", "-ec", prelude + code] if language == "sh" else [sys.executable, "-c", code]
             done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
             assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
             said.append(done.stdout)

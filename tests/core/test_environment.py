@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cwcf_jax.core.environment import Environment
-from tests.helpers import random_problem, random_split, rows_of
+from tests.helpers import random_problem, random_split, rows_of, slow_but
 
 LAMBDA = 0.1
 
@@ -47,7 +47,7 @@ class Ledger:
         return np.isin(self.problem.columns, [column for test in tests for column in test.columns])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", slow_but([0, 7, 10], range(12)))
 def test_random_play_agrees_with_the_ledger(seed):
     problem, random = random_problem(seed), np.random.RandomState(seed)
     split, env = random_split(problem, 24, seed), Environment(problem)

@@ -19,6 +19,8 @@ from tests.helpers import SMALL, SMALL_FRONTIER, configure, make_task, random_pr
 COMPILED = [name for name, kind in METHODS.items() if issubclass(kind, CompiledMethod)]
 SETTINGS = dict.fromkeys(("retrace", "dqn", "linear"), SMALL | {"batch_steps": 4096, "trace_steps": 512})
 SETTINGS["frontier"] = SMALL_FRONTIER | {"rehearsals": 2, "bins": 128}
+# Both modes wrap the same step, so each method is lowered in one. These have a sibling in the other.
+UNDER_PMAP = ("linear", "dime", "frontier in rounds")
 EPISODE = 12  # steps, at most, on these problems
 
 
@@ -29,10 +31,9 @@ def as_on_an_accelerator(monkeypatch):
 
 def lowered(function, *arguments):
     traced = jax.jit(function).trace(*arguments)
-    texts = [traced.lower(lowering_platforms=(platform,)).as_text() for platform in ("cuda", "tpu")]
-    for text in texts:
-        assert not re.search(r"[<x]f64>|callback|infeed|outfeed", text)
-    return traced.jaxpr.jaxpr, texts
+    text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    assert not re.search(r"[<x]f64>|callback|infeed|outfeed", text)
+    return traced.jaxpr.jaxpr, text
 
 
 def loop_lengths(jaxpr):
@@ -51,20 +52,17 @@ def loop_lengths(jaxpr):
 @pytest.mark.parametrize("name", [*COMPILED, "frontier in rounds"])
 def test_a_method_has_no_float64_no_callback_and_no_loop_longer_than_an_episode(name):
     task = make_task(with_rules(random_problem(19), 19) if "rounds" in name else random_problem(5), 200)
+    spmd = "pmap" if name in UNDER_PMAP else "shard_map"
     name = name.split()[0]
     learner = configure(name, task=task, **SETTINGS.get(name, {})).learner(task)
-    for spmd in ("shard_map", "pmap"):
-        runner = chunks.Chunks(learner, Devices(jax.devices()[:2], spmd), task.train, 0)
-        state = (
-            learner.init(jax.random.key(0))
-            if learner.initialises_on_host
-            else jax.eval_shape(learner.init, jax.random.key(0))
-        )
-        for stage, compiled in enumerate(runner._alone):
-            own = runner._own_arguments(stage, chunks.Tally(0, 0.0), 0.01, 1.0)
-            jaxpr, _ = lowered(compiled, state, (runner._rows, np.int32(1), own))
-            chunk, *lengths = loop_lengths(jaxpr)
-            assert chunk is None and all(length is not None and length <= EPISODE for length in lengths), lengths
+    runner = chunks.Chunks(learner, Devices(jax.devices()[:2], spmd), task.train, 0)
+    key = jax.random.key(0)
+    state = learner.init(key) if learner.initialises_on_host else jax.eval_shape(learner.init, key)
+    for stage, compiled in enumerate(runner._alone):
+        own = runner._own_arguments(stage, chunks.Tally(0, 0.0), 0.01, 1.0)
+        jaxpr, _ = lowered(compiled, state, (runner._rows, np.int32(1), own))
+        chunk, *lengths = loop_lengths(jaxpr)
+        assert chunk is None and all(length is not None and length <= EPISODE for length in lengths), lengths
 
     weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(learner.weights, state.shared))
     if learner.model(weights).traceable:
@@ -73,17 +71,17 @@ def test_a_method_has_no_float64_no_callback_and_no_loop_longer_than_an_episode(
         lowered(rollout._evaluate, queue, weights, rollout._rows, 200, np.float32(0.01))
 
 
+@pytest.mark.slow
 def test_retrace_in_parallel_equals_the_scan_and_has_no_loop(monkeypatch):
     trace = returns.Trace(*np.random.RandomState(0).uniform(0.5, 1, (6, 1000)).astype("f"))
     in_turn = returns.retrace(trace, 0.9, np.float32(-0.3))
-    assert not any(
-        "while" in text for text in lowered(lambda trace: returns.retrace(trace, 0.9, np.float32(0)), trace)[1]
-    )
+    assert "while" not in lowered(lambda trace: returns.retrace(trace, 0.9, np.float32(0)), trace)[1]
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
     for ours, theirs in zip(returns.retrace(trace, 0.9, np.float32(-0.3)), in_turn, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("precision", "word"), [("float32", "HIGHEST"), ("tensorfloat32", "HIGH"), ("bfloat16", "DEFAULT")]
 )

@@ -71,7 +71,8 @@ def test_a_run_on_a_table_learns_resumes_and_leaves_a_policy_that_agrees(flags, 
     data, costs = write(tmp_path / "t.csv", [header, *rows]), write(tmp_path / "p.csv", PRICES)
     command = ["train", f"--data={data}", f"--costs={costs}", "--label=diagnosis", "--lambda=0.003", "--budget=40"]
     command += [*flags, "--steps=600", "--evaluate_every=300", "--checkpoint_every=550", "--devices=1"]
-    main([*command, f"--workdir={tmp_path}/run"])
+    is_joint = "joint" in flags[0]
+    main([*command, f"--workdir={tmp_path}/run", f"--report={is_joint}"])
     (point,) = json.loads((tmp_path / "run/result.json").read_text())["points"]
     assert point["test"]["accuracy"] > 0.8 and point["test"]["mean_cost"] < 33
 
@@ -81,7 +82,7 @@ def test_a_run_on_a_table_learns_resumes_and_leaves_a_policy_that_agrees(flags, 
         decision = policy.classify(dict(zip(header, rows[int(number) - 2], strict=True)).get)
         assert (decision.label, decision.cost) == (prediction, float(cost))
     attention = policy.start(known={"age": 50, "marker": 3000}).attention
-    if "joint" in flags[0]:
+    if is_joint:
         assert list(attention) == ["age", "marker"] and np.sum(list(attention.values()), axis=0) == pytest.approx(
             [1] * 5
         )
@@ -91,5 +92,5 @@ def test_a_run_on_a_table_learns_resumes_and_leaves_a_policy_that_agrees(flags, 
 
     again = shutil.copytree(tmp_path / "run", tmp_path / "again")
     shutil.rmtree(max(again.glob("checkpoints/*")))
-    main([*command, f"--workdir={again}"])
+    main([*command, f"--workdir={again}", "--noreport"])
     assert_same_run(again, tmp_path / "run")

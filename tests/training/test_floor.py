@@ -58,6 +58,7 @@ def certify(seed, validation):
     return run, stats.norm.sf(saved.scaling.invert(np.array([saved.serving(None)[0].limit]))[0] - SHIFT)
 
 
+@pytest.mark.slow
 def test_a_certified_floor_is_truly_missed_no_more_often_than_the_confidence_allows():
     runs, truths = zip(*(certify(seed, 300) for seed in range(200)), strict=True)
     assert all(run.result["chosen"]["met"] and run.result["chosen"]["guarantee"] == "exact" for run in runs)
@@ -77,7 +78,7 @@ def test_the_count_that_is_needed_is_the_least_that_passes():
 
 
 @pytest.mark.slow
-def test_every_rule_at_once_on_a_small_table(tmp_path, capsys):
+def test_every_rule_at_once_on_a_small_table(tmp_path, capsys, optimised):
     prices = (
         PRICES.replace("discounted_cost", "discounted_cost,requires").replace(",\n", ",,\n").replace(".5\n", ".5,\n")
     )

@@ -29,6 +29,28 @@ SLURM = {
     "SLURM_STEP_NUM_TASKS": "5",
     "SLURM_PROCID": "3",
 }
+# A collective that waits too long is fatal. So process 0's fit lasts until the other has taken two signs of life.
+WITH_A_LONG_FIT = """
+import queue, sys
+from cwcf_jax.cli import main
+from cwcf_jax.data import external
+from cwcf_jax.training.distributed.broadcast import Broadcast
+
+send, predict, delivered = Broadcast.send, external.predict, queue.Queue()
+
+def noted_send(self, message):
+    send(self, message)
+    delivered.put(message.order)
+
+def long_predict(*arguments, **options):
+    delivered.queue.clear()
+    assert [delivered.get(timeout=20) for _ in range(2)] == ["wait", "wait"]
+    print("the fit is over", file=sys.stderr)
+    return predict(*arguments, **options)
+
+Broadcast.send, external.predict = noted_send, long_predict
+main()
+"""
 
 
 @pytest.fixture
@@ -37,12 +59,12 @@ def start(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     started = []
 
-    def pair(folder, *flags, second=()):
+    def pair(folder, *flags, second=(), program=("-m", "cwcf_jax")):
         place = [f"--coordinator=127.0.0.1:{free_ports(1)[0]}", "--processes=2", "--workdir=run"]
         for rank in range(2):
             (folder / f"host{rank}").mkdir(exist_ok=True)
             arguments = ["train", *flags, *place, f"--process_id={rank}", *(second if rank else ())]
-            started.append(spawn("-m", "cwcf_jax", *arguments, cwd=folder / f"host{rank}"))
+            started.append(spawn(*program, *arguments, cwd=folder / f"host{rank}"))
         return started[-2:]
 
     yield pair
@@ -52,36 +74,20 @@ def start(monkeypatch):
 
 
 @pytest.mark.slow
-def test_two_processes_match_one_and_only_the_first_writes(start, tmp_path):
+def test_two_processes_match_one_outlast_a_long_wait_and_only_the_first_writes(start, tmp_path):
     flags = ["--dataset=wine", "--steps=30", "--width=16", "--environments=16", "--bins=4", "--hpc=fake", "--devices=2"]
-    pair = start(tmp_path, *flags, second=["--seed=5"])  # the settings of process 0 hold for all
+    flags += ["--members=2", "--folds=2"]
+    # The settings of process 0 hold for all.
+    pair = start(tmp_path, *flags, second=["--seed=5"], program=("-c", WITH_A_LONG_FIT))
     main(["train", *flags, "--noreport", f"--workdir={tmp_path / 'alone'}"])
     logs = list(map(finish, pair))
     run = tmp_path / "host0/run"
     assert_close_run(run, tmp_path / "alone")
     assert json.loads((run / "result.json").read_text())["hardware"] == "2 × cpu in 2 processes"
     assert (run / "report.html").exists() and not any((tmp_path / "host1").iterdir())
+    assert "fitting the external classifier" in logs[0] and "the fit is over" in logs[0]
     assert "validation" in logs[0] and "validation" not in logs[1]
     assert "process" not in (run / "config.flags").read_text()
-
-
-@pytest.mark.slow
-def test_the_others_outlast_a_long_wait_for_process_0(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_collective_timeout_seconds=20")
-    program = (
-        "import sys, time; from cwcf_jax.data import external; from cwcf_jax.cli import main; fit = external.predict;"
-        "external.predict = lambda *given, **more: time.sleep(25) or fit(*given, **more); main(sys.argv[1:])"
-    )
-    flags = ["train", "--dataset=wine", *SMALL_FLAGS, "--steps=5", "--hpc=fake", "--devices=2", "--noreport"]
-    flags += [f"--coordinator=127.0.0.1:{free_ports(1)[0]}", "--processes=2", f"--workdir={tmp_path}"]
-    pair = [spawn("-c", program, *flags, f"--process_id={rank}") for rank in range(2)]
-    try:
-        logs = list(map(finish, pair))
-        assert "fitting the external classifier" in logs[0]
-    finally:
-        for process in pair:
-            process.kill()
 
 
 @pytest.mark.slow

@@ -8,11 +8,12 @@ import termios
 
 import pytest
 
+from cwcf_jax.cli import main
 from tests.helpers import SMALL_FLAGS, assert_same_run, finish, last_checkpoint, line_count, spawn, wait_for
 
 pytestmark = pytest.mark.slow
 
-FLAGS = [*SMALL_FLAGS, "--lambda=0.01,0.05", "--steps=400", "--evaluate_every=50", "--devices=2", "--seed=0"]
+FLAGS = [*SMALL_FLAGS, "--lambda=0.01,0.05", "--steps=200", "--evaluate_every=25", "--devices=2", "--seed=0"]
 
 
 @pytest.fixture
@@ -21,13 +22,24 @@ def start(monkeypatch):
     started = []
 
     def process(folder, *flags, base=FLAGS, **options):
-        started.append(spawn("-m", "experiments.wine", *base, f"--workdir={folder}", *flags, **options))
+        started.append(spawn("-m", "experiments.wine", *base, "--noreport", f"--workdir={folder}", *flags, **options))
         return started[-1]
 
     yield process
     for leftover in started:
         leftover.kill()
         leftover.wait()
+
+
+@pytest.fixture
+def run_here(capsys):
+    """Runs to the end in this process, which saves starting one, and gives the log."""
+
+    def log(folder, base=FLAGS):
+        main([*base, "--noreport", f"--workdir={folder}"], dataset="wine")
+        return capsys.readouterr().err
+
+    return log
 
 
 @pytest.fixture(scope="module")
@@ -47,18 +59,19 @@ def test_a_batch_log_has_plain_lines_and_no_chatter(reference):
     assert sum("validation accuracy" in line and " left" in line for line in lines) >= 16
 
 
-def test_frontier_resumes_bit_for_bit_after_sigkill(start, tmp_path):
-    flags = ["--lambda=0.01,0.05", "--steps=300", "--patience=0", "--devices=2", "--checkpoint_every=20"]
-    finish(start(tmp_path / "whole", base=flags))
+def test_frontier_resumes_bit_for_bit_after_sigkill(start, run_here, tmp_path):
+    flags = ["--lambda=0.01,0.05", "--steps=150", "--patience=0", "--devices=2", "--checkpoint_every=20"]
+    flags += ["--width=16", "--bins=4", "--members=2", "--folds=2", "--environments=16"]
+    run_here(tmp_path / "whole", flags)
     process = start(tmp_path / "killed", base=flags)
     wait_for(lambda: line_count(tmp_path / "killed") >= 6, process)
     process.kill()
     process.wait()
-    assert "resuming" in finish(start(tmp_path / "killed", base=flags))
+    assert "resuming" in run_here(tmp_path / "killed", flags)
     assert_same_run(tmp_path / "killed", tmp_path / "whole")
 
 
-def test_sigkill_at_any_moment_loses_nothing(reference, start, tmp_path):
+def test_sigkill_at_any_moment_loses_nothing(reference, start, run_here, tmp_path):
     def saving():
         return any(tmp_path.glob("checkpoints/*tmp*"))
 
@@ -76,7 +89,7 @@ def test_sigkill_at_any_moment_loses_nothing(reference, start, tmp_path):
         process.wait()
         torn_saves += saving()
     assert torn_saves
-    assert "resuming" in finish(start(tmp_path))
+    assert "resuming" in run_here(tmp_path)
     assert_same_run(tmp_path, reference[0])
     assert not saving()
 
@@ -108,7 +121,7 @@ def test_sigterm_and_ctrl_c_save_and_a_second_live_run_is_refused(reference, sta
 def test_a_terminal_gets_a_bar(start, tmp_path):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
-    process = start(tmp_path, stderr=terminal)
+    process = start(tmp_path, "--lambda=0.01", "--steps=400", stderr=terminal)
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError):

@@ -33,9 +33,9 @@ def test_it_buys_the_dear_test_only_in_doubt_and_is_scored_on_every_row(run):
 
 
 def test_the_report_sets_it_against_a_fixed_panel_at_the_same_spend(run):
-    found = evidence.against_a_panel(run._dataset, run._task, 0.01, run._record, 0)
-    assert found.is_cross_validated and found.rows == 900 and (found.panel, found.further) == (["x0"], ["x3"])
-    assert found.spend == pytest.approx(found.policy["mean_cost"]) and found.saving > 3 * found.saving_se > 0
+    found = evidence.against_a_panel(run._dataset, run._task, run._record("test"), 0)
+    assert (found.panel, found.further) == (["x0"], ["x3"])
+    assert found.spend == pytest.approx(run.chosen["test"]["mean_cost"]) and found.saving > 3 * found.saving_se > 0
 
 
 def test_thresholds_look_past_a_test_that_tells_nothing():

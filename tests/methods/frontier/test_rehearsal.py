@@ -43,6 +43,7 @@ def episodes_of(steps, lane):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "room"), [(0, 9), (4, 6), (10, 9), (25, 6)])
 def test_a_fresh_row_is_seen_as_in_play_under_the_tests_of_an_episode_of_its_lane(seed, room, monkeypatch):
     monkeypatch.setattr(rehearsal, "MOST_KNOTS", room * (SMALL_FRONTIER["bins"] + 1))

@@ -24,21 +24,33 @@ from tests.helpers import (
     random_problem,
     random_split,
     rows_of,
+    slow_but,
     trained_state,
     with_rules,
 )
 
 
-@pytest.fixture(scope="module", params=[0, 7, 10, 19, 25])
-def played(request):
+@pytest.fixture(scope="module", params=slow_but([19], [0, 7, 10, 19, 25]))
+def player(request):
+    """A learner, a random network, rows, and a function from a seed to the steps of one update."""
     problem = random_problem(request.param)
     problem = with_rules(problem, request.param) if request.param > 16 else problem
     tilts = (0.5, 20) if request.param == 19 else ()
     frontier, split = make_frontier(problem, (0.01, 1.0), tilts, epsilon=0.3, detours=0.1), random_split(problem, 200)
     network, devices = jax.device_put(random_network(frontier)), Devices(jax.devices()[:1])
     compiled = devices.compile(lambda state, inputs: (state, frontier.play(network, inputs)))
-    inputs = Inputs(rows_of(split), 0.0, 1.0, jax.random.key(0), 500, frontier.constants)
-    return frontier, network, split, jax.device_get(compiled(Sharded((), ()), inputs)[1])
+
+    def play(seed):
+        inputs = Inputs(rows_of(split), 0.0, 1.0, jax.random.key(seed), 500, frontier.constants)
+        return jax.device_get(compiled(Sharded((), ()), inputs)[1])
+
+    return frontier, network, split, play
+
+
+@pytest.fixture(scope="module")
+def played(player):
+    *parts, play = player
+    return *parts, play(0)
 
 
 def test_episodes_keep_to_the_rules(played):
@@ -63,7 +75,13 @@ def test_episodes_keep_to_the_rules(played):
                 case = None
     assert len(lengths) > 1
     assert (steps.row[1:] == steps.row[:-1])[(steps.buys | steps.waits)[:-1]].all()
-    assert 0 < np.mean((steps.test != steps.assessment.test)[steps.buys]) < 0.5
+
+
+def test_some_purchases_explore_but_most_do_not(player):
+    explores = np.concatenate(
+        [(steps.test != steps.assessment.test)[steps.buys] for steps in map(player[-1], range(40))]
+    )
+    assert len(explores) > 2000 and 0 < explores.mean() < 0.4
 
 
 def test_a_row_is_played_by_the_member_that_never_learns_from_it(played):
@@ -175,6 +193,7 @@ def test_muon_evens_out_singular_values_over_two_decades():
     assert (np.abs(np.diag(evened) - 1) < 0.4).all()
 
 
+@pytest.mark.slow
 def test_the_policy_is_a_long_mean_of_the_network_that_plays():
     problem = Problem.one_test_per_column("abcd", range(2))
     frontier, split = make_frontier(problem, averaging=0.5), random_split(problem, 200)
@@ -188,6 +207,7 @@ def test_the_policy_is_a_long_mean_of_the_network_that_plays():
     assert np.abs(shared.average.class_kernel - mean).max() > 1e-5
 
 
+@pytest.mark.slow
 def test_shielding_scales_only_the_gradient_that_the_heads_send_to_the_hidden_layers():
     network = jax.device_put(random_network(make_frontier(Problem.one_test_per_column("abcd", range(2)))))
     random = np.random.default_rng(0)

@@ -40,11 +40,12 @@ def test_a_job_that_is_requeued_midway_ends_with_the_same_result(cluster, tmp_pa
     monkeypatch.chdir(tmp_path)
     Path("random.py").write_text("raise SystemExit('a worker imported a script of the user')")
     sweep, data = tmp_path / AWKWARD, write_table(tmp_path / f"{AWKWARD}.csv")
-    flags = [*data, *SMALL_FLAGS, "--lambda=0.01", "--steps=3000", "--evaluate_every=100", "--devices=1"]
-    # The second task fails, for its environments are no multiple of its shards.
-    command = ["sweep", f"--workdir={sweep}", *flags, "--shards=8,7", "--slurm", "--slurm_cpus=1", "--slurm_memory=1G"]
+    flags = [*data, *SMALL_FLAGS, "--lambda=0.01", "--steps=2000", "--evaluate_every=100", "--devices=1"]
+    Path("bad.csv").write_text("maybe\n")  # The second task fails on these external answers.
+    command = ["sweep", f"--workdir={sweep}", *flags, "--hpc=none,bad.csv"]
+    command += ["--slurm", "--slurm_cpus=1", "--slurm_memory=1G"]
     main([*command, "--slurm_options=comment=a b; $(c) #d"])
-    (run,) = [path.parent for path in sweep.glob("*/task.flags") if "--shards=8" in path.read_text()]
+    (run,) = [path.parent for path in sweep.glob("*/task.flags") if "bad.csv" not in path.read_text()]
     job = (run / "slurm_job.txt").read_text().strip()
     assert ask("squeue", "-h", f"--jobs={job}", "--format=%k") == "a b; $(c) #d"
 
@@ -65,7 +66,7 @@ def test_a_job_that_is_requeued_midway_ends_with_the_same_result(cluster, tmp_pa
     until(lambda: int(Path(f"/proc/{worker}/status").read_text().split("ShdPnd:")[1].split()[0], 16) >> 14 & 1)
     os.kill(worker, signal.SIGCONT)
 
-    main(["train", *flags, "--shards=8", "--noreport", f"--workdir={tmp_path / 'whole'}"])
+    main(["train", *flags, "--noreport", f"--workdir={tmp_path / 'whole'}"])
     until(is_idle)
     log = (run / "log.txt").read_text()
     assert "stopped by SIGTERM and saved" in log and "resuming from the last checkpoint" in log
@@ -76,7 +77,7 @@ def test_a_job_that_is_requeued_midway_ends_with_the_same_result(cluster, tmp_pa
     capsys.readouterr()
     main(["sweep", f"--workdir={sweep}", "--status"])
     done, failed, _ = capsys.readouterr().out.splitlines()
-    assert done == f"done    {run.name}" and "must be a multiple of --shards=7" in failed
+    assert done == f"done    {run.name}" and "bad.csv" in failed
     main([*command, "--dry_run"])
     assert "--array=0-0\n" in capsys.readouterr().out
 

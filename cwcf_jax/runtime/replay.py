@@ -66,7 +66,9 @@ def play(
     model, levels, _ = (saved.as_trained if kept else saved).at_stakes(conditions.lambda_, factor)
     model = saved.guarded(model, kept)
     terms = saved.terms(conditions.budget)._replace(may_hand_over=np.False_)
-    is_absent = np.isnan(values)[:, rules.columns_of_test].all(axis=-1) & rules.gaps_are_known
+    is_absent = np.zeros(known.shape, bool)
+    if rules.gaps_are_known:
+        is_absent |= np.isnan(values)[:, rules.columns_of_test].all(axis=-1)
     at_start = np.where(rules.columns_of(rules.free) | (not conditions.asks_for_gaps), values, np.float32(0))
 
     masks = np.zeros((2, *known.shape), bool)

@@ -21,6 +21,7 @@ from sklearn.linear_model import LogisticRegression
 import cwcf_jax as cwcf
 from cwcf_jax.data.builtin.registry import DATASETS
 from cwcf_jax.data.dataset import Table, cut
+from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules
 
@@ -149,7 +150,7 @@ def panels() -> Iterator[Figure]:
         Test("idle", ("idle",), 1),
     )
     columns = ("age", "a", "b", "marker", "scan", "idle")
-    problem = Problem(columns, tests, (0, 1, 2), error_costs=((0, 0.5, 0.5), (1, 0, 0.5), (3, 1, 0)))
+    problem = Problem(columns, tests, Classes((0, 1, 2), ((0, 0.5, 0.5), (1, 0, 0.5), (3, 1, 0))))
 
     def label(age: int, a: int, b: int, marker: int, scan: int, idle: int, *luck: int) -> int:
         return 0 if all(luck) else 2 * (a ^ b) * marker if age else scan

@@ -114,8 +114,8 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Returns the class with the least expected error cost, which under 0/1 errors is the likeliest."""
-        prediction = self._classify(X).classes(self.policy_._saved.problem)
-        return np.asarray(self.classes_[prediction])
+        results, target = self._classify(X), self.policy_._saved.problem.classification
+        return np.asarray(self.classes_[target.positions(results.prediction, results.probabilities)])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._classify(X).probabilities

@@ -12,6 +12,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.method import Method
 from cwcf_jax.models.model import Choice, Model
+from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Case
 from cwcf_jax.runtime import rollout, storage
@@ -72,7 +73,7 @@ class _MadeUpData(Cache):
         shifts = np.array([[0, 0, 0, 0, 0, 0, 0], [0.5, 2, 0, 1, 1, 0, 2], [0, 0, 2, 2, -1, 0, 4]])
         values = random.normal(size=(len(labels), len(columns))) + shifts[labels]
         values[random.rand(*values.shape) < 0.05] = np.nan
-        problem = Problem(columns, _TESTS, ("one", "two", "three"))
+        problem = Problem(columns, _TESTS, Classes(("one", "two", "three")))
         return loading.prepare(run, Table(problem, values, labels, cut(np.arange(len(labels)), *_ROWS[:2])))
 
 

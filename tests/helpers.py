@@ -20,6 +20,7 @@ from cwcf_jax.core.sharding import Devices
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods import Context, Task
 from cwcf_jax.methods.registry import METHODS
+from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -53,8 +54,7 @@ def random_problem(seed):
     return Problem(
         tuple(columns),
         tuple(tests),
-        ("a", "b", "c"),
-        error_costs=tuple(map(tuple, (random.randint(1, 5, (3, 3)) * (1.0 - np.eye(3))).tolist())),
+        Classes(("a", "b", "c"), tuple(map(tuple, (random.randint(1, 5, (3, 3)) * (1.0 - np.eye(3))).tolist()))),
         budget=random.randint(20, 60) / 10 if seed & 1 else None,
         has_external=bool(seed & 2),
         has_gaps=bool(seed & 12),
@@ -68,8 +68,9 @@ def with_rules(problem, seed):
     for number in range(2, len(tests)):
         required = tuple(f"t{other}" for other in range(number) if random.rand() < 0.25)
         tests[number] = dataclasses.replace(tests[number], requires=required)
-    rules = {"rounds": 1 + seed % 3 if seed & 16 else None, "refer_cost": 1.2 if seed & 2 else None, "positive": 1}
-    return dataclasses.replace(problem, tests=tuple(tests), has_external=False, **rules)
+    rounds = 1 + seed % 3 if seed & 16 else None
+    problem = dataclasses.replace(problem, tests=tuple(tests), has_external=False, rounds=rounds)
+    return problem.with_target(refer_cost=1.2 if seed & 2 else None, positive=1)
 
 
 def random_policy(problem, seed=0, **changes):

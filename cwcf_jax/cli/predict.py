@@ -84,7 +84,7 @@ def evaluate(arguments: Sequence[str]) -> None:
     )
     results, (_, lambda_) = _run(config, saved, cells, stakes), saved.serving(None)
     if config.positive is not None or problem.positive is None:
-        problem = dataclasses.replace(problem, positive=labels.positive_class(problem, config.positive, truth))
+        problem = problem.with_target(positive=labels.positive_class(problem, config.positive, truth))
     found: dict[str, Any] = {"format": EVALUATION_FORMAT, "lambda": lambda_, "rows": len(truth)}
     found |= scores.full_score(problem, results.record(truth, weights, stakes), lambda_)
     found |= {} if problem.positive is None else {"positive": problem.classes[problem.positive]}

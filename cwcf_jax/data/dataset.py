@@ -92,7 +92,7 @@ class Dataset:
         for name, rows in table.split_rows.items():
             raw, labels = (
                 np.ascontiguousarray(table.values[rows], np.float32),
-                table.labels[rows].astype(np.int32),
+                table.labels[rows].astype(table.problem.target.label_type),
             )
             digest.update(raw.data)
             digest.update(labels.data)

@@ -65,8 +65,8 @@ class Task:
 
     @property
     def prior(self) -> np.ndarray:
-        """[classes]: their shares of the training rows."""
-        return self.train.shares(len(self.problem.classes))
+        """[classes]: their shares of the training rows. For another target, its best constant belief."""
+        return self.problem.target.prior(self.train.labels, self.train.weights)
 
     @property
     def effective_rows(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.models.cascade import Blend
-from cwcf_jax.models.model import Choice, Model, cheapest_class
+from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.problem.rules import Case
 
 
@@ -17,7 +17,7 @@ class GuessModel(Model):
     kind = "guess"
     uses_lambda = False
 
-    prior: np.ndarray  # [classes]
+    prior: np.ndarray  # [head_size]
     blend: Blend | None = None
 
     def decide(self, case: Case, lambda_: Any) -> Choice:
@@ -25,7 +25,7 @@ class GuessModel(Model):
             probabilities = self.blend.probabilities(case.values)
         else:
             probabilities = np.tile(self.prior, (len(case.values), 1))
-        return Choice(cheapest_class(case.rules.problem, probabilities), probabilities)
+        return Choice(case.rules.problem.target.best_ending(probabilities), probabilities)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from cwcf_jax.models import layers, serialisation
+from cwcf_jax.models import serialisation
 from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Array, Case, Rules
@@ -16,7 +16,7 @@ class Choice(NamedTuple):
     """A model's next action in each of a batch of cases."""
 
     action: Array  # [cases], legal
-    probabilities: Array  # [cases, classes]. In a batch of several, those of cases that go on are not read.
+    probabilities: Array  # [cases, classes]: the belief. In a batch of several, those of cases that go on are not read.
     logits: Array | None = None  # [cases, classes], uncalibrated; by default, the logarithm of the probabilities
     ranking: Array | None = None  # [cases, tests]: higher is preferred, and −inf is never wanted
     gains: Array | None = None  # [cases, tests]: the error cost that buying a test, and going on from there, saves
@@ -92,22 +92,20 @@ class GreedyModel(Model):
         ranking = xp.where(case.legal_tests, self.acquire(case, lambda_), -xp.inf)
         buys = ranking.max(axis=1) > 0
         if xp is np and len(buys) > 1:  # A predictor may be slow, and is needed only where a case ends.
-            logits = np.zeros((len(buys), len(problem.classes)))
+            logits = np.zeros((len(buys), problem.target.head_size))
             if len(ending := np.flatnonzero(~buys)):
                 logits[ending] = self.predict(case.take(ending))
         else:
             logits = xp.asarray(self.predict(case))
-        probabilities = layers.probabilities(logits)
-        answer = cheapest_class(problem, probabilities)
+        probabilities = problem.target.belief(logits)
+        answer = problem.target.best_ending(probabilities)
         action = xp.where(buys, problem.terminal_count + ranking.argmax(axis=1), answer)
         return Choice(action, probabilities, logits, ranking)
 
 
 def cheapest_class(problem: Problem, probabilities: Array) -> Array:
     """Returns the answer [cases] with the least expected error cost. One past the last class is a referral."""
-    if problem.error_costs is None and not problem.has_referral:
-        return probabilities.argmax(axis=1)
-    return (probabilities @ problem.decision_costs.astype(probabilities.dtype)).argmin(axis=1)
+    return problem.target.best_ending(probabilities)
 
 
 def whole_round(case: Case, ranking: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 
 from cwcf_jax.models.model import Choice, Model, whole_round
 from cwcf_jax.models.protocol import ProtocolModel
-from cwcf_jax.problem import scores
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Case, Rules, step
 
@@ -75,11 +74,11 @@ class CertifiedPath(Model):
         action = np.where(departure, safe_answer(problem), action)
         probabilities = choice.probabilities
         unasked = case.seen & ~path.seen
-        cleared = (action < problem.terminal_count) & ~scores.is_flagged(problem, action) & unasked.any(axis=1)
+        cleared = (action < problem.terminal_count) & ~problem.classification.is_flagged(action) & unasked.any(axis=1)
         if cleared.any():
             whole = path.replace(values=values, seen=case.seen, closed=np.ones_like(case.closed), cache=None)
             informed = self.model.decide(whole.replace(cache=self.model.start(whole)), lambda_)
-            flagged = cleared & scores.is_flagged(problem, informed.action)
+            flagged = cleared & problem.classification.is_flagged(informed.action)
             action = np.where(flagged, informed.action, action)
             probabilities = np.where(flagged[:, None], informed.probabilities, probabilities)
             departure[flagged] = Departure.KNOWN

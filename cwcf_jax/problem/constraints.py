@@ -4,13 +4,12 @@ Each is one class, and `Case.legal_tests` asks them all. Like the rules, they ta
 or JAX. WORKSPACE.md shows how to add one.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem.stored import Stored
 
 if TYPE_CHECKING:
     from cwcf_jax.problem.problem import Test
@@ -18,22 +17,18 @@ if TYPE_CHECKING:
 
 Array = Any  # a NumPy or a JAX array
 MONEY_SCALES = np.array([[1, 3, 9]], np.float32)  # in mean prices; a network sees exp(−money left / each)
-_KINDS: dict[str, Any] = {}
 
 
-class Constraint:
-    """A limit on orders. One that a problem lists is a frozen dataclass of numbers and tuples of numbers.
+class Constraint(Stored):
+    """A limit on orders. One that a problem lists is a frozen dataclass.
 
     Attributes:
       name: under which it is stored, and under which `case.used` holds its state.
       input_size: how many numbers `inputs` gives for a case.
     """
 
-    name: ClassVar[str]
+    kinds: ClassVar[dict[str, Any]] = {}
     input_size: ClassVar[int] = 0
-
-    def __init_subclass__(cls) -> None:
-        _KINDS[cls.name] = cls
 
     def allows(self, case: "Case") -> Array | None:
         """Returns a mask [tests], or [1] for all, of what may join `case.pending`. None allows everything."""
@@ -50,17 +45,6 @@ class Constraint:
     def inputs(self, case: "Case") -> Array | None:
         """Returns what a network should know of it, [cases, input_size] of about unit size. None is all zeros."""
         return None
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name} | dataclasses.asdict(self)  # type: ignore[call-overload]
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Constraint":
-        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-        if (kind := _KINDS.get(name := str(fields.pop("name")))) is None:
-            raise CwcfError(f"the policy has a constraint {name!r}, which this release lacks; upgrade cwcf-jax")
-        constraint: Constraint = kind(**fields)
-        return constraint
 
 
 class Budget(Constraint):

@@ -1,7 +1,8 @@
-"""The description of a task: columns, the tests that reveal them, classes and costs."""
+"""The description of a task: columns, the tests that reveal them, and the target."""
 
 import collections
 import dataclasses
+import functools
 import graphlib
 import math
 from collections.abc import Iterable, Sequence
@@ -11,9 +12,12 @@ import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
+from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.constraints import Constraint
+from cwcf_jax.problem.stored import fields_of
+from cwcf_jax.problem.target import Label as Label
+from cwcf_jax.problem.target import Target
 
-Label = int | float | str
 MISSING_MODES = ("blank", "unavailable")
 MOST_ACTIONS = 2**15 - 1  # replay stores actions as int16
 
@@ -57,37 +61,34 @@ class Test:
 class Problem:
     """A task, without its rows.
 
-    Actions are numbered classes first, then the external classifier or referral if there is one, then the tests.
+    Actions are numbered the target's endings first, then the external classifier if there is one, then the tests.
 
     Attributes:
-      error_costs: indexed [true class][predicted class]; None is 1 for every error.
+      target: what is predicted. A tuple stands for those classes, under errors that each cost 1.
       budget: the most that one case may spend.
       has_gaps: whether the data has missing cells, so that observations must show them.
       missing: `blank`: a test is paid for and may return no value. `unavailable`: gaps are known
         beforehand, and a test with nothing but gaps cannot be ordered.
       has_external: whether a case can be handed to an external classifier that sees every column.
       rounds: the most times that a case may order tests and wait for their results.
-      refer_cost: the error cost of handing a case to a person, if that is a way to end.
-      positive: the position of the class that sensitivity is about.
       unlearned: the tests of which training saw no value. They are never bought.
       constraints: any beyond the budget, the rounds and the tests' prerequisites.
     """
 
     columns: tuple[str, ...]
     tests: tuple[Test, ...]
-    classes: tuple[Label, ...]
-    error_costs: tuple[tuple[float, ...], ...] | None = None
+    target: Target
     budget: float | None = None
     has_gaps: bool = False
     missing: str = "blank"
     has_external: bool = False
     rounds: int | None = None
-    refer_cost: float | None = None
-    positive: int | None = None
     unlearned: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
 
     def __post_init__(self) -> None:
+        if not isinstance(self.target, Target):
+            object.__setattr__(self, "target", Classes(tuple(self.target)))
         revealed = [column for test in self.tests for column in test.columns]
         _refuse_repeats("column", self.columns)
         _refuse_repeats("test", (test.name for test in self.tests))
@@ -97,21 +98,14 @@ class Problem:
             raise CwcfError(f"a test reveals {min(unknown)!r}, which is not a column")
         if unpriced := set(self.columns) - set(revealed):
             raise CwcfError(f"column {min(unpriced)!r} has no price")
-        if not self.tests or len(self.classes) < 2:
-            raise CwcfError("a problem needs at least one test and two classes")
+        if not self.tests:
+            raise CwcfError("a problem needs at least one test")
         if self.action_count > MOST_ACTIONS:
             raise CwcfError(f"{self.action_count} tests and classes exceed the limit of {MOST_ACTIONS}")
         if self.budget is not None and not 0 <= self.budget < math.inf:
             raise CwcfError(f"the budget must be finite and at least 0, not {self.budget}")
         if self.missing not in MISSING_MODES:
             raise CwcfError(f"missing must be one of {', '.join(MISSING_MODES)}, not {self.missing!r}")
-        if self.error_costs is not None:
-            size = len(self.classes)
-            if [len(row) for row in self.error_costs] != [size] * size:
-                raise CwcfError(f"error costs must have {size} rows of {size}, one for each class")
-            # Learners rely on no reward being positive.
-            if not all(0 <= cost < math.inf for row in self.error_costs for cost in row):
-                raise CwcfError("error costs must be finite and at least 0")
         _check_prerequisites(self.tests)
         if self.has_external and (self.rounds or self.has_referral or self.has_prerequisites or self.constraints):
             raise CwcfError("--hpc buys all tests at once, so it does not go with rounds, prerequisites or referral")
@@ -124,20 +118,40 @@ class Problem:
         if len(prices) != len(columns):
             raise CwcfError(f"there are {len(prices)} prices for {len(columns)} columns")
         tests = tuple(Test(name, (name,), price) for name, price in zip(columns, prices, strict=True))
-        return cls(tuple(columns), tests, tuple(classes))
+        return cls(tuple(columns), tests, Classes(tuple(classes)))
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """Empty unless the target has classes."""
+        return self.target.classes
+
+    @property
+    def classification(self) -> Classes:
+        """The target, for code that knows only classes."""
+        if not isinstance(self.target, Classes):
+            raise CwcfError(f"this needs classes, and the target is {self.target}")
+        return self.target
+
+    @property
+    def error_costs(self) -> tuple[tuple[float, ...], ...] | None:
+        return self.classification.error_costs
+
+    @property
+    def positive(self) -> int | None:
+        return getattr(self.target, "positive", None)
 
     @property
     def has_referral(self) -> bool:
-        return self.refer_cost is not None
+        return getattr(self.target, "refer_cost", None) is not None
 
     @property
     def has_prerequisites(self) -> bool:
         return any(test.requires for test in self.tests)
 
-    @property
+    @functools.cached_property
     def terminal_count(self) -> int:
         """How many actions end a case. This is also the number of the first test's action."""
-        return len(self.classes) + self.has_external + self.has_referral
+        return self.target.ending_count + self.has_external
 
     @property
     def action_count(self) -> int:
@@ -154,16 +168,11 @@ class Problem:
 
     @property
     def error_matrix(self) -> np.ndarray:
-        if self.error_costs is None:
-            return 1.0 - np.eye(len(self.classes))
-        return np.array(self.error_costs, dtype=float)
+        return self.classification.error_matrix
 
     @property
     def decision_costs(self) -> np.ndarray:
-        """[classes, decisions]: the error matrix and, if a case can be referred, a last column for that."""
-        if self.refer_cost is None:
-            return self.error_matrix
-        return np.pad(self.error_matrix, ((0, 0), (0, 1)), constant_values=self.refer_cost)
+        return self.classification.decision_costs
 
     def tilted_costs(self, tilt: float) -> np.ndarray:
         """Returns the decision costs with a factor on missing the positive class."""
@@ -178,7 +187,7 @@ class Problem:
 
     def guess_risk(self, prior: np.ndarray) -> float:
         """The mean error cost of the best constant answer."""
-        return float((prior @ self.decision_costs).min())
+        return float(self.target.risks(prior).min())
 
     def error_weights(self, prior: np.ndarray) -> tuple[float, np.ndarray]:
         """The cost of a typical error, and the cost of missing each class in that unit. All are 1 under 0/1 errors."""
@@ -186,27 +195,30 @@ class Problem:
         unit = float(prior @ miss_costs) or 1.0
         return unit, np.maximum(miss_costs / unit, 1e-3).astype(np.float32)
 
-    def with_error_costs(self, costs: tuple[tuple[float, ...], ...]) -> Self:
-        return dataclasses.replace(self, error_costs=costs)
+    def with_target(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, target=dataclasses.replace(self.classification, **changes))
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"constraints": [constraint.to_json() for constraint in self.constraints]}
+        """The target's fields stand beside the problem's own."""
+        constraints = [{"name": one.name} | one.to_json() for one in self.constraints]
+        return (
+            dataclasses.asdict(self) | {"target": self.target.name, "constraints": constraints} | self.target.to_json()
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        costs = stored["error_costs"]
-        tuples: dict[str, Any] = {
-            "columns": tuple(stored["columns"]),
-            "tests": tuple(
-                Test(**test | {name: tuple(test.get(name, ())) for name in ("columns", "requires")})
-                for test in stored["tests"]
-            ),
-            "unlearned": tuple(stored.get("unlearned", ())),
-            "constraints": tuple(map(Constraint.from_json, stored.get("constraints", ()))),
-            "classes": tuple(stored["classes"]),
-            "error_costs": None if costs is None else tuple(map(tuple, costs)),
+        parts: dict[str, Any] = {
+            "tests": tuple(Test(**fields_of(Test, test)) for test in stored["tests"]),
+            "target": Target.from_json(stored.get("target", Classes.name), stored),
+            "constraints": tuple(Constraint.from_json(one["name"], one) for one in stored.get("constraints", ())),
         }
-        return cls(**stored | tuples)
+        return cls(**fields_of(cls, stored) | parts)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release pickled the fields of `Classes` as the problem's own."""
+        vars(self).update(
+            fields_of(type(self), state), target=state.get("target") or Classes(**fields_of(Classes, state))
+        )
 
 
 def _refuse_repeats(kind: str, names: Iterable[Label]) -> None:

@@ -218,9 +218,9 @@ class Case:
 
     @property
     def legal_endings(self) -> Array:
-        """[terminal actions]: the classes, and the external classifier or referral if there is one."""
+        """[terminal actions]: the target's endings, and the external classifier if there is one."""
         xp, problem, batch = self.xp, self.rules.problem, self.seen.shape[:-1]
-        endings = [xp.ones((*batch, len(problem.classes) + problem.has_referral), dtype=bool)]
+        endings = [xp.ones((*batch, problem.target.ending_count), dtype=bool)]
         if problem.has_external:
             allowed = xp.broadcast_to(self.terms.may_hand_over, batch)
             if self.terms.budget is not None:
@@ -233,7 +233,7 @@ class Case:
         xp, problem = self.xp, self.rules.problem
         action, numbers = xp.asarray(action)[..., None], np.arange(problem.terminal_count, problem.action_count)
         tests = action == _spread(xp, numbers, self.seen.shape)
-        return tests | ((action == len(problem.classes)) & self.remaining) if problem.has_external else tests
+        return tests | ((action == problem.target.ending_count) & self.remaining) if problem.has_external else tests
 
     def bill(self, tests: Array) -> Array:
         """Returns the ticks for the tests in a mask. Each group's set-up is paid once, with its cheapest test."""

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.problem.problem import Problem
+if TYPE_CHECKING:
+    from cwcf_jax.problem.problem import Problem
 
 Score = dict[str, float]
 Z = 1.96  # standard errors on either side of a 95 % interval
-SHARPNESS = 3  # an answer with twice the risk of the best is drawn an eighth as often
 SCREENING = {"sensitivity": "sensitivity", "specificity": "specificity", "ppv": "PPV", "npv": "NPV"}
 
 
@@ -21,14 +21,16 @@ class Record(NamedTuple):
     prediction: np.ndarray
     cost: np.ndarray
     columns: np.ndarray  # how many were revealed
-    logits: np.ndarray | None = None  # [rows, classes], at the last step
+    logits: np.ndarray | None = None  # [rows, head_size], at the last step
     rounds: np.ndarray | None = None
     weights: np.ndarray | None = None  # how much each row counts
     stakes: np.ndarray | None = None  # a factor on its error costs
 
-    def errors(self, problem: Problem) -> np.ndarray:
-        """Returns each row's error cost. A prediction of one past the last class is a referral."""
-        costs = problem.decision_costs[self.labels, self.prediction]
+    def errors(self, problem: "Problem") -> np.ndarray:
+        """Returns each row's error cost."""
+        return self.at_stakes(problem.target.errors(self.labels, self.prediction))
+
+    def at_stakes(self, costs: np.ndarray) -> np.ndarray:
         return np.asarray(costs if self.stakes is None else costs * self.stakes)
 
     def mean(self, values: np.ndarray, among: np.ndarray | slice = slice(None)) -> float:
@@ -45,69 +47,29 @@ def joined(records: Sequence[Record], order: np.ndarray | slice = slice(None)) -
     return Record(*fields)
 
 
-def score(problem: Problem, record: Record, lambda_: float) -> Score:
-    mean_cost = record.mean(record.cost)
-    return {
-        "accuracy": record.mean(record.prediction == record.labels),
+def score(problem: "Problem", record: Record, lambda_: float, full: bool = False) -> Score:
+    """Returns the target's own figures, the spend and the objective. A `full` score also has standard errors."""
+    errors, mean_cost = record.errors(problem), record.mean(record.cost)
+    found = problem.target.scores(record, full) | {
         "mean_cost": mean_cost,
         "mean_features": record.mean(record.columns),
-        "objective": record.mean(record.errors(problem)) + lambda_ * mean_cost,
+        "objective": record.mean(errors) + lambda_ * mean_cost,
     }
-
-
-def softened_objective(problem: Problem, record: Record, lambda_: float) -> float:
-    """Returns the objective if a near tie between answers were drawn by lot. On few rows it is far less noisy."""
-    assert record.logits is not None
-    belief = np.exp(record.logits - record.logits.max(axis=1, keepdims=True))
-    risks = belief @ problem.decision_costs + 1e-30
-    chances = (risks.min(axis=1, keepdims=True) / risks) ** SHARPNESS
-    errors = (chances * problem.decision_costs[record.labels]).sum(axis=1) / chances.sum(axis=1)
-    return record.mean((errors if record.stakes is None else errors * record.stakes) + lambda_ * record.cost)
-
-
-def full_score(problem: Problem, record: Record, lambda_: float) -> Score:
-    """Returns the score with standard errors, and with what the problem adds: AUROC, referrals, rounds, sensitivity."""
-    errors, right = record.errors(problem), record.prediction == record.labels
-    counts = np.bincount(record.labels, record.weights)
-    hits = np.bincount(record.labels, right if record.weights is None else right * record.weights)
-    found = score(problem, record, lambda_) | {
-        "error_cost": record.mean(errors),
-        "balanced_accuracy": float(np.mean(hits[counts > 0] / counts[counts > 0])),
-        "accuracy_se": standard_error(right, record.weights),
-        "error_cost_se": standard_error(errors, record.weights),
-        "mean_cost_se": standard_error(record.cost, record.weights),
-    }
-    if record.logits is not None and len(problem.classes) == 2:
-        area = auroc(record.logits[:, 1] - record.logits[:, 0], record.labels == 1)
-        found |= {} if area is None else {"auroc": area}
-    if problem.has_referral:
-        referred = record.prediction == len(problem.classes)
-        found["referred"] = record.mean(referred)
-        found |= {} if referred.all() else {"error_rate_unreferred": record.mean(~right, ~referred)}
-    if problem.rounds and record.rounds is not None:
+    if full:
+        found["error_cost"] = record.mean(errors)
+        found["error_cost_se"] = standard_error(errors, record.weights)
+        found["mean_cost_se"] = standard_error(record.cost, record.weights)
+    if full and problem.rounds and record.rounds is not None:
         found["mean_rounds"] = record.mean(record.rounds)
-    return found | screening(problem, record)
-
-
-def screening(problem: Problem, record: Record) -> Score:
-    """Returns sensitivity, specificity and predictive values, each with the ends of its 95 % interval.
-
-    A referred case counts as flagged, since a person looks at it. A rate with no case behind it is left out.
-    """
-    if problem.positive is None:
-        return {}
-    ill, flagged, found = record.labels == problem.positive, is_flagged(problem, record.prediction), Score()
-    groups = {"sensitivity": ill, "specificity": ~ill, "ppv": flagged, "npv": ~flagged}
-    for name, among in ((name, among) for name, among in groups.items() if among.any()):
-        weights = np.ones(among.sum()) if record.weights is None else record.weights[among] + 1e-30
-        share = record.mean(ill == flagged, among)
-        low, high = wilson(share, float(weights.sum() ** 2 / (weights.astype(float) ** 2).sum()))
-        found |= {name: share, f"{name}_low": low, f"{name}_high": high}
     return found
 
 
-def is_flagged(problem: Problem, prediction: np.ndarray) -> np.ndarray:
-    return np.asarray((prediction == problem.positive) | (prediction == len(problem.classes)))
+def full_score(problem: "Problem", record: Record, lambda_: float) -> Score:
+    return score(problem, record, lambda_, full=True)
+
+
+def softened_objective(problem: "Problem", record: Record, lambda_: float) -> float:
+    return record.mean(record.at_stakes(problem.target.softened_errors(record)) + lambda_ * record.cost)
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:
@@ -145,7 +107,8 @@ def describe_screening(found: Score) -> str:
 
 
 def describe(found: Score) -> str:
-    return f"accuracy {found['accuracy']:.4f}, cost {amount(found['mean_cost'])}, objective {found['objective']:.4f}"
+    accuracy = f"accuracy {found['accuracy']:.4f}, " if "accuracy" in found else ""
+    return f"{accuracy}cost {amount(found['mean_cost'])}, objective {found['objective']:.4f}"
 
 
 def amount(money: float) -> str:

@@ -29,7 +29,7 @@ def curve(
 
     mark(sorted(points, key=lambda score: score["mean_cost"]), color=BLUE, marker="o", markersize=4, label="the policy")
     mark([chosen], color=ORANGE, marker="o", markersize=9, linestyle="", label="the chosen point", zorder=5)
-    for reference, marker in zip(references, "sD", strict=True):
+    for reference, marker in zip(references, "sD", strict=False):
         mark([reference.score], color=GREY, marker=marker, linestyle="", label=reference.name.lower())
     axes.axhline(references[-1].score[measure], color=GREY, linewidth=0.8, linestyle=":")
     if mean_budget is not None and mean_budget <= references[-1].score["mean_cost"]:

@@ -40,7 +40,7 @@ class Story(NamedTuple):
 
 class Paths:
     def __init__(self, saved: SavedPolicy, split: Split) -> None:
-        self._saved, self._problem, self._split = saved, saved.problem, split
+        self._saved, self._problem, self.split = saved, saved.problem, split
         self._model, self._lambda = saved.serving(None)
         external = split.external if saved.problem.has_external else None
         self._each = self._lambda if split.stakes is None else over_stakes(self._lambda, split.stakes)
@@ -48,7 +48,7 @@ class Paths:
 
     def by_rounds(self) -> dict[int, scores.Score]:
         """Returns the score with each number of rounds. `frontier` has also been trained for one more than its own."""
-        rules, split, found = self._saved.rules, self._split, {}
+        rules, split, found = self._saved.rules, self.split, {}
         for count in range(
             1, min(self._problem.rounds or -1, MOST_ROUNDS) + 1 + isinstance(self._model, FrontierModel)
         ):
@@ -70,7 +70,7 @@ class Paths:
         """Plays cases that are typical of groups of rows. No value of theirs belongs to a single row of `everyone`."""
         if not (groups := self._alike()):
             return []
-        played = Paths(self._saved, made_up.cases(self._saved, [self._split.take(rows) for rows in groups], everyone))
+        played = Paths(self._saved, made_up.cases(self._saved, [self.split.take(rows) for rows in groups], everyone))
         cost, answer = played.results.cost, played.results.prediction
         typical = int(np.abs(cost - np.median(self.results.cost)).argmin())
         picks = {typical: "A typical case"}
@@ -93,11 +93,11 @@ class Paths:
         return groups
 
     def real_stories(self) -> list[Story]:
-        cost, right = self.results.cost, self.results.prediction == self._split.labels
+        cost, right = self.results.cost, self.results.prediction == self.split.labels
         picks = {"A typical case": int(np.argmin(np.abs(cost - np.median(cost)) + ~right * (cost.max() + 1)))}
-        rarest_first = np.argsort(np.bincount(self._split.labels), kind="stable")
+        rarest_first = np.argsort(np.bincount(self.split.labels), kind="stable")
         for label in rarest_first:
-            if len(rows := np.flatnonzero(right & (self._split.labels == label))):
+            if len(rows := np.flatnonzero(right & (self.split.labels == label))):
                 picks["A case of a rare class" if len(rarest_first) > 2 else "A case of the rarer class"] = int(rows[0])
                 break
         picks["The dearest case"] = int(cost.argmax())
@@ -107,8 +107,8 @@ class Paths:
         return [self._story(title, row)._replace(row=row) for title, row in picks.items() if titles[row] == title]
 
     def _story(self, title: str, row: int) -> Story:
-        problem, rules, values = self._problem, self._saved.rules, self._split.values[row]
-        lambda_ = float(np.broadcast_to(self._each, len(self._split))[row])
+        problem, rules, values = self._problem, self._saved.rules, self.split.values[row]
+        lambda_ = float(np.broadcast_to(self._each, len(self.split))[row])
         steps = list(rollout.steps(self._model, rules.case(values[None]), values[None], lambda_))
         free = [column for test in problem.tests if not test.price for column in test.columns]
         name, columns, price, spent, lines = "At the start", free, 0.0, 0, []

@@ -24,7 +24,9 @@ class Reference(NamedTuple):
 
 
 def both(dataset: Dataset) -> list[Reference]:
-    """Returns both ends, scored on the test rows."""
+    """Returns both ends, scored on the test rows. Without classes there is no learner for them, but the constant."""
+    if not dataset.problem.classes:
+        return [Reference("Buying nothing", "the best constant guess", ends(dataset)["guess"]["test"])]
     rules = Rules(dataset.problem)
     free = np.flatnonzero(rules.free[rules.test_of_column])
     return [
@@ -36,7 +38,8 @@ def both(dataset: Dataset) -> list[Reference]:
 def ends(dataset: Dataset) -> dict[str, Any]:
     """What a comparison of runs needs of the two ends, with nothing to fit."""
     problem = dataset.problem
-    guess = cheapest_class(problem, dataset.splits["train"].shares(len(problem.classes))[None])
+    prior = problem.target.prior(dataset.splits["train"].labels, dataset.splits["train"].weights)[None]
+    guess = problem.target.prediction(problem.target.best_ending(prior), prior)
     splits = {name: dataset.splits[name] for name in dataset.as_drawn.splits if name != "train"}
     return {
         "guess": {name: _score(problem, rows, guess.repeat(len(rows))) for name, rows in splits.items()},

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cwcf_jax.problem import scores, text
+from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.runtime.checks import LEAST_RELATIVE_CHANGE, Check
 from cwcf_jax.runtime.expectations import moments
@@ -82,7 +82,7 @@ class Errors:
         problem = self._problem
         self._compare(self._measure, self._expected.errors, problem.decision_costs, np.ones(len(self._truth), bool))
         if (positive := problem.positive) is not None:
-            is_missed = 1.0 - scores.is_flagged(problem, np.arange(problem.decision_costs.shape[1]))
+            is_missed = 1.0 - problem.classification.is_flagged(np.arange(problem.decision_costs.shape[1]))
             old = moments(is_missed, self._confusion[positive])
             self._compare(
                 "missed positives", old, np.broadcast_to(is_missed, self._confusion.shape), self._truth == positive

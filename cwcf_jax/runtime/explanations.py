@@ -26,8 +26,9 @@ def at_once(model: Model, case: Case, lambda_: float) -> Choice:
 
 def changes(saved: SavedPolicy, model: Model, case: Case, lambda_: float, columns: Sequence[str]) -> Iterator[Change]:
     """Yields the results of each column that change the answer. A panel's other columns stay at their means."""
-    now, classes = int(at_once(model, case, lambda_).action[0]), (*saved.problem.classes, None)
-    for column in columns:
+    now = int(at_once(model, case, lambda_).action[0])
+    classes = *saved.problem.classes, None
+    for column in columns if saved.problem.target.ending_count > 1 else ():
         position = saved.position[column]
 
         def answers(raw: np.ndarray, position: int = position) -> np.ndarray:
@@ -59,7 +60,7 @@ def changes(saved: SavedPolicy, model: Model, case: Case, lambda_: float, column
 
 
 def effects(model: Model, case: Case, lambda_: float, tests: Sequence[int], label: int) -> list[float]:
-    """Returns how far each of the `tests` of an ended case moved the probability of the class at `label`."""
+    """Returns how far each of the `tests` of an ended case moved the belief's entry `label`."""
     cases = case.take(np.zeros(len(tests) + 1, int))
     for place, test in enumerate(tests):
         cases.seen[: place + 1, test] = cases.paid[: place + 1, test] = False

@@ -36,11 +36,18 @@ class Predictions:
     def of(cls, problem: Problem, results: Results) -> Self:
         names, first = [test.name for test in problem.tests], problem.terminal_count
         tests = [tuple(names[action - first] for action in row.tolist() if action >= first) for row in results.actions]
-        labels = np.array(problem.classes, None if len(set(map(type, problem.classes))) == 1 else object)
-        referred = results.prediction == len(labels) if problem.has_referral else None
-        optional = results.rounds if problem.rounds else None, referred, results.reasons
+        target = problem.target
+        labels = target.answers(results.prediction, results.probabilities)
+        is_mixed = len(set(map(type, target.classes))) > 1
         return cls(
-            labels[results.classes(problem)], results.cost, tests, results.probabilities, problem.classes, *optional
+            label=np.array(labels, object if is_mixed else np.array([*target.classes, *labels[:1]]).dtype),
+            cost=results.cost,
+            tests=tests,
+            probabilities=results.probabilities,
+            classes=target.classes,
+            rounds=results.rounds if problem.rounds else None,
+            referred=target.is_referred(results.prediction),
+            reason=results.reasons,
         )
 
     def __len__(self) -> int:

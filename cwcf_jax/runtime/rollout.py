@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
 
 class Results(NamedTuple):
-    prediction: np.ndarray  # [rows]: positions among the classes, or one past the last for a referral
+    prediction: np.ndarray  # [rows]: as the target gives them
     cost: np.ndarray  # [rows]
     columns: np.ndarray  # [rows]: how many were revealed
     logits: np.ndarray  # [rows, classes]
@@ -39,16 +39,11 @@ class Results(NamedTuple):
     rounds: np.ndarray  # [rows]
     reasons: np.ndarray | None = None  # [rows], under a sensitivity floor: why each left its path, or None
 
-    def classes(self, problem: Problem) -> np.ndarray:
-        """Returns the predictions, with the best guess in place of each referral."""
-        guess = (self.probabilities @ problem.error_matrix).argmin(axis=1)
-        return np.where(self.prediction == len(problem.classes), guess, self.prediction)
-
     def purchases(self, problem: Problem) -> np.ndarray:
         """Returns the mask [rows, tests] of what each row bought. A hand-over buys all."""
         taken = np.zeros((len(self.actions), problem.action_count + 1), bool)
         np.put_along_axis(taken, self.actions.astype(int), True, axis=1)
-        handed_over = taken[:, len(problem.classes), None] & problem.has_external
+        handed_over = taken[:, problem.terminal_count - 1, None] & problem.has_external
         return np.asarray(taken[:, problem.terminal_count : -1] | handed_over)
 
     def record(
@@ -66,7 +61,7 @@ def decide(model: Model, case: Case, lambda_: Lambda) -> Choice:
     action, probabilities = np.asarray(choice.action), np.asarray(choice.probabilities)
     if (action.shape, probabilities.shape) != (
         (count,),
-        (count, len(problem.classes)),
+        (count, problem.target.head_size),
     ) or action.dtype.kind not in "iu":
         raise CwcfError(f"{name} must give an integer action [cases] and probabilities [cases, classes]")
     if not np.isfinite(probabilities).all():
@@ -77,7 +72,7 @@ def decide(model: Model, case: Case, lambda_: Lambda) -> Choice:
         choice = choice._replace(action=action, probabilities=probabilities)
     if count == 1 and choice.tests is None:  # a session's usual step, checked in fewer calls
         test = (only := int(action[0])) - problem.terminal_count
-        if 0 <= only < len(problem.classes) or (0 <= test < len(problem.tests) and case.legal_tests[0, test]):
+        if 0 <= only < problem.target.ending_count or (0 <= test < len(problem.tests) and case.legal_tests[0, test]):
             return choice
     exists = (action >= 0) & (action < problem.action_count)
     if not (legal := exists & case.legal[np.arange(count), action * exists]).all():
@@ -129,10 +124,10 @@ def run(
 
     A case can be handed over only if `external` gives the external classifier's answer for each row.
     """
-    count, class_count = len(values), len(rules.problem.classes)
+    count, target = len(values), rules.problem.target
     terms = (terms or rules.terms)._replace(may_hand_over=np.bool_(external is not None))
-    prediction, spent, columns, rounds = np.zeros((4, count), np.int64)
-    logits, probabilities = np.zeros((2, count, class_count))
+    ending, spent, columns, rounds = np.zeros((4, count), np.int64)
+    logits, probabilities = np.zeros((2, count, target.head_size))
     listed_cost = np.zeros(count)
     reasons = np.full(count, None, object) if isinstance(model, CertifiedPath) else None
     closed = np.broadcast_to(closed, (count, len(rules.free)))
@@ -158,15 +153,14 @@ def run(
                 reasons[first + rows] = model.reasons(choice)  # type: ignore[attr-defined]
             ends = choice.action < rules.problem.terminal_count
             rows, belief = first + rows[ends], choice.probabilities[ends]
-            prediction[rows], spent[rows], probabilities[rows] = choice.action[ends], case.spent[ends], belief
+            ending[rows], spent[rows], probabilities[rows] = choice.action[ends], case.spent[ends], belief
             columns[rows], rounds[rows] = rules.column_count(case.paid[ends]), case.rounds[ends]
-            logits[rows] = (
-                np.log(np.maximum(belief, 1e-300, dtype=float)) if choice.logits is None else choice.logits[ends]
-            )
+            logits[rows] = target.logits(belief) if choice.logits is None else choice.logits[ends]
+    prediction = target.prediction(ending, probabilities)
     if external is not None:
-        handed_over = prediction == class_count
+        handed_over = ending == target.ending_count
         prediction[handed_over] = external[handed_over]
-        probabilities[handed_over] = np.eye(class_count)[prediction[handed_over]]
+        probabilities[handed_over] = np.eye(target.head_size)[external[handed_over]]
     paths = _by_row(np.concatenate(taken, axis=1), count)
     cost = rules.money(spent) if rules.has_whole_ticks else listed_cost
     return Results(prediction, cost, columns, logits, probabilities, paths[1], paths[0], rounds, reasons)

@@ -79,7 +79,7 @@ class Session:
     @property
     def probabilities(self) -> dict[Label, float]:
         """By class, from what is known so far."""
-        return dict(zip(self._problem.classes, self._belief.tolist(), strict=True))
+        return dict(zip(self._problem.classes, self._belief.tolist(), strict=False))
 
     @property
     def cost(self) -> float:
@@ -211,7 +211,7 @@ class Session:
 
     def _advance(self, ledger: Ledger) -> None:
         """Finds the next questions or the decision. Only then does `ledger` become the session's."""
-        problem, case, class_count = self._problem, ledger.case, len(self._problem.classes)
+        problem, case = self._problem, ledger.case
         if unanswered := [test for test in self._saved.free_tests if ledger.open_columns(test)]:
             values = case.values.copy()
             values[0, [self._saved.position[name] for test in unanswered for name in ledger.open_columns(test)]] = (
@@ -226,13 +226,13 @@ class Session:
         action, belief = int(choice.action[0]), choice.probabilities[0]
 
         if not (ledger.stopped or is_waiting):
-            is_handed = problem.has_external and (ledger.handing_over or action == class_count)
+            is_handed = problem.has_external and (ledger.handing_over or action == problem.target.ending_count)
             wanted = [] if is_handed else _wanted(choice, problem.terminal_count)
             ledger.handing_over = is_handed
             if wanted := self._and_the_rest(ledger, wanted) if is_handed or self._explored else wanted:
                 ledger.order(wanted)
             elif is_handed:
-                belief = np.eye(class_count)[action := self._external_action(ledger)]
+                belief = np.eye(len(problem.classes))[action := self._external_action(ledger)]
             elif action >= problem.terminal_count:  # Exploring has used up what the policy's own path needs.
                 choice = explanations.at_once(model, case, self._level)
                 action = int(choice.action[0])
@@ -310,15 +310,18 @@ class Session:
         return tuple(question(test, ledger.price(test, billed[test]), runners_up) for test in ledger.pending)
 
     def _decide(self, ledger: Ledger, case: Case, action: int, reason: str | None) -> Decision:
-        classes, referred = self._problem.classes, action == len(self._problem.classes)
-        label = int((self._belief @ self._problem.error_matrix).argmin()) if referred else action
+        target, belief = self._problem.target, self._belief[None]
+        prediction = target.prediction(np.array([action]), belief)
+        (label,) = target.answers(prediction, belief)
+        referred = bool(np.any(target.is_referred(prediction)))
         bill = dict(ledger.bill)
         how = self.warnings, ledger.rounds, referred, self._explored, self._unavailable_tests(ledger), reason
-        decision = Decision(classes[label], self.cost, self.probabilities, tuple(bill), bill, *how)
+        decision = Decision(label, self.cost, self.probabilities, tuple(bill), bill, *how)
 
         def effects() -> dict[str, float]:
             tests = [self._saved.test_number[name] for name in bill]
-            return dict(zip(bill, explanations.effects(self._model, case, self._level, tests, label), strict=True))
+            entry = target.classes.index(label) if target.classes else 0
+            return dict(zip(bill, explanations.effects(self._model, case, self._level, tests, entry), strict=True))
 
         line = functools.partial(logs.line, self._base, self._terms, self._known, self._unavailable, ledger)
         outcome: dict[str, Any] = {

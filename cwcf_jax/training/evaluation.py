@@ -14,7 +14,6 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import Learner
 from cwcf_jax.methods.method import Candidate
 from cwcf_jax.models.guess import AtLambda
-from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.model import Model
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.rules import Rules
@@ -121,8 +120,8 @@ class ScoredModel:
         found = self.score("validation", lambda_, full=True)
         if not self._is_out_of_fold or (record := self.record("validation", lambda_)).logits is None:
             return found
-        stated = (softmax(record.logits) @ self._problem.decision_costs).min(axis=1)
-        stated = stated if record.stakes is None else stated * record.stakes
+        target = self._problem.target
+        stated = record.at_stakes(target.risks(target.belief(record.logits)).min(axis=1))
         error = (scores.softened_objective(self._problem, record, 0.0) + record.mean(stated)) / 2
         dearer = max(found, self.deployed(lambda_), key=lambda score: score["mean_cost"])
         return found | {"error_cost": error, "mean_cost": dearer["mean_cost"], "mean_cost_se": dearer["mean_cost_se"]}

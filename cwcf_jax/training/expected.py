@@ -14,7 +14,7 @@ MOST_ROWS, ROWS_ELSEWHERE = 5000, 1500  # at the chosen λ, and at each of the o
 
 def of(saved: SavedPolicy, dataset: Dataset, points: list[dict[str, Any]]) -> dict[str, Any] | None:
     """Returns a summary for each λ. Test rows come first, and only they give the errors."""
-    if saved.problem.has_external:
+    if saved.problem.has_external or not saved.problem.classes:
         return None
     many, few = (_held_out(dataset.as_drawn.splits, most) for most in (MOST_ROWS, ROWS_ELSEWHERE))
     summaries = {

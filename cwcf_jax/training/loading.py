@@ -15,6 +15,7 @@ from cwcf_jax.data.builtin import store
 from cwcf_jax.data.dataset import Dataset, Table
 from cwcf_jax.data.tables import error_costs, in_memory, logged, prices, reading
 from cwcf_jax.data.tables.labels import positive_class
+from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.text import tidy
 from cwcf_jax.training import trade_off
@@ -56,21 +57,14 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
         costs = in_memory.error_matrix(
             sources.objects.get("error_costs", run.error_costs), table.problem.classes, run.decimal
         )
-        table = dataclasses.replace(table, problem=table.problem.with_error_costs(costs), default_lambda=1.0)
+        table = dataclasses.replace(table, problem=table.problem.with_target(error_costs=costs), default_lambda=1.0)
     return prepare(run, table)
 
 
 def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
-    classes, labels = table.problem.classes, table.labels[table.split_rows["train"]].astype(int)
-    weights = table.extras["weights"][table.split_rows["train"]] if "weights" in table.extras else None
-    if run.balanced is None:
-        counts = np.bincount(labels, weights)
-        is_open = not (run.dataset or run.lambda_ or run.error_costs)
-        run = dataclasses.replace(run, balanced=is_open and bool(counts.max() > DOMINANT_SHARE * counts.sum()))
-    costs = error_costs.balanced(labels, len(classes), weights) if run.balanced else table.problem.error_costs
-    rules: dict[str, Any] = {name: getattr(run, name) for name in ("budget", "missing", "rounds", "refer_cost")}
-    problem = dataclasses.replace(table.problem, error_costs=costs, **rules)
-    problem = dataclasses.replace(problem, positive=positive_class(problem, run.positive, labels))
+    problem = dataclasses.replace(table.problem, budget=run.budget, missing=run.missing, rounds=run.rounds)
+    if problem.classes:
+        run, problem = _with_class_flags(run, problem, table)
     Rules(problem).check_spread()
     dataset = Dataset.from_table(dataclasses.replace(table, problem=problem), robust=run.scaling == "robust")
     if run.hpc_file:
@@ -82,8 +76,23 @@ def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
         return dataclasses.replace(run, lambda_=(table.default_lambda,)), dataset
     train = dataset.splits["train"]
     stakes = 1.0 if train.stakes is None else float(train.stakes.mean()) or 1.0
-    lambdas = trade_off.sensible_lambdas(problem, train.shares(len(classes)), run.mean_budget, stakes)
+    lambdas = trade_off.sensible_lambdas(
+        problem, problem.target.prior(train.labels, train.weights), run.mean_budget, stakes
+    )
     return dataclasses.replace(run, lambda_=lambdas), dataset
+
+
+def _with_class_flags(run: RunConfig, problem: Problem, table: Table) -> tuple[RunConfig, Problem]:
+    """Settles --balanced, and returns the problem with its error costs, its referral and its positive class."""
+    labels = table.labels[table.split_rows["train"]].astype(int)
+    weights = table.extras["weights"][table.split_rows["train"]] if "weights" in table.extras else None
+    if run.balanced is None:
+        is_open = not (run.dataset or run.lambda_ or run.error_costs)
+        is_dominated = bool(problem.target.prior(labels, weights).max() > DOMINANT_SHARE)
+        run = dataclasses.replace(run, balanced=is_open and is_dominated)
+    costs = error_costs.balanced(labels, len(problem.classes), weights) if run.balanced else problem.error_costs
+    positive = positive_class(problem, run.positive, labels)
+    return run, problem.with_target(error_costs=costs, refer_cost=run.refer_cost, positive=positive)
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -94,7 +103,9 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     tests += [(tidy(test.name), [*map(tidy, test.requires)]) for test in listed if test.requires]
     data = {
         "sha256": dataset.digest,
-        "costs_sha256": hashlib.sha256(json.dumps([tests, dataset.problem.error_costs]).encode()).hexdigest(),
+        "costs_sha256": hashlib.sha256(
+            json.dumps([tests, dataset.problem.to_json().get("error_costs")]).encode()
+        ).hexdigest(),
         "rows": {name: len(split) for name, split in dataset.as_drawn.splits.items()},
     }
     if dataset.problem.has_external:

@@ -78,7 +78,7 @@ def plan(launch: Launch, listeners: Sequence[Callback], cache: Cache) -> Iterato
         with _claimed(folder, launch, run, method, dataset) if folder else contextlib.nullcontext():
             say(
                 f"{run.method} on {run.name}: {len(dataset.splits['train']):,} training rows, "
-                f"{len(dataset.problem.tests)} tests, {len(dataset.problem.classes)} classes, {header['hardware']}"
+                f"{len(dataset.problem.tests)} tests, {dataset.problem.target}, {header['hardware']}"
             )
             if folder:
                 say(f"run folder: {folder.path}")

@@ -53,8 +53,8 @@ class Run:
         dataset, record = self._with_test_rows("test_predictions"), self._record("test")
         return {
             "row": dataset.row_numbers[dataset.splits["test"].source_rows].tolist(),
-            "label": [dataset.problem.classes[label] for label in record.labels],
-            "prediction": [(*dataset.problem.classes, None)[label] for label in record.prediction],
+            "label": dataset.problem.target.answers(record.labels),
+            "prediction": dataset.problem.target.answers(record.prediction),
             "cost": record.cost.tolist(),
         }
 

@@ -70,7 +70,7 @@ def guess(task: Task, train: Split, held_out: int, seed: int) -> Candidate:
     constant = Candidate(GuessModel(prior), held_out=[GuessModel(prior)] * held_out)
     columns = np.flatnonzero(rules.columns_of(rules.free))
     train = train.head(MOST_ROWS)
-    if not len(columns) or folds.most_folds(train) < 2 * FOLDS:
+    if not (len(columns) and task.problem.classes) or folds.most_folds(train) < 2 * FOLDS:
         return constant
     if train.folds is None:
         train = dataclasses.replace(train, folds=folds.assign(train.labels, train.groups, FOLDS))

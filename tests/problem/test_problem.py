@@ -32,8 +32,8 @@ def test_survives_json():
         (lambda: dataclasses.replace(PLAIN, tests=PLAIN.tests[:2]), "'z' has no price"),
         (lambda: dataclasses.replace(PLAIN, columns=("x", "y")), "'z', which is not a column"),
         (lambda: dataclasses.replace(PLAIN, budget=-1), "budget"),
-        (lambda: dataclasses.replace(PLAIN, error_costs=((0, 1),)), "2 rows of 2"),
-        (lambda: dataclasses.replace(PLAIN, error_costs=((0, 1), (-1, 0))), "at least 0"),
+        (lambda: PLAIN.with_target(error_costs=((0, 1),)), "2 rows of 2"),
+        (lambda: PLAIN.with_target(error_costs=((0, 1), (-1, 0))), "at least 0"),
     ],
 )
 def test_refuses(build, message):
@@ -60,10 +60,10 @@ def test_prices_are_data_in_the_case():
 
 
 def test_scaling_ignores_gaps_and_survives_constant_columns():
-    rows = np.array([[1, 5, np.nan], [3, 5, np.nan], [np.nan, 5, np.nan]], np.float32)
+    rows = np.tile(np.array([[1, 5, np.nan], [3, 5, np.nan], [np.nan, 5, np.nan]], np.float32), (5, 1))
     scaling = Scaling.fit(rows)
     np.testing.assert_allclose(scaling.mean, [2, 5, 0])
-    np.testing.assert_allclose(scaling.deviation, [2**0.5, 1, 1])
+    np.testing.assert_allclose(scaling.deviation, [(10 / 9) ** 0.5, 1, 1])
     pooled = Scaling.fit(rows, pooled=True)
     np.testing.assert_allclose(pooled.mean, 3.8)
-    np.testing.assert_allclose(pooled.deviation, np.std([1, 3, 5, 5, 5], ddof=1))
+    np.testing.assert_allclose(pooled.deviation, np.std([1, 3, 5, 5, 5] * 5, ddof=1))

@@ -132,7 +132,7 @@ def test_an_exports_lines_are_compared_with_the_run_or_the_export(monitor):
 
 
 def test_under_a_floor_a_budget_is_compared_only_with_rows_and_a_lost_positive_is_an_alarm(monitor, tmp_path):
-    saved = trained(*draw(1200, 0), dataclasses.replace(PROBLEM, positive=1))
+    saved = trained(*draw(1200, 0), PROBLEM.with_target(positive=1))
     saved = dataclasses.replace(saved, promise=Promise(LAMBDAS[0], True, sensitivity=0.9))
     lines = served(saved, *draw(150, 3), budget=3, prices={"marker": 2})
     said = monitor(lines, saved=saved)

@@ -11,6 +11,7 @@ import pytest
 from cwcf_jax import CwcfError, Policy, Promise, Unavailable
 from cwcf_jax.cli import main
 from cwcf_jax.models.protocol import ProtocolModel
+from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime import onnx_export, rollout, storage
@@ -184,10 +185,10 @@ def test_onnx_keeps_a_mean_budget_by_the_purchases_of_training():
     assert b'"mean_budget"' in onnx_export.export(saved)  # It is written only once onnxruntime has agreed.
 
 
-def chart(**changes):
+def chart(refer_cost=None, **changes):
     """Orders `marker`, and says ill above 0. The free `age` is not asked about."""
     tests = Test("age", ("age",), 0), Test("marker", ("marker",), 20)
-    problem = Problem(("age", "marker"), tests, ("well", "ill"), positive=1, **changes)
+    problem = Problem(("age", "marker"), tests, Classes(("well", "ill"), None, refer_cost, 1), **changes)
     model = ProtocolModel(
         orders=np.array([[0, 1], [0, 0], [0, 0]], bool),
         column=np.array([1, -1, -1]),

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -46,9 +44,7 @@ def test_the_range_follows_the_unit_of_the_prices(mean_budget):
     def lambdas(unit, **changes):
         problem = Problem.one_test_per_column("abc", (0, 1), [0, 2 * unit, 50 * unit])
         budget = mean_budget and mean_budget * unit
-        return np.array(
-            trade_off.sensible_lambdas(dataclasses.replace(problem, **changes), np.array([0.8, 0.2]), budget)
-        )
+        return np.array(trade_off.sensible_lambdas(problem.with_target(**changes), np.array([0.8, 0.2]), budget))
 
     assert (np.diff(lambdas(1)) > 0).all() and lambdas(1)[0] * 52 < 0.02
     np.testing.assert_allclose(lambdas(1000) * 1000, lambdas(1))

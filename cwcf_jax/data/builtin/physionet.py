@@ -56,7 +56,7 @@ def physionet(store: Store, task: str = "mortality") -> Table:
     split_rows = {name: np.flatnonzero(kept & (sets == number)) for number, name in enumerate(SPLITS)}
     columns = [name for name in VARIABLES if name != "ICUType" or task not in _UNITS]
     problem = Problem.one_test_per_column(columns, TASKS[task])
-    problem = problem.with_error_costs(error_costs.balanced(labels[split_rows["train"]], 2))
+    problem = problem.with_target(error_costs=error_costs.balanced(labels[split_rows["train"]], 2))
     return Table(problem, values[:, [VARIABLES.index(name) for name in columns]], labels, split_rows)
 
 

@@ -28,6 +28,7 @@ from cwcf_jax.data.tables.prices import Say
 from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
+from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.encoding import Categories, Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import NUMBER, Quantity
@@ -123,7 +124,7 @@ def assemble(
         where = "the latest rows, which --time_by holds out" if time else "rows whose copies are held out"
         raise CwcfError(f"the class {text.listing(lost)} is only in {where}")
 
-    problem = Problem(tuple(columns), tests, classes)
+    problem = Problem(tuple(columns), tests, Classes(classes))
     counts = np.bincount(targets[: len(main)])
     say(f"{main.origin}: {len(main):,} rows, {len(columns):,} features; the label {label!r} has the classes")
     say("  " + ", ".join(f"{name!r} ({count:,})" for name, count in list(zip(classes, counts, strict=True))[:20]))

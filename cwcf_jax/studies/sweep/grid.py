@@ -85,7 +85,7 @@ def _refuse_bad_settings(flags: dict[str, Any]) -> None:
     if run.preset not in method.presets:
         raise CwcfError(f"--method={run.method} has no --preset={run.preset}; it has {', '.join(method.presets)}")
     any_problem = Problem.one_test_per_column(["x"], [0, 1])
-    run.refuse_disobedience(method, dataclasses.replace(any_problem, refer_cost=run.refer_cost))
+    run.refuse_disobedience(method, any_problem.with_target(refer_cost=run.refer_cost))
     if run.devices and flags.get("shards", 0) % run.devices:
         raise CwcfError(f"--devices={run.devices} must divide --shards={flags['shards']}")
     if run.tensorboard and not importlib.util.find_spec("tensorboardX"):

@@ -18,7 +18,8 @@ def draw(path: Path, title: str, history: Sequence[schedule.Record], points: Seq
     is_search = "candidate" in history[0]
     lines = "validation" if is_search else "validation (solid), training rows (dashed)"
     figure.suptitle(f"{title}: {lines}, saved policy (dot)", parse_math=False)
-    panels = dict(zip(_PANELS, figure.subplots(1, 3), strict=True))
+    names = [name for name in _PANELS if name in history[0]["validation"]]
+    panels = dict(zip(names, figure.subplots(1, len(names)), strict=True))
     trained = {record["lambda"] for record in history}
     for number, point in enumerate(point for point in points if point["lambda"] in trained):
         lambda_, colour = point["lambda"], f"C{number}"

@@ -60,14 +60,11 @@ class ProgressDisplay(Callback):
     def on_evaluation(self, records: Sequence[Record]) -> None:
         if "candidate" in (last := records[-1]):
             settings = ", ".join(f"{name} {value}" for name, value in last["candidate"].items())
-            figures = (
-                f"accuracy {last['validation']['accuracy']:.4f}, cost {scores.amount(last['validation']['mean_cost'])}"
-            )
+            figures = scores.describe(last["validation"])
             self.on_message(f"candidate {last['update']}{f' ({settings})' * bool(settings)}: validation {figures}")
             return
         if self._bar is not None:  # A bar has room for one λ only.
-            score = records[len(records) // 2]["validation"]
-            self._bar.set_postfix_str(f"accuracy {score['accuracy']:.3f}, cost {score['mean_cost']:.1f}")
+            self._bar.set_postfix_str(scores.describe(records[len(records) // 2]["validation"]))
             return
         position = self._position(records[0]["update"])
         for record in records:

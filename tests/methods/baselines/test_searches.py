@@ -29,7 +29,7 @@ TESTS = (
 )
 
 
-def make(classes, **changes):
+def make(classes, error_costs=None, **changes):
     random = np.random.RandomState(0)
     labels, values = random.randint(classes, size=900), random.normal(size=(900, 5))
     values[:, 2] = values[:, 3] = values[:, 3] + 4 * labels
@@ -37,7 +37,7 @@ def make(classes, **changes):
     problem = Problem(
         ("free", "noise", "dear twin", "twin", "other"), TESTS, tuple("abc"[:classes]), has_gaps=True, **changes
     )
-    return Table(problem, values, labels, cut(np.arange(900), 500, 300))
+    return Table(problem.with_target(error_costs=error_costs), values, labels, cut(np.arange(900), 500, 300))
 
 
 @pytest.mark.parametrize("method", SEARCHES)

@@ -178,7 +178,7 @@ def test_raw_gradients_are_the_same_on_any_devices():
 def test_the_unit_of_money_changes_no_bit_of_the_weights():
     def weights(unit, error_unit):
         problem = Problem.one_test_per_column("abcd", range(2), [unit * price for price in (0.3, 1.1, 7, 0.45)])
-        problem = dataclasses.replace(problem, error_costs=((0, error_unit), (3 * error_unit, 0)))
+        problem = problem.with_target(error_costs=((0, error_unit), (3 * error_unit, 0)))
         frontier = make_frontier(problem, lambdas=(0.002 * error_unit / unit, 0.05 * error_unit / unit), budget_share=0)
         return jax.tree.leaves(jax.device_get(trained_state(frontier, random_split(problem, 200), 30).shared))
 

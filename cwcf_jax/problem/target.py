@@ -1,0 +1,83 @@
+"""What is predicted, and how an answer is scored. WORKSPACE.md shows how to add a kind."""
+
+import abc
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cwcf_jax.problem.constraints import Array
+from cwcf_jax.problem.scores import Record, Score
+from cwcf_jax.problem.stored import Stored
+
+Label = int | float | str
+
+
+class Target(Stored, abc.ABC):
+    """A frozen dataclass that turns a model's **belief** [cases, head_size] into answers, and scores those.
+
+    A case ends by one of `ending_count` actions. With its belief that gives a **prediction**, of the labels' type.
+    `belief` and `risks` take NumPy or JAX arrays.
+
+    Attributes:
+      classes: the names of the belief's entries, if those are probabilities.
+      label_type: of the labels in a `Split`.
+    """
+
+    kinds: ClassVar[dict[str, Any]] = {}
+    label_type: ClassVar[type] = np.float32
+    classes: tuple[Label, ...] = ()
+
+    @property
+    @abc.abstractmethod
+    def head_size(self) -> int:
+        """How many numbers a belief has."""
+
+    @property
+    def ending_count(self) -> int:
+        return 1
+
+    @abc.abstractmethod
+    def prior(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Returns the best belief [head_size] about a case of which nothing is known."""
+
+    @abc.abstractmethod
+    def risks(self, belief: Array) -> Array:
+        """Returns the expected error cost [..., ending_count] of each way to end."""
+
+    @abc.abstractmethod
+    def prediction(self, ending: np.ndarray, belief: np.ndarray) -> np.ndarray:
+        """Returns the predictions [cases] of cases that end so."""
+
+    @abc.abstractmethod
+    def errors(self, labels: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """Returns each row's error cost."""
+
+    def belief(self, logits: Array) -> Array:
+        """Returns what a head's raw outputs [cases, head_size] stand for."""
+        return logits
+
+    def logits(self, belief: np.ndarray) -> np.ndarray:
+        """The inverse of `belief`, for a model that gives none."""
+        return belief
+
+    def best_ending(self, belief: Array) -> Array:
+        return self.risks(belief).argmin(axis=-1)
+
+    def answers(self, prediction: np.ndarray, belief: np.ndarray | None = None) -> list[Any]:
+        """Returns predictions or labels as a user reads them. A referral is None, or the best guess of a `belief`."""
+        return list(prediction.tolist())
+
+    def is_referred(self, prediction: np.ndarray) -> np.ndarray | None:
+        """Returns which cases go to a person, or None if none can."""
+        return None
+
+    def softened_errors(self, record: Record) -> np.ndarray:
+        """Returns error costs that are less noisy than `errors`, for choosing on few rows."""
+        return self.errors(record.labels, record.prediction)
+
+    def scores(self, record: Record, full: bool) -> Score:
+        """Returns its own figures: those of every evaluation, or the `full` ones of a result."""
+        return {}
+
+    def __str__(self) -> str:
+        return self.name

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from cwcf_jax.errors import CwcfError, Unavailable
 from cwcf_jax.models.model import Choice, GreedyModel, Model
-from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.rules import Case
+from cwcf_jax.problem.schema import Strange
 from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.predictions import Predictions

@@ -146,7 +146,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
                     f"{len(self._names)} features as input"
                 )
             sheet = dataclasses.replace(sheet, columns=dict(zip(self._names, sheet.columns.values(), strict=True)))
-        cells = Cells(sheet, saved.encoding, *map((self.options or {}).get, ("decimal", "date_order")))
+        cells = Cells(sheet, saved.schema, *map((self.options or {}).get, ("decimal", "date_order")))
         warn = functools.partial(warnings.warn, stacklevel=4)
         return rollout.classify(saved, in_memory.encode_cells(cells, saved.problem.columns), warn=warn)
 

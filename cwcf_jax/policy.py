@@ -10,7 +10,6 @@ from typing import Any
 from cwcf_jax import models
 from cwcf_jax.models import joint, trees, utility
 from cwcf_jax.models.frontier import network, planner
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.runtime import outcomes, policy, session
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -36,17 +35,10 @@ class _Saved:
     """Becomes a `SavedPolicy` as soon as its attributes arrive."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        rules, old = Rules(state["problem"]), state["encoding"]
+        rules, schema = Rules(state["problem"]), state["encoding"]
         served = {getattr(getattr(model, "planner", None), "design", model): model for model in state["models"]}
         rebuilt = {vars(key).get("lambdas") or (key.lambda_,): _model(model, rules) for key, model in served.items()}
-        categories = {
-            column: {"codes": one.codes, "unseen": one.unseen, "boolean": one.boolean}
-            for column, one in old.categories.items()
-        }
-        encoding = Encoding.from_json(
-            {"categories": categories, "missing_values": old.missing_values, "label": old.label}
-        )
-        vars(self).update(vars(SavedPolicy(rules.problem, state["scaling"], rebuilt, encoding, state["chosen_lambda"])))
+        vars(self).update(vars(SavedPolicy(rules.problem, state["scaling"], rebuilt, schema, state["chosen_lambda"])))
         self.__class__ = SavedPolicy  # type: ignore[assignment]
 
 

@@ -108,7 +108,7 @@ def _offer(question: Question, saved: SavedPolicy) -> str:
 
 def _read(column: str, saved: SavedPolicy) -> str:
     """Asks until the answer is one that the session will take. A strange one must be given twice."""
-    categories = saved.encoding.categories.get(column)
+    categories = saved.schema.categories.get(column)
     hint = f" ({text.listing(sorted(categories.codes), 8)})" if categories else ""
     doubted = None
     while True:
@@ -121,7 +121,7 @@ def _read(column: str, saved: SavedPolicy) -> str:
         if _command(answer, column, saved):
             return answer
         try:
-            strange = saved.encoding.strange(column, answer)
+            strange = saved.schema.strange(column, answer)
         except CwcfError as error:
             print(f"  {error}")
             continue
@@ -133,7 +133,7 @@ def _read(column: str, saved: SavedPolicy) -> str:
 
 def _command(answer: str, column: str, saved: SavedPolicy) -> str | None:
     word = text.key(answer)
-    return word if word in ("blank", "unavailable", "stop") and not saved.encoding.knows(column, word) else None
+    return word if word in ("blank", "unavailable", "stop") and not saved.schema.knows(column, word) else None
 
 
 def _conclude(decision: Decision) -> None:

@@ -69,7 +69,7 @@ def _verdict(config: MonitorConfig, path: Path) -> monitoring.Verdict:
     saved = config.load()
     if config.data:
         saved = dataclasses.replace(
-            saved, encoding=dataclasses.replace(saved.encoding, stakes=config.stakes or saved.encoding.stakes)
+            saved, schema=dataclasses.replace(saved.schema, stakes=config.stakes or saved.schema.stakes)
         )
     elif config.weight or config.stakes:
         raise CwcfError("--weight and --stakes name columns of --data, which is not given")
@@ -93,12 +93,12 @@ def _rows(config: MonitorConfig, saved: SavedPolicy) -> expectations.Rows:
     from cwcf_jax.data.tables import labels, reading, sources  # slow to import
     from cwcf_jax.data.tables.cells import Cells
 
-    problem, encoding = saved.problem, saved.encoding
-    cells = Cells(sources.read(Path(str(config.data)).expanduser(), problem.columns), encoding)
-    values = saved.scaling.apply(reading.encode(cells, problem.columns, encoding))
-    stakes = reading.factor(cells, encoding.stakes, "stakes") if encoding.stakes else None
+    problem, schema = saved.problem, saved.schema
+    cells = Cells(sources.read(Path(str(config.data)).expanduser(), problem.columns), schema)
+    values = saved.scaling.apply(reading.encode(cells, problem.columns, schema))
+    stakes = reading.factor(cells, schema.stakes, "stakes") if schema.stakes else None
     weights = reading.factor(cells, config.weight, "weight") if config.weight else np.ones(len(values))
-    label = cells.sheet.names.get(encoding.label or "label")
+    label = cells.sheet.names.get(schema.label or "label")
     truth = labels.positions(cells, label, problem.classes) if label else np.full(len(values), NO_LABEL)
     for warning in cells.sheet.warnings:
         common.say(f"warning: {warning}")

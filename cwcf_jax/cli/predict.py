@@ -74,7 +74,7 @@ def evaluate(arguments: Sequence[str]) -> None:
     config = common.configured(EvaluateConfig, arguments, "evaluate --model=RUN --data=FILE [--label=COLUMN]")
     output = common.output_path("output", config.output) if config.output else None
     saved = config.load()
-    if (label := config.label or saved.encoding.label) is None:
+    if (label := config.label or saved.schema.label) is None:
         raise CwcfError("--label is required, since this policy was not trained on a table that named its label")
     cells, problem = _open(config, saved), saved.problem
     truth = labels.positions(cells, cells.sheet.find(label, "--label"), problem.classes)
@@ -95,17 +95,17 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 def _open(config: RowsConfig, saved: SavedPolicy) -> Cells:
     sheet = sources.read(Path(config.data).expanduser(), saved.problem.columns, config.sheet)
-    return Cells(sheet, saved.encoding, config.decimal, config.date_order)
+    return Cells(sheet, saved.schema, config.decimal, config.date_order)
 
 
 def _stakes(config: RowsConfig, saved: SavedPolicy, cells: Cells) -> np.ndarray | None:
-    name = config.stakes or saved.encoding.stakes
+    name = config.stakes or saved.schema.stakes
     return None if name is None else reading.factor(cells, name, "stakes")
 
 
 def _run(config: RowsConfig, saved: SavedPolicy, cells: Cells, stakes: np.ndarray | None) -> rollout.Results:
     unavailable = [saved.column(name, "--unavailable") for name in config.unavailable or ()]
-    values = reading.encode(cells, saved.problem.columns, saved.encoding, unavailable)
+    values = reading.encode(cells, saved.problem.columns, saved.schema, unavailable)
     for note in cells.sheet.notes:
         common.say(f"note: {note}")
     for warning in cells.sheet.warnings:

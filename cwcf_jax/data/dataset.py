@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from cwcf_jax.problem import text
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.schema import Schema
 
 SPLITS = ("train", "validation", "test")
 PREFIXES = "prefixes"  # a further key of `Table.split_rows`
@@ -25,7 +25,7 @@ class Table:
     labels: np.ndarray  # [rows]: positions in `problem.classes`
     split_rows: dict[str, np.ndarray]  # row numbers, for each of SPLITS; `test` may be absent
     pooled_scaling: bool = False  # one mean and deviation for all columns, as for pixels
-    encoding: Encoding = dataclasses.field(default_factory=Encoding)  # how raw answers became `values`
+    schema: Schema = dataclasses.field(default_factory=Schema)  # how raw answers became `values`
     default_lambda: float | None = 0.01  # None where prices are real money, and a range is trained
     row_numbers: np.ndarray | None = None  # [rows]: as a spreadsheet shows them; by default from 1
     warnings: tuple[str, ...] = ()  # about the data. They are shared with the results, and quote no single row.
@@ -72,7 +72,7 @@ class Dataset:
     splits: dict[str, Split]
     row_numbers: np.ndarray  # of each row in the source, dropped ones included
     digest: str  # SHA-256 of the raw rows of each split
-    encoding: Encoding
+    schema: Schema
     warnings: tuple[str, ...] = ()
     may_pool: bool = False
     prefixes: Split | None = None  # logged cases of which only some tests are known
@@ -108,7 +108,7 @@ class Dataset:
         unlearned = tuple(dict.fromkeys([*table.problem.unlearned, *empty]))
         problem = dataclasses.replace(table.problem, has_gaps=has_gaps, unlearned=unlearned)
         numbers = np.arange(1, len(table.labels) + 1) if table.row_numbers is None else table.row_numbers
-        prefixes, found = splits.pop(PREFIXES, None), (digest.hexdigest(), table.encoding, table.warnings)
+        prefixes, found = splits.pop(PREFIXES, None), (digest.hexdigest(), table.schema, table.warnings)
         return cls(problem, scaling, splits, numbers, *found, table.may_pool, prefixes)
 
     @property
@@ -116,7 +116,7 @@ class Dataset:
         """[columns]: how many categories each has, where they are numbered from 0. Otherwise 0."""
         counts = np.zeros(len(self.problem.columns), np.int32)
         for number, column in enumerate(self.problem.columns):
-            if (categories := self.encoding.categories.get(column)) and not categories.boolean:
+            if (categories := self.schema.categories.get(column)) and not categories.boolean:
                 codes = sorted(categories.codes.values())
                 if categories.rare_share and float(categories.unseen).is_integer():  # The rare ones count as one.
                     codes = sorted({*codes, categories.unseen})

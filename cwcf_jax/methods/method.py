@@ -13,10 +13,10 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.model import Model
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.scores import Record
 from cwcf_jax.settings import AUTO, Settings
 
@@ -41,7 +41,7 @@ class Task:
       tilts: under a sensitivity floor, the factors on the cost of missing the positive class that each need a model.
       prefixes: logged cases of which only the tests in `script` are known.
       may_pool: whether cross-validation would add the validation rows to the training rows.
-      scaling: with `encoding`, how raw values became `train.values`.
+      scaling: with `schema`, how raw values became `train.values`.
     """
 
     env: "Environment"
@@ -53,7 +53,7 @@ class Task:
     prefixes: Split | None = None
     may_pool: bool = False
     scaling: Scaling = NotImplemented
-    encoding: Encoding = dataclasses.field(default_factory=Encoding)
+    schema: Schema = dataclasses.field(default_factory=Schema)
 
     @property
     def problem(self) -> Problem:

@@ -31,14 +31,14 @@ def _typical(saved: SavedPolicy, column: int, own: np.ndarray, whole: np.ndarray
         return np.nan
     name = saved.problem.columns[column]
     median = known[len(known) // 2]
-    if name in saved.encoding.categories:
+    if name in saved.schema.categories:
         codes, counts = np.unique(known, return_counts=True)
         commonest = codes[counts.argmax()]
         return float(commonest) if np.count_nonzero(whole == commonest) >= LEAST_SHARED else np.nan
     if np.count_nonzero(whole == median) >= LEAST_SHARED:
         return float(median)
 
-    quantity = saved.encoding.quantities.get(name)
+    quantity = saved.schema.quantities.get(name)
     offset = quantity.offset if quantity else 0.0
     # The last resort is the gap above or below the median, in which there is no row.
     above = whole[whole > median].min(initial=np.inf)

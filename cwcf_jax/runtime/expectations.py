@@ -113,18 +113,18 @@ def ways_to_meet_gaps(saved: SavedPolicy, conditions: replay.Conditions) -> list
 
 def is_date(saved: SavedPolicy, column: str) -> bool:
     """Says whether the column moves with the calendar, so that only its gaps can be compared."""
-    return saved.encoding.quantities.get(column, Quantity()).kind == DATE
+    return saved.schema.quantities.get(column, Quantity()).kind == DATE
 
 
 def columns_of(saved: SavedPolicy, rows: Rows) -> dict[str, Cell]:
     """Returns each column's values in all rows."""
-    cells, weights, encoding = {}, rows.effective(), saved.encoding
+    cells, weights, schema = {}, rows.effective(), saved.schema
     for name, position in saved.position.items():
         encoded = saved.scaling.invert(rows.values[:, [position]], [position])[:, 0]
-        if categories := encoding.categories.get(name):
+        if categories := schema.categories.get(name):
             is_strange = np.isclose(encoded, categories.unseen, atol=1e-6)
         else:
-            quantity = encoding.quantities.get(name, Quantity())
+            quantity = schema.quantities.get(name, Quantity())
             is_strange = quantity.is_far(encoded + quantity.offset)
         cells[name] = _cell(saved, name, rows, slice(None), weights)
         cells[name].strange = round(float(weights @ is_strange), 4)

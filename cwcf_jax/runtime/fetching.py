@@ -62,7 +62,7 @@ def _submit(session: Any, question: Question) -> None:
     values, saved = {column: session._fetched[column] for column in question.columns}, session._saved
     for column, value in values.items():
         del session._fetched[column]  # A value that is refused must be fetched again.
-        is_gap = math.isnan(saved.encoding.encode(column, value))
+        is_gap = math.isnan(saved.schema.encode(column, value))
         session._fetched[column] = None if is_gap else value
     gaps = [column for column in values if session._fetched[column] is None]
     is_empty = saved.problem.missing == "unavailable" and len(gaps) == len(values)

@@ -47,7 +47,7 @@ class Ledger:
     def record(self, answers: Mapping[str, Any]) -> None:
         """Encodes and scales raw values, and keeps them. Nothing is charged."""
         saved, values = self.saved, self.case.values.copy()
-        encoded = [saved.encoding.encode(column, raw) for column, raw in answers.items()]
+        encoded = [saved.schema.encode(column, raw) for column, raw in answers.items()]
         self.answers |= {
             column: raw if number == number else None
             for (column, raw), number in zip(answers.items(), encoded, strict=True)

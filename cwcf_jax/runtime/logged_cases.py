@@ -119,12 +119,12 @@ class LoggedCases:
         if self._whole_terms:
             prices = tuple(sorted((name, tuple(pair)) for name, pair in (entry.get("prices") or {}).items()))
             promised = tuple(sorted(entry.get("promise") or ()))
-            shared_stakes = None if saved.encoding.stakes or stakes == 1 else stakes
+            shared_stakes = None if saved.schema.stakes or stakes == 1 else stakes
             conditions = Conditions(entry["lambda"], entry.get("budget"), prices, shared_stakes, promised)
         chosen = [] if entry.get("explored") else [saved.test_number[name] for name in bought]
         answer = len(saved.problem.classes) if entry.get("referred") else self._position(entry["prediction"])
         label = entry.get("label")
-        is_unlabelled = label is None or (self._class(label) is None and text.key(label) in saved.encoding.gap_keys)
+        is_unlabelled = label is None or (self._class(label) is None and text.key(label) in saved.schema.gap_keys)
         truth = NO_LABEL if is_unlabelled else self._position(label)
         return _Case(conditions, values, chosen, np.nan if stakes is None else stakes, answer, truth)
 
@@ -134,8 +134,8 @@ class LoggedCases:
         return position
 
     def _encoded(self, column: str, raw: Any) -> tuple[float, str | None]:
-        strange = self._saved.encoding.strange(column, raw)
-        return self._saved.encoding.encode(column, raw), strange.message if strange else None
+        strange = self._saved.schema.strange(column, raw)
+        return self._saved.schema.encode(column, raw), strange.message if strange else None
 
     def _batch(self, cases: list[_Case]) -> Batch:
         problem = self._saved.problem

@@ -157,7 +157,7 @@ def _best_tally(reference: Reference, cases: LoggedCases, members: collections.C
 def _obstacle(reference: Reference, tally: Tally) -> str:
     saved = reference.saved
     if tally.cut_short == tally.unchecked:
-        lacking = "stakes or values" if saved.encoding.stakes else "values"
+        lacking = "stakes or values" if saved.schema.stakes else "values"
         cause = f"lack {lacking} that the policy needs {_described(tally.conditions)}"
     else:
         test = saved.problem.tests[int(tally.passed_over.argmax())].name

@@ -102,7 +102,7 @@ def export(saved: SavedPolicy) -> bytes:
         "format": FORMAT,
         "lambda": lambda_,
         "problem": problem.to_json(),
-        "encoding": saved.encoding.to_json(),
+        "encoding": saved.schema.to_json(),
         "promise": saved.promise and dataclasses.asdict(dataclasses.replace(saved.promise, spends=())),
     }
     content = graph.serialised({"cwcf": json.dumps(header)})

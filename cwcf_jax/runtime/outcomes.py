@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
-from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.schema import Strange
 
 
 class Change(NamedTuple):

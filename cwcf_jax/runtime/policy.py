@@ -109,8 +109,8 @@ class Policy:
         if isinstance(stakes, numbers.Real) and (promise := saved.promised(lambda_)[1]) and promise.has_stakes:
             promise.check_stakes(None)  # One number for all rows is not each case's own.
         lacking = [saved.column(name, "unavailable") for name in _names(unavailable)]
-        encoded = in_memory.encode(table, self.columns, saved.encoding, lacking)
-        stakes = in_memory.stakes_of(stakes, table, saved.encoding, len(encoded))
+        encoded = in_memory.encode(table, self.columns, saved.schema, lacking)
+        stakes = in_memory.stakes_of(stakes, table, saved.schema, len(encoded))
         warn = functools.partial(warnings.warn, stacklevel=3)
         return Predictions.of(saved.problem, rollout.classify(saved, encoded, lambda_, budget, lacking, stakes, warn))
 

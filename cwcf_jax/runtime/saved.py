@@ -1,4 +1,4 @@
-"""A trained policy: its models, with the prices, encoding and scaling needed to run them."""
+"""A trained policy: its models, with the prices, schema and scaling needed to run them."""
 
 import contextlib
 import dataclasses
@@ -18,10 +18,10 @@ from cwcf_jax.models.guess import AtLambda
 from cwcf_jax.models.model import Model
 from cwcf_jax.models.promised import CertifiedPath, TrainedPrices
 from cwcf_jax.problem import text
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules, Terms
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.runtime.promises import Promise
 
 UNKNOWN_GAP_SHARE = 0.5  # for a file that only says that some column had gaps
@@ -44,7 +44,7 @@ class SavedPolicy:
     problem: Problem
     scaling: Scaling
     models: dict[tuple[float, ...], Model]  # each serves these values of λ, and all between them
-    encoding: Encoding = dataclasses.field(default_factory=Encoding)
+    schema: Schema = dataclasses.field(default_factory=Schema)
     chosen_lambda: float | None = None  # the default; a run chooses it when it ends
     finished: bool = True  # False for the best so far of a run that has not ended
     trained: Problem | None = None  # with the prices and budget of training, where `problem` has newer ones
@@ -181,6 +181,10 @@ class SavedPolicy:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_repriced"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release pickled the schema as `encoding`."""
+        vars(self).update({"schema" if name == "encoding" else name: value for name, value in state.items()})
 
     def promised(self, lambda_: float | None) -> tuple[float, Promise | None]:
         """Returns the λ to serve, and the promise that holds there. Prices that would void it are refused.

@@ -14,9 +14,9 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.models import promised
 from cwcf_jax.models.model import Choice, Model, whole_round
 from cwcf_jax.problem import text
-from cwcf_jax.problem.encoding import Strange
 from cwcf_jax.problem.problem import Label
 from cwcf_jax.problem.rules import Case, step
+from cwcf_jax.problem.schema import Strange
 from cwcf_jax.runtime import explanations, fetching, logs, rollout
 from cwcf_jax.runtime.ledger import Ledger
 from cwcf_jax.runtime.outcomes import Decision, Question
@@ -89,7 +89,7 @@ class Session:
     @property
     def warnings(self) -> tuple[Strange, ...]:
         """The values so far that are an unseen category or far outside the training range, and such stakes."""
-        flags = [self._saved.encoding.strange(*answer) for answer in self._ledger.answers.items()]
+        flags = [self._saved.schema.strange(*answer) for answer in self._ledger.answers.items()]
         flags += [Strange("stakes", self._stakes, None, self._untrained)] if self._untrained else []
         return tuple(flag for flag in flags if flag)
 
@@ -121,7 +121,7 @@ class Session:
             return self._answer(question, None)
         saved = self._saved
         complete = [column for column in values if saved.gapless[saved.position[column]] and words[column] != BLANK]
-        self._answer(question, values, any(math.isnan(saved.encoding.encode(name, values[name])) for name in complete))
+        self._answer(question, values, any(math.isnan(saved.schema.encode(name, values[name])) for name in complete))
 
     def skip(self, test: str | None = None) -> None:
         """Says that one of `questions` cannot be had. It is not charged, and the policy chooses again."""
@@ -199,7 +199,7 @@ class Session:
 
     def _word(self, column: str, value: Any) -> str | None:
         word = text.key(value) if isinstance(value, str) else None
-        return word if word in (BLANK, UNAVAILABLE) and not self._saved.encoding.knows(column, word) else None
+        return word if word in (BLANK, UNAVAILABLE) and not self._saved.schema.knows(column, word) else None
 
     def _answer(self, question: Question, values: dict[str, Any] | None, is_lacking: bool = False) -> None:
         """A test that `is_lacking` a result is unavailable. A free one still gives the columns that it has."""

@@ -15,10 +15,10 @@ from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.model import Model
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.runtime import limits, rollout
 from cwcf_jax.runtime.promises import Promise
 from cwcf_jax.runtime.saved import SavedPolicy, StandIn
@@ -40,7 +40,7 @@ def dump(file: BinaryIO, saved: SavedPolicy) -> None:
     header = {
         "format": FORMAT,
         "problem": saved.problem.to_json(),
-        "encoding": saved.encoding.to_json(),
+        "encoding": saved.schema.to_json(),
         "chosen_lambda": saved.chosen_lambda,
         "finished": saved.finished,
         "compressed": None if compressed is None else compressed.tolist(),
@@ -77,7 +77,7 @@ def read(path: Path, method: Any = None) -> SavedPolicy:
         return saved
     try:  # Up to format 2, the promise stood in the run's result alone.
         chosen = json.loads(result.read_bytes()).get("chosen", {})
-        return dataclasses.replace(saved, promise=Promise.of(chosen, saved.encoding.stakes is not None))
+        return dataclasses.replace(saved, promise=Promise.of(chosen, saved.schema.stakes is not None))
     except (ValueError, KeyError, AttributeError) as error:
         raise CwcfError(f"{result} is damaged ({one_line(error)}); load {path} itself") from error
 
@@ -119,7 +119,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
         rollout.decide(models[lambdas], case, lambdas[0])  # If shapes disagree, it fails here and not in service.
     if not models:
         raise ValueError("it holds no model")
-    encoding = Encoding.from_json(header["encoding"]) if "encoding" in header else Encoding()
+    schema = Schema.from_json(header["encoding"]) if "encoding" in header else Schema()
     finished = header.get("finished", header.get("chosen_lambda", 0) is not None)
     stand_ins = tuple(StandIn(*entry) for entry in header.get("stand_ins", ()))
     guess = header.get("guess") and serialisation.restore(header["guess"], serialisation.under("guess.", arrays), rules)
@@ -127,7 +127,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
         problem,
         scaling,
         models,
-        encoding,
+        schema,
         chosen_lambda=header.get("chosen_lambda"),
         finished=finished,
         trained=trained,

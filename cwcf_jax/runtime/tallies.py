@@ -70,9 +70,7 @@ class Tally:
     def _add(self, batch: Batch) -> None:
         saved = self._saved
         known = np.asarray(batch.has_value[:, saved.rules.columns_of_test].all(axis=-1))
-        paths = replay.play(
-            saved, self.conditions, batch.values, known, batch.stakes if saved.encoding.stakes else None
-        )
+        paths = replay.play(saved, self.conditions, batch.values, known, batch.stakes if saved.schema.stakes else None)
         members = collections.defaultdict[tuple[int, str], list[int]](list)
         for (test, key), rows in paths.arrivals.items():
             members[test, key if (test, key) in self.unknown else ELSEWHERE] += rows

@@ -216,7 +216,7 @@ class _Jobs:
             weights = self._learner.calibrate(weights, logits, dataset.splits["validation"].labels)
             self._best[self._jobs.index(self._job) :] = [weights]
             models = dict(zip(self._jobs, map(self._learner.model, self._best), strict=False))
-            saved = SavedPolicy(dataset.problem, dataset.scaling, models, dataset.encoding, finished=False)
+            saved = SavedPolicy(dataset.problem, dataset.scaling, models, dataset.schema, finished=False)
             self._callbacks.on_policy(Policy(saved))
         self._callbacks.on_evaluation(records)
         hardware.release_free_memory()

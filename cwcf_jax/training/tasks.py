@@ -37,7 +37,7 @@ def of(run: RunConfig, method: Method, dataset: Dataset) -> Task:
         None if dataset.problem.missing == "unavailable" else dataset.prefixes,  # Logs do not show the other gaps.
         dataset.may_pool,
         dataset.scaling,
-        dataset.encoding,
+        dataset.schema,
     )
 
 

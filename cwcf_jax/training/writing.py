@@ -81,7 +81,7 @@ def _policy(plan: Plan, selected: Selected) -> SavedPolicy:
         dataset.problem,
         dataset.scaling,
         models,
-        dataset.encoding,
+        dataset.schema,
         selected.lambda_,
         stand_ins=curve.stand_ins,
         guess=curve.guess.model if curve.guess and any(one.lambda_ is None for one in curve.stand_ins) else None,

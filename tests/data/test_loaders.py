@@ -205,7 +205,7 @@ def test_heart_has_gaps_categories_and_shared_costs(tmp_path, monkeypatch):
     (tmp_path / priced.HEART.path).write_text(rows)
     table = load("heart", tmp_path)
     assert [table.problem.classes[label] for label in table.labels[:6]] == ["healthy", *["disease"] * 4, "healthy"]
-    assert np.isnan(table.values[:, 11]).all() and "cp" in table.encoding.categories
+    assert np.isnan(table.values[:, 11]).all() and "cp" in table.schema.categories
     assert Rules(table.problem).price_of_everything == 27
     (tmp_path / priced.HEART.path).write_text(rows[:-9])
     with pytest.raises(CwcfError, match="data is truncated"):

@@ -8,12 +8,10 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from cwcf_jax import CwcfError, files
 from cwcf_jax.problem import scores, text
-from cwcf_jax.problem.encoding import Categories, Encoding
 from cwcf_jax.problem.problem import Problem
+from cwcf_jax.problem.schema import Categories, Schema
 
-ENCODING = Encoding(
-    {"c": Categories({"Red": 1, "2": 2}, 1.5), "b": Categories({"no": 0, "yes": 1}, 0.5, True)}, ("-9",)
-)
+SCHEMA = Schema({"c": Categories({"Red": 1, "2": 2}, 1.5), "b": Categories({"no": 0, "yes": 1}, 0.5, True)}, ("-9",))
 
 
 @pytest.mark.parametrize(
@@ -33,13 +31,13 @@ ENCODING = Encoding(
     ],
 )
 def test_every_spelling_of_a_value(column, raws, value):
-    np.testing.assert_array_equal([ENCODING.encode(column, raw) for raw in raws], value)
+    np.testing.assert_array_equal([SCHEMA.encode(column, raw) for raw in raws], value)
 
 
 @pytest.mark.parametrize("raw", ["1,234", "1.2.3", "1,2,3", "12 34", "--1", "1e", "1e999", "0x10", "$", "1_000"])
 def test_what_is_not_plainly_a_number_is_refused(raw):
     with pytest.raises(CwcfError, match="the value of 'n'"):
-        ENCODING.encode("n", raw)
+        SCHEMA.encode("n", raw)
 
 
 def test_an_exact_name_wins_and_a_doubtful_one_is_refused():

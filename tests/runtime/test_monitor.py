@@ -13,10 +13,10 @@ import pytest
 from cwcf_jax import GreedyModel, Policy
 from cwcf_jax.cli import main
 from cwcf_jax.data.dataset import Dataset, Split
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import DATE, Quantity
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.runtime import expectations, significance, storage
 from cwcf_jax.runtime.promises import Promise
 from cwcf_jax.runtime.replay import Conditions
@@ -49,12 +49,12 @@ def draw(count, seed, ill=0.5):
     return (random.normal(size=(count, 3)) + np.outer(labels - 0.5, [0, 1.5, 3])).astype("f"), labels
 
 
-def trained(values, labels, problem=PROBLEM, encoding=None, **extras):
+def trained(values, labels, problem=PROBLEM, schema=None, **extras):
     """The rows serve as training rows, and their halves as the test and the validation rows."""
     rows = Split(values, labels, 0 * labels, np.arange(len(labels)), **extras)
     splits = {"train": rows, "test": rows.head(len(rows) // 2), "validation": rows.take(slice(len(rows) // 2, None))}
-    saved = SavedPolicy(problem, SCALING, {LAMBDAS: Doubting()}, encoding or Encoding(), LAMBDAS[0])
-    dataset = Dataset(problem, SCALING, splits, rows.source_rows, "", saved.encoding)
+    saved = SavedPolicy(problem, SCALING, {LAMBDAS: Doubting()}, schema or Schema(), LAMBDAS[0])
+    dataset = Dataset(problem, SCALING, splits, rows.source_rows, "", saved.schema)
     return dataclasses.replace(saved, expected=expected.of(saved, dataset, [{"lambda": one} for one in LAMBDAS]))
 
 
@@ -193,9 +193,7 @@ def test_usual_gaps_are_no_outage_whether_or_not_they_are_known_beforehand(monit
 
 def test_dates_weights_and_groups_raise_no_false_alarm(monitor):
     values, labels = draw(1200, 0)
-    dated = trained(
-        values, labels, encoding=Encoding(quantities={"age": Quantity(DATE, range=(-4, 4), fences=(-9, 9))})
-    )
+    dated = trained(values, labels, schema=Schema(quantities={"age": Quantity(DATE, range=(-4, 4), fences=(-9, 9))}))
     assert monitor([line | {"free": {"age": "2031-01-01"}} for line in usual()], saved=dated).status == 0
 
     rare = served(plain(), *draw(400, 1, ill=0.1))
@@ -247,7 +245,7 @@ def test_labels_after_some_answers_only_give_the_right_verdict(monitor):
 def test_neither_the_policy_nor_the_page_gives_a_value_away(monitor, tmp_path):
     values, labels = draw(1200, 0)
     values[:, 0] = np.where(values[:, 0] > 1.2, values[:, 0].round(2), 0)
-    saved = trained(values, labels, encoding=Encoding(quantities={"age": Quantity(range=(0, 4), fences=(-9, 9))}))
+    saved = trained(values, labels, schema=Schema(quantities={"age": Quantity(range=(0, 4), fences=(-9, 9))}))
     edges = [cell.edges for cell in expectations.Expectations.from_json(saved, saved.expected).columns.values()]
     assert min(map(len, edges)) >= 7
     # Every value moves, but for the tie, and no edge follows.

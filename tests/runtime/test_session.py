@@ -7,9 +7,9 @@ import pytest
 
 from cwcf_jax import CwcfError, Policy
 from cwcf_jax.models.q import QModel
-from cwcf_jax.problem.encoding import Categories, Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.schema import Categories, Schema
 from cwcf_jax.runtime import session as sessions
 from cwcf_jax.runtime.saved import SavedPolicy
 
@@ -27,9 +27,9 @@ def policy(external=-9.0, **changes):
     kernel = np.zeros((problem.observation_size, problem.action_count), "f")
     kernel[3, :2] = -0.1, 0.1
     bias = np.array([-0.5, -0.5, *[external] * problem.has_external, 0, -0.1, -0.15, -0.2], "f")
-    encoding = Encoding({"colour": Categories({"red": 0, "Blank": 1}, 0.5)})
+    schema = Schema({"colour": Categories({"red": 0, "Blank": 1}, 0.5)})
     model = QModel(((kernel, bias),))
-    return Policy(SavedPolicy(problem, Scaling(np.zeros(5, "f"), np.ones(5, "f")), {(0.01,): model}, encoding))
+    return Policy(SavedPolicy(problem, Scaling(np.zeros(5, "f"), np.ones(5, "f")), {(0.01,): model}, schema))
 
 
 def test_a_session_explains_each_question_and_ends_with_a_bill():

@@ -10,7 +10,7 @@ from cwcf_jax.data import folds
 from cwcf_jax.data.tables.cells import Words
 from cwcf_jax.data.tables.privacy import ANY, Holders
 from cwcf_jax.problem import vocabulary
-from cwcf_jax.problem.encoding import Categories
+from cwcf_jax.problem.schema import Categories
 
 FEW = 16  # as many as always get a knot each
 WELL_FILLED = 100  # rows in the mean category, from which its place in the order gives little of a label away

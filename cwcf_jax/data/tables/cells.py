@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from cwcf_jax.data.tables.sheet import Sheet, decoded, holds_text
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import numerals, text, vocabulary
-from cwcf_jax.problem.encoding import Encoding
+from cwcf_jax.problem.schema import Schema
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 SAMPLE_ROWS = 2000
@@ -30,17 +30,15 @@ class Words(NamedTuple):
 
 
 class Cells:
-    def __init__(
-        self, sheet: Sheet, encoding: Encoding, decimal: str | None = None, date_order: str | None = None
-    ) -> None:
+    def __init__(self, sheet: Sheet, schema: Schema, decimal: str | None = None, date_order: str | None = None) -> None:
         """`decimal` and `date_order` settle what a column itself does not."""
-        self.sheet, self.encoding = sheet, encoding
+        self.sheet, self.schema = sheet, schema
         self.decimal, self.date_order = DECIMAL_MARKS.get(decimal or ""), date_order
 
-    def under(self, encoding: Encoding) -> "Cells":
-        """Returns the same cells, to be read by a fitted encoding."""
+    def under(self, schema: Schema) -> "Cells":
+        """Returns the same cells, to be read by a fitted schema."""
         cells = copy.copy(self)
-        cells.encoding = encoding
+        cells.schema = schema
         return cells
 
     def afresh(self) -> "Cells":
@@ -56,9 +54,9 @@ class Cells:
         """
         spellings, index = self.distinct(name)
         keys = [text.key(spelling) for spelling in spellings]
-        filled = set(keys) - self.encoding.gap_keys
+        filled = set(keys) - self.schema.gap_keys
         if exact and not all(numerals.parse(key).values for key in filled):
-            filled |= text.CODE_LIKE.intersection(keys).difference(map(text.key, self.encoding.missing_values))
+            filled |= text.CODE_LIKE.intersection(keys).difference(map(text.key, self.schema.missing_values))
         has_word = any(len(key) > 1 for key in filled & text.TRUTH.keys())
         has_synonyms = vocabulary.has_yes_and_no(filled) and (has_word or (not exact and filled <= text.TRUTH.keys()))
         identify = text.spelling if exact else vocabulary.caseless
@@ -107,16 +105,16 @@ class Cells:
         filled = filled.filter(pc.invert(pc.is_in(filled, pa.array(PLAIN_GAPS))))
         counts = collections.Counter(filled.take(np.arange(0, len(filled), len(filled) // SAMPLE_ROWS + 1)).to_pylist())
         # Only the user's own marks can make a gap of a cell that begins with a digit.
-        suspects = [cell for cell in counts if self.encoding.missing_values or not cell.lstrip("-")[:1].isdigit()]
+        suspects = [cell for cell in counts if self.schema.missing_values or not cell.lstrip("-")[:1].isdigit()]
         for cell in suspects:
-            if text.key(cell) in self.encoding.gap_keys:
+            if text.key(cell) in self.schema.gap_keys:
                 del counts[cell]
         return counts
 
     def is_gap(self, cell: object) -> bool:
         """Whether a cell among numbers, dates or durations has no value."""
         key = text.key(cell)
-        return key in self.encoding.gap_keys or key in text.MISSING_NUMBER
+        return key in self.schema.gap_keys or key in text.MISSING_NUMBER
 
     @functools.cached_property
     def proven_marks(self) -> set[tuple[str, str]]:

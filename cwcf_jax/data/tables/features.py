@@ -8,9 +8,9 @@ import numpy as np
 from cwcf_jax.data.tables import categories, kinds, leakage, limits, privacy, quantities, ranges
 from cwcf_jax.data.tables.cells import Cells, Words
 from cwcf_jax.problem import text, vocabulary
-from cwcf_jax.problem.encoding import Categories
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.quantity import NUMBER, Quantity
+from cwcf_jax.problem.schema import Categories
 
 MOST_COLUMNS_SHOWN = 100
 MUCH_RARE = 0.1  # the share of a column's values in rare categories from which the run warns

@@ -17,8 +17,8 @@ from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, column_of, heading
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.vocabulary import Vocabulary
 
 # What stands in the config for each argument that was given as an object.
@@ -85,7 +85,7 @@ def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_
         entries = price_list(objects.get("costs", config.costs), features, config.decimal, say)
     table = reading.assemble(sheets, config, entries, say, held_out)
     unnamed: dict[str, Any] = dict.fromkeys({"label", "stakes"} & objects.keys())
-    return dataclasses.replace(table, encoding=dataclasses.replace(table.encoding, **unnamed))
+    return dataclasses.replace(table, schema=dataclasses.replace(table.schema, **unnamed))
 
 
 def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: prices.Say) -> list[prices.Entry]:
@@ -149,17 +149,17 @@ def _frame(origin: str, frame: Any, with_index: bool) -> Sheet:
     return dataclasses.replace(sheet, columns={frame.index.name if is_named else ROW_NAMES: index} | sheet.columns)
 
 
-def encode(table: Any, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = ()) -> np.ndarray:
+def encode(table: Any, columns: Sequence[str], schema: Schema, unavailable: Sequence[str] = ()) -> np.ndarray:
     """Returns new rows [rows, columns] as numbers. Columns are matched by name if they have names, else by position."""
     sheet = _sheet("X", table, columns)
     if not has_names(table):
         if len(sheet.columns) != len(columns):
             raise CwcfError(f"X has {len(sheet.columns)} columns, but the policy has {len(columns)}")
         sheet = dataclasses.replace(sheet, columns=dict(zip(columns, sheet.columns.values(), strict=True)))
-    return encode_cells(Cells(sheet, encoding), columns, unavailable)
+    return encode_cells(Cells(sheet, schema), columns, unavailable)
 
 
-def stakes_of(stakes: Any, table: Any, encoding: Encoding, count: int) -> np.ndarray | None:
+def stakes_of(stakes: Any, table: Any, schema: Schema, count: int) -> np.ndarray | None:
     """Returns each row's stakes from a number, an array or a column's name. By default, that is the trained one."""
     if stakes is not None and not isinstance(stakes, str):
         column = (
@@ -168,14 +168,14 @@ def stakes_of(stakes: Any, table: Any, encoding: Encoding, count: int) -> np.nda
         if column.shape != (count,):
             raise CwcfError(f"the table has {count} rows, but stakes has the shape {column.shape}")
         table, stakes = {"stakes": column}, "stakes"
-    if (name := stakes or encoding.stakes) is None:
+    if (name := stakes or schema.stakes) is None:
         return None
-    return reading.factor(Cells(_sheet("X", table, [name]), encoding), name, "stakes")
+    return reading.factor(Cells(_sheet("X", table, [name]), schema), name, "stakes")
 
 
 def encode_cells(cells: Cells, columns: Sequence[str], unavailable: Sequence[str] = ()) -> np.ndarray:
     """Encodes the rows, and raises a Python warning for each column with strange values."""
-    values = reading.encode(cells, columns, cells.encoding, unavailable)
+    values = reading.encode(cells, columns, cells.schema, unavailable)
     for warning in cells.sheet.warnings:
         warnings.warn(warning, stacklevel=4)
     return values

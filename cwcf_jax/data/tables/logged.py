@@ -21,8 +21,8 @@ from cwcf_jax.data.tables.prices import Say
 from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.problem import Label
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.runtime import logs
 
 LABEL, WEIGHT = "(label)", "(weight)"
@@ -86,7 +86,7 @@ def alone(config: TableConfig, entries: Sequence[prices.Entry] | None, say: Say,
     table = dataclasses.replace(
         table,
         problem=dataclasses.replace(table.problem, unlearned=tuple(unlearned)),
-        encoding=dataclasses.replace(table.encoding, label=None),
+        schema=dataclasses.replace(table.schema, label=None),
         warnings=tuple(warning for warning in table.warnings if "has no value in any row" not in warning),
     )
     return _extended(table, log, [], _others(log, eligible), config, say)
@@ -110,7 +110,7 @@ def _read(config: TableConfig, columns: Sequence[str] = (), classes: Sequence[La
     logged = dict.fromkeys(column for _, line in lines for column in logs.values_of(line))
     written, names = {text.tidy(column): column for column in logged}, text.Names(columns)
     name_of = {column: names.get(column) or written[text.tidy(column)] for column in logged}
-    gaps = Encoding(missing_values=config.missing_values or ()).gap_keys
+    gaps = Schema(missing_values=config.missing_values or ()).gap_keys
     answers = {*classes, *(line["prediction"] for _, line in lines)}
     cases = []
     for number, line in lines:
@@ -152,7 +152,7 @@ def _with_unified_labels(log: _Log, config: TableConfig) -> _Log:
     )
     given = [case.label for case in labelled]
     sheet = dataclasses.replace(_sheet(log.origin, labelled, (), (), {"label": given}), in_memory=False)
-    unified = log_labels.unified(Cells(sheet, Encoding()), "label", given, bool(exact))
+    unified = log_labels.unified(Cells(sheet, Schema()), "label", given, bool(exact))
     label_of = {case.number: label for case, label in zip(labelled, unified, strict=True)}
     cases = [case._replace(label=label_of.get(case.number)) for case in log.cases]
     return _Log(log.origin, cases, log.warnings + sheet.warnings)
@@ -257,8 +257,8 @@ def _with_cases(
 ) -> Table:
     problem, first, cases = table.problem, len(table.labels), whole + partial
     sheet = _sheet(log.origin, cases, problem.columns, problem.columns, {})
-    cells = Cells(sheet, table.encoding, config.decimal, config.date_order)
-    values = reading.encode(cells, problem.columns, table.encoding)
+    cells = Cells(sheet, table.schema, config.decimal, config.date_order)
+    values = reading.encode(cells, problem.columns, table.schema)
     targets = np.append(table.labels, labels.positions(cells, LABEL, problem.classes))
     log.warnings.extend(sheet.warnings)
     known = np.array([[column in case.values for column in problem.columns] for case in cases])
@@ -313,7 +313,7 @@ def _copies(
     """
     first, positions = len(table.labels), [table.problem.columns.index(name) for name in table.identities]
     columns = [
-        np.append(own, copies.identities(cells, name, table.encoding, values[:, position]))
+        np.append(own, copies.identities(cells, name, table.schema, values[:, position]))
         for (name, own), position in zip(table.identities.items(), positions, strict=True)
     ]
     end = first + whole

@@ -162,7 +162,7 @@ def _values(
 
 def _checked(cells: Cells, name: str, kind: str, values: np.ndarray) -> np.ndarray:
     """Makes gaps of the user's own marks, and refuses what a float32 cannot hold."""
-    if marks := cells.encoding.gap_values[kind]:
+    if marks := cells.schema.gap_values[kind]:
         values = np.where(np.isin(values, marks), np.nan, values)
     if len(huge := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
         raise CwcfError(f"{cells.sheet.where(huge[0])}: {name!r} is {values[huge[0]]}, too large to be a value")
@@ -187,7 +187,7 @@ def _convention(cells: Cells, name: str, kind: str, filled: Sequence[Spelled], s
         return (cells.date_order or stored) if kind == DATE else None
     if cells.decimal or proofs or not any(one.numeral.is_ambiguous for one in filled):
         return cells.decimal or stored
-    trained = {column: one.convention for column, one in cells.encoding.quantities.items()}
+    trained = {column: one.convention for column, one in cells.schema.quantities.items()}
     features = text.Names(trained)
     proven = [(trained.get(features.get(column) or "", "other"), mark) for column, mark in cells.proven_marks]
     if stored and any(own != "other" for own, _ in proven):
@@ -274,7 +274,7 @@ def _with_limits(
         with contextlib.suppress(Unreadable):  # reported later, with its row
             if one and one.numeral.bound:
                 values[one.numeral.bound].append((fitted.value(one.numeral), one))
-            elif one and (value := fitted.value(one.numeral)) not in cells.encoding.gap_values[NUMBER]:
+            elif one and (value := fitted.value(one.numeral)) not in cells.schema.gap_values[NUMBER]:
                 measured[number] = value
 
     def storable(end: float, upwards: bool) -> float:

@@ -29,18 +29,18 @@ from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.classes import Classes
-from cwcf_jax.problem.encoding import Categories, Encoding
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import NUMBER, Quantity
+from cwcf_jax.problem.schema import Categories, Schema
 
 FACTORS = {"weights": "weight", "stakes": "stakes"}  # the flag of each
 
 
 class _Encoded(NamedTuple):
-    """The features of all sheets, under an encoding that was fitted on one split's training rows."""
+    """The features of all sheets, under a schema that was fitted on one split's training rows."""
 
     values: np.ndarray  # [rows, columns]
-    encoding: Encoding
+    schema: Schema
     descriptions: dict[str, str]
     identities: dict[str, np.ndarray]
     warnings: list[str]
@@ -71,9 +71,9 @@ def assemble(
 ) -> Table:
     """A split in `held_out` that has no sheet is drawn from that of `train`. Rows are numbered through all sheets."""
     assert config.label
-    main, encoding = sheets["train"], Encoding(missing_values=config.missing_values or ())
+    main, schema = sheets["train"], Schema(missing_values=config.missing_values or ())
     limits.check("rows", sum(map(len, sheets.values())), "the data")
-    readers = {name: Cells(one, encoding, config.decimal, config.date_order) for name, one in sheets.items()}
+    readers = {name: Cells(one, schema, config.decimal, config.date_order) for name, one in sheets.items()}
     label = main.find(config.label, "--label")
     group = main.find(config.group_by, "--group_by") if config.group_by else None
     time = main.find(config.time_by, "--time_by") if config.time_by else None
@@ -105,7 +105,7 @@ def assemble(
         rows = features.Rows(targets, split.rows["train"], holders, extras.get("weights"))
         return _encoded(readers, columns, forced, rows)
 
-    # Copies show only once the cells have been read, and the encoding must then be fitted on the new split.
+    # Copies show only once the cells have been read, and the schema must then be fitted on the new split.
     split = partition.draw(readers, targets, group, time, held_out, config.split_seed, group in forced)
     encoded = encoded_for(split)
     originals = copies.find(list(encoded.identities.values()), targets, split.groups)
@@ -146,7 +146,7 @@ def assemble(
         encoded.values,
         targets,
         split.rows,
-        encoding=dataclasses.replace(encoded.encoding, label=label, stakes=factors.get("stakes")),
+        schema=dataclasses.replace(encoded.schema, label=label, stakes=factors.get("stakes")),
         default_lambda=None,
         row_numbers=np.concatenate([one.row_numbers for one in sheets.values()]),
         warnings=tuple(map(privacy.shared, warnings)),
@@ -157,7 +157,7 @@ def assemble(
 
 
 def _encoded(readers: dict[str, Cells], columns: Sequence[str], forced: set[str], rows: features.Rows) -> _Encoded:
-    """Fits the encoding on the main sheet, and reads the others by it. Their notes and warnings stay as they are."""
+    """Fits the schema on the main sheet, and reads the others by it. Their notes and warnings stay as they are."""
     main, *others = (cells.afresh() for cells in readers.values())
     values = np.empty((len(rows.targets), len(columns)), np.float32, order="F")
     parts = np.split(values, np.cumsum([len(cells.sheet) for cells in readers.values()])[:-1])
@@ -169,9 +169,9 @@ def _encoded(readers: dict[str, Cells], columns: Sequence[str], forced: set[str]
         descriptions[name] = column.description
         warnings += column.warnings
         compared += [] if column.names_rows else [number]
-    encoding = _encoding(main.encoding, readings)
+    schema = _schema(main.schema, readings)
     for cells, part in zip(others, parts[1:], strict=True):
-        part[:] = encode(cells, columns, encoding)
+        part[:] = encode(cells, columns, schema)
         if empty := np.flatnonzero(np.isnan(part).all(axis=0) & ~np.isnan(parts[0]).all(axis=0)).tolist():
             names = text.listing(columns[number] for number in empty)
             cells.sheet.warnings.append(f"{cells.sheet.origin} has only gaps for {names}, unlike {main.sheet.origin}")
@@ -180,27 +180,27 @@ def _encoded(readers: dict[str, Cells], columns: Sequence[str], forced: set[str]
     for number in compared:
         name = columns[number]
         identities[name] = values[:, number]
-        if name in encoding.categories:
+        if name in schema.categories:
             pairs = zip((main, *others), parts, strict=True)
             identities[name] = np.concatenate(
-                [copies.identities(one, name, encoding, part[:, number]) for one, part in pairs]
+                [copies.identities(one, name, schema, part[:, number]) for one, part in pairs]
             )
     warnings += [warning for cells in (main, *others) for warning in cells.sheet.warnings]
     notes = [note for cells in (main, *others) for note in cells.sheet.notes]
-    return _Encoded(values, encoding, descriptions, identities, warnings, notes)
+    return _Encoded(values, schema, descriptions, identities, warnings, notes)
 
 
-def encode(cells: Cells, columns: Sequence[str], encoding: Encoding, unavailable: Sequence[str] = ()) -> np.ndarray:
+def encode(cells: Cells, columns: Sequence[str], schema: Schema, unavailable: Sequence[str] = ()) -> np.ndarray:
     """Returns [rows, columns] of new rows, matched by name, and adds a line to `sheet.warnings` for a strange column.
 
     The `unavailable` columns are gaps, and need not be there.
     """
     values = np.full((len(cells.sheet), len(columns)), np.nan, np.float32, order="F")
-    cells = cells.under(encoding)
+    cells = cells.under(schema)
     for number, column in enumerate(columns):
         if column not in unavailable:
             name = cells.sheet.find(column, "a feature in training")
-            values[:, number] = (_codes if column in encoding.categories else _amounts)(cells, name, column)
+            values[:, number] = (_codes if column in schema.categories else _amounts)(cells, name, column)
     return values
 
 
@@ -215,11 +215,11 @@ def factor(cells: Cells, name: str, flag: str) -> np.ndarray:
 
 
 def _codes(cells: Cells, name: str, column: str) -> np.ndarray:
-    (spellings, index), encoding = cells.distinct(name), cells.encoding
-    codes = np.array([encoding.encode(column, spelling) for spelling in spellings])
-    is_unseen = ~np.isnan(codes) & [not encoding.knows(column, spelling) for spelling in spellings]
+    (spellings, index), schema = cells.distinct(name), cells.schema
+    codes = np.array([schema.encode(column, spelling) for spelling in spellings])
+    is_unseen = ~np.isnan(codes) & [not schema.knows(column, spelling) for spelling in spellings]
     if unseen := [text.tidy(spellings[number]) for number in np.flatnonzero(is_unseen)]:
-        categories = encoding.categories[column]
+        categories = schema.categories[column]
         nearest = categories.nearest(unseen[0])
         opening = f"{cells.sheet.origin}: {name!r} has unseen{' or rare' * bool(categories.rare_share)} categories"
         extent = f"in {np.count_nonzero(is_unseen[index]):,} of {len(index):,} rows"
@@ -231,7 +231,7 @@ def _codes(cells: Cells, name: str, column: str) -> np.ndarray:
 
 
 def _amounts(cells: Cells, name: str, column: str) -> np.ndarray:
-    stored = cells.encoding.quantities.get(column, Quantity())
+    stored = cells.schema.quantities.get(column, Quantity())
     values = quantities.read(cells, name, stored)
     if stored.range and len(far := np.flatnonzero(stored.is_far(values))):
         fault = f"far outside the training range of {' to '.join(map(stored.text, stored.range))}"
@@ -245,7 +245,7 @@ def _amounts(cells: Cells, name: str, column: str) -> np.ndarray:
     return values - stored.offset
 
 
-def _encoding(marks: Encoding, readings: dict[str, Categories | Quantity]) -> Encoding:
+def _schema(marks: Schema, readings: dict[str, Categories | Quantity]) -> Schema:
     """Gathers the columns' readings. One that shows no decimal mark gets that of the others, if they agree."""
     amounts = {name: one for name, one in readings.items() if isinstance(one, Quantity)}
     conventions = {one.convention for one in amounts.values() if one.kind == NUMBER} - {None}
@@ -253,7 +253,7 @@ def _encoding(marks: Encoding, readings: dict[str, Categories | Quantity]) -> En
         if len(conventions) == 1 and one.kind == NUMBER:
             amounts[name] = dataclasses.replace(one, convention=next(iter(conventions)))
     categories = {name: one for name, one in readings.items() if isinstance(one, Categories)}
-    return Encoding(categories, marks.missing_values, quantities=amounts)
+    return Schema(categories, marks.missing_values, quantities=amounts)
 
 
 def _features(cells: Cells, config: TableConfig, unused: set[str | None]) -> list[str]:

@@ -39,7 +39,7 @@ def grid(task: Task, values: np.ndarray, columns: np.ndarray) -> Grid:
             continue
         own = values[known, column]
         marks, is_shared = _marks(own)
-        quantity = task.encoding.quantities.get(task.problem.columns[column])
+        quantity = task.schema.quantities.get(task.problem.columns[column])
         offset = quantity.offset if quantity else 0.0
         ends, first = np.unique(task.scaling.invert(marks[:, None], [column])[:, 0] + offset, return_index=True)
         # The search starts past a value that few rows have, so that the threshold is not that value.

@@ -32,7 +32,7 @@ def from_memory(x, y=None, **flags):
 
 
 def later(table, sheet, *flags):
-    return reading.encode(Cells(sheet, table.encoding, *flags), table.problem.columns, table.encoding)
+    return reading.encode(Cells(sheet, table.schema, *flags), table.problem.columns, table.schema)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_values(cells, values, note, column):
     table, said = column(cells)
     np.testing.assert_array_equal(table.values[: len(values), 0], np.float32(values))
     np.testing.assert_array_equal(
-        np.float32([table.encoding.encode("x", cell) for cell in cells.split("|")]), np.float32(values)
+        np.float32([table.schema.encode("x", cell) for cell in cells.split("|")]), np.float32(values)
     )
     assert note in said
 
@@ -84,7 +84,7 @@ def test_values(cells, values, note, column):
 )
 def test_dates(cells, flags, column):
     table, _ = column(cells, **flags)
-    assert [table.encoding.shown("x", value) for value in table.values[:2, 0]] == ["2024-01-25", "2024-02-03 15:30:00"]
+    assert [table.schema.shown("x", value) for value in table.values[:2, 0]] == ["2024-01-25", "2024-02-03 15:30:00"]
     assert table.values[1, 0] - table.values[0, 0] == pytest.approx(9 + 15.5 / 24)
 
 
@@ -120,24 +120,24 @@ def test_points_beside_whole_numbers_between_tabs_need_the_decimal_mark(column):
 )
 def test_codes_and_bands_stay_categories_and_near_numbers_get_a_warning(cells, is_doubted, column):
     table, _ = column(cells)
-    assert set(table.encoding.categories["x"].codes) == set(cells.split("|"))
+    assert set(table.schema.categories["x"].codes) == set(cells.split("|"))
     assert any("look like numbers" in warning for warning in table.warnings) == is_doubted
 
 
 @pytest.mark.parametrize("cells", ["AA|Aa|aa", "0389|389|00389", "T|t"])
 def test_codes_keep_their_identity_under_categorical(cells, column):
     table, _ = column(cells, categorical=("x",))
-    codes = [table.encoding.encode("x", cell) for cell in cells.split("|")]
+    codes = [table.schema.encode("x", cell) for cell in cells.split("|")]
     assert codes == table.values[: len(codes), 0].tolist() and len(set(codes)) == len(codes)
-    assert not table.encoding.is_format_1 and not any("as one" in warning for warning in table.warnings)
+    assert not table.schema.is_format_1 and not any("as one" in warning for warning in table.warnings)
 
 
 def test_merged_letter_case_names_its_remedy_but_spellings_of_yes_need_none(column):
     assert "--categorical=x keeps them apart" in column("AA|Aa|bb")[0].warnings[0]
     assert "'north' and 'north.'" in column("north|north.|south")[0].warnings[0]
     table, _ = column("yes|yes|Y|no|no|FALSE|unknown")
-    assert set(table.encoding.categories["x"].codes) == {"yes", "no", "unknown"}
-    assert table.encoding.encode("x", True) == table.values[0, 0] == table.values[2, 0]
+    assert set(table.schema.categories["x"].codes) == {"yes", "no", "unknown"}
+    assert table.schema.encode("x", True) == table.values[0, 0] == table.values[2, 0]
     assert not any("as one" in warning for warning in table.warnings)
 
 
@@ -147,15 +147,15 @@ def test_long_codes_match_after_a_gap_has_made_them_floats(first):
     table, floats = from_memory(codes, categorical=("x",)), codes.astype(float).mask(codes == 5)
     expected = [*table.values[:2, 0], NAN]
     np.testing.assert_array_equal(later(table, sources.from_memory("X", {"x": floats}))[:3, 0], expected)
-    np.testing.assert_array_equal([table.encoding.encode("x", code) for code in floats[:3]], expected)
-    assert table.encoding.strange("x", first + 1)
+    np.testing.assert_array_equal([table.schema.encode("x", code) for code in floats[:3]], expected)
+    assert table.schema.strange("x", first + 1)
 
 
 def test_intervals_are_categories_with_or_without_gaps():
     table = from_memory(pd.cut([1, 5, 9] * 20, [0, 3, 6, 10]))
     sheet = sources.from_memory("X", {"x": pd.cut([1, 5, NAN], [0, 3, 6, 10])})
     np.testing.assert_array_equal(later(table, sheet)[:, 0], [*table.values[:2, 0], NAN])
-    assert len(table.encoding.categories["x"].codes) == 3 and not sheet.warnings
+    assert len(table.schema.categories["x"].codes) == 3 and not sheet.warnings
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
@@ -174,7 +174,7 @@ def test_dates_among_datetimes_do_not_cut_off_the_time():
 def test_only_a_column_that_float32_would_blur_gets_an_offset():
     random = np.random.RandomState(0)
     table = from_memory(np.array([20240311, 20240312, 20240313] * 20))
-    assert [table.encoding.shown("x", value) for value in table.values[:3, 0]] == ["20240311", "20240312", "20240313"]
+    assert [table.schema.shown("x", value) for value in table.values[:3, 0]] == ["20240311", "20240312", "20240313"]
     for values in (
         random.normal(size=50_000),
         random.lognormal(17, 2, 50_000).round(),
@@ -243,6 +243,6 @@ def test_a_later_file_gets_one_warning_for_each_strange_column(tmp_path):
 @pytest.mark.parametrize("draw", ["lognormal", "exponential", "normal", "poisson"])
 def test_ordinary_tails_are_not_strange(draw):
     values = getattr(np.random.RandomState(0), draw)(size=2300)
-    encoding = from_memory(values[:300]).encoding
-    assert not any(encoding.strange("x", value) for value in values[300:])
-    assert encoding.strange("x", 99999).nearest == encoding.quantities["x"].range[1]
+    schema = from_memory(values[:300]).schema
+    assert not any(schema.strange("x", value) for value in values[300:])
+    assert schema.strange("x", 99999).nearest == schema.quantities["x"].range[1]

@@ -45,7 +45,7 @@ def test_dictionary_encoded_text_is_read_and_checked_as_plain_text_is(cells, tmp
     for column in (pa.array(cells), pa.array(cells).dictionary_encode()):
         pq.write_table(pa.table({"x": column, "diagnosis": LABELS}), tmp_path / "t.parquet")
         tables.append(read(tmp_path / "t.parquet", None)[0])
-    assert (tables[0].encoding, tables[0].warnings) == (tables[1].encoding, tables[1].warnings)
+    assert (tables[0].schema, tables[0].warnings) == (tables[1].schema, tables[1].warnings)
 
 
 @pytest.mark.parametrize("space", ["", " ", "  "])
@@ -61,4 +61,4 @@ def test_na_is_a_code_under_categorical_unless_it_stands_among_numbers(tmp_path)
     table, _ = read(tmp_path / "t.csv", rows, categorical=("x", "grade", "diagnosis"))
     assert np.isnan(table.values[:3]).tolist() == [[False, True], [False, False], [True, False]]
     assert table.problem.classes == ("EU", "NA")
-    np.testing.assert_array_equal([table.encoding.encode("x", raw) for raw in ("NA", np.nan)], table.values[[0, 2], 0])
+    np.testing.assert_array_equal([table.schema.encode("x", raw) for raw in ("NA", np.nan)], table.values[[0, 2], 0])

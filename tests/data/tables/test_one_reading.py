@@ -12,7 +12,7 @@ from cwcf_jax import CostlyClassifier, Policy
 from cwcf_jax.cli import main
 from cwcf_jax.data.tables import reading, sources
 from cwcf_jax.data.tables.cells import Cells
-from cwcf_jax.problem.encoding import Encoding
+from cwcf_jax.problem.schema import Schema
 from tests.clinic import as_csv, read, write
 
 
@@ -52,14 +52,14 @@ def test_any_few_rows_are_encoded_as_they_were_in_training(seed, tmp_path):
     frame, labels, incomes = random_table(seed)
     as_file(tmp_path / "t.csv", frame.assign(diagnosis=labels))
     table, _ = read(tmp_path / "t.csv", None, categorical=("code",), missing_values=("-999",))
-    encoding, columns = Encoding.from_json(json.loads(json.dumps(table.encoding.to_json()))), table.problem.columns
-    assert encoding == table.encoding and table.values[:, 0].tolist() == incomes
-    answers = [[encoding.encode(name, row[name]) for name in columns] for row in frame.to_dict("records")]
+    schema, columns = Schema.from_json(json.loads(json.dumps(table.schema.to_json()))), table.problem.columns
+    assert schema == table.schema and table.values[:, 0].tolist() == incomes
+    answers = [[schema.encode(name, row[name]) for name in columns] for row in frame.to_dict("records")]
     np.testing.assert_array_equal(np.float32(answers), table.values)
     for rows in np.split(np.random.RandomState(seed).permutation(len(frame)), [1, 2, 3, 5, 10]):
         as_file(tmp_path / "new.csv", frame.iloc[rows])
         for sheet in (sources.read(tmp_path / "new.csv", columns), sources.from_memory("X", frame.iloc[rows])):
-            np.testing.assert_array_equal(reading.encode(Cells(sheet, encoding), columns, encoding), table.values[rows])
+            np.testing.assert_array_equal(reading.encode(Cells(sheet, schema), columns, schema), table.values[rows])
             assert not sheet.warnings
 
 

@@ -1,4 +1,4 @@
-"""The encoding and the warnings hold no value of a single row, and category codes respect weights."""
+"""The schema and the warnings hold no value of a single row, and category codes respect weights."""
 
 import json
 
@@ -7,8 +7,8 @@ import pytest
 
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.data.tables import privacy, ranges
-from cwcf_jax.problem.encoding import Encoding
 from cwcf_jax.problem.quantity import Quantity
+from cwcf_jax.problem.schema import Schema
 from tests.clinic import read, write
 
 
@@ -22,20 +22,20 @@ def table_of(tmp_path, flags=None, **columns):
 def test_rare_categories_are_not_stored_and_are_read_alike_in_training_and_later(common, tmp_path):
     cells = [f"ward {n}" for n in range(common)] * 20 + ["RARE-A"] * 4 + ["RARE-B", "RARE-C"] * 2
     table, _ = table_of(tmp_path, x=cells)
-    encoding = Encoding.from_json(json.loads(stored := json.dumps(table.encoding.to_json())))
-    assert "RARE" not in stored and len(encoding.categories["x"].codes) == common
-    assert set(table.values[-8:, 0]) == {encoding.encode("x", "RARE-A")}
-    assert "new or was rare in training" in encoding.strange("x", "RARE-A").message
+    schema = Schema.from_json(json.loads(stored := json.dumps(table.schema.to_json())))
+    assert "RARE" not in stored and len(schema.categories["x"].codes) == common
+    assert set(table.values[-8:, 0]) == {schema.encode("x", "RARE-A")}
+    assert "new or was rare in training" in schema.strange("x", "RARE-A").message
     assert Dataset.from_table(table).category_counts.tolist() == [4 if common == 3 else 0]
-    assert "RARE-A" in table_of(tmp_path, {"least_rows": 1}, x=cells)[0].encoding.categories["x"].codes
+    assert "RARE-A" in table_of(tmp_path, {"least_rows": 1}, x=cells)[0].schema.categories["x"].codes
 
 
 def test_a_patients_many_rows_count_once_but_a_few_sites_are_no_individuals(tmp_path):
     cells = ["mine"] * 10 + ["a", "b"] * 145
     table, _ = table_of(tmp_path, {"group_by": "who"}, x=cells, who=np.arange(300) // 10)
-    assert set(table.encoding.categories["x"].codes) == {"a", "b"}
+    assert set(table.schema.categories["x"].codes) == {"a", "b"}
     table, _ = table_of(tmp_path, {"group_by": "who"}, x=cells, who=np.arange(300) % 4)
-    assert set(table.encoding.categories["x"].codes) == {"a", "b", "mine"}
+    assert set(table.schema.categories["x"].codes) == {"a", "b", "mine"}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_bound_does_not_move_with_the_one_row_that_sets_it():
 
 def test_results_beyond_a_limit_do_not_show_the_furthest_measurement(tmp_path):
     table, _ = table_of(tmp_path, x=["0.137", "8123", *["<5", "7", ">900"] * 20])
-    assert (table.encoding.quantities["x"].below, table.encoding.quantities["x"].above) == (0.05, 11000)
+    assert (table.schema.quantities["x"].below, table.schema.quantities["x"].above) == (0.05, 11000)
 
 
 def test_only_the_console_quotes_cells(tmp_path):
@@ -91,5 +91,5 @@ def test_category_codes_follow_the_weights(tmp_path):
     table, _ = table_of(
         tmp_path, {"weight": "n"}, diagnosis=label, x=[f"shop {n}" for n in shop], n=np.where(label == shop % 2, 90, 10)
     )
-    codes = table.encoding.categories["x"].codes
+    codes = table.schema.categories["x"].codes
     assert [int(name[-1]) % 2 for name in sorted(codes, key=codes.get)] in ([0, 0, 0, 1, 1, 1], [1, 1, 1, 0, 0, 0])

@@ -87,7 +87,7 @@ def test_each_kind_of_column_is_read_and_described(tmp_path):
     assert table.problem.columns == tuple(ROWS[0][:-1])
     assert [table.problem.classes[label] for label in table.labels] == [row[-1] for row in ROWS[1:]]
     for values, row in zip(table.values, ROWS[1:], strict=True):
-        expected = [table.encoding.encode(name, cell) for name, cell in zip(ROWS[0][:-1], row, strict=False)]
+        expected = [table.schema.encode(name, cell) for name, cell in zip(ROWS[0][:-1], row, strict=False)]
         np.testing.assert_array_equal(values, np.array(expected, "f"))
         assert (values[0], values[2], values[3]) == (row[0], row[2] == "yes", np.float32(row[3]))
     said = " ".join(said.split())
@@ -100,9 +100,9 @@ def test_each_kind_of_column_is_read_and_described(tmp_path):
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_a_file_as_people_save_it_reads_like_the_clean_one(way, tmp_path):
     (clean, _), (table, _) = read(tmp_path / "clean.csv", CLEAN), read(tmp_path / "other", SAVED_AS[way], " Diagnosis")
-    assert (table.problem, table.encoding.categories) == (clean.problem, clean.encoding.categories)
-    assert [one.range for one in table.encoding.quantities.values()] == [
-        one.range for one in clean.encoding.quantities.values()
+    assert (table.problem, table.schema.categories) == (clean.problem, clean.schema.categories)
+    assert [one.range for one in table.schema.quantities.values()] == [
+        one.range for one in clean.schema.quantities.values()
     ]
     np.testing.assert_array_equal(table.values, clean.values)
     np.testing.assert_array_equal(table.labels, clean.labels)
@@ -246,7 +246,7 @@ def test_given_files_are_matched_by_name_and_shape_no_encoder(tmp_path):
     table, said = read(tmp_path / "t.csv", CLEAN, test_data=other)
     assert {name: len(rows) for name, rows in table.split_rows.items()} == {"train": 48, "validation": 12, "test": 40}
     assert table.values[table.split_rows["test"], 0].tolist() == [row[0] for row in rows]
-    assert "west" not in table.encoding.categories["région"].codes and "unseen categories: 'west'" in said
+    assert "west" not in table.schema.categories["région"].codes and "unseen categories: 'west'" in said
     third = write(tmp_path / "validation.csv", patients(20, seed=2))
     assert len(read(tmp_path / "t.csv", None, test_data=other, validation_data=third)[0].split_rows["train"]) == 60
     with pytest.raises(CwcfError, match=r"has rows both in .*t.csv and in .*test.csv"):

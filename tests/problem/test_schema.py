@@ -8,10 +8,10 @@ import pytest
 
 from cwcf_jax import CwcfError
 from cwcf_jax.problem import text
-from cwcf_jax.problem.encoding import Categories, Encoding
 from cwcf_jax.problem.quantity import Quantity
+from cwcf_jax.problem.schema import Categories, Schema
 
-ENCODING = Encoding(
+SCHEMA = Schema(
     {
         "pain": Categories({"asymptomatic": 0, "typical": 1}, 0.5),
         "smoker": Categories({"no": 0, "yes": 1}, 0.5, boolean=True),
@@ -48,7 +48,7 @@ NOON = "2024-01-03T12:00"
 def test_a_raw_value_means_the_same_once_a_session_has_stored_it(column, raws, value):
     stored = json.loads(json.dumps(raws, default=text.storable))
     keys = [text.key(raw) for raw in raws if column in ("seen", "wait")]
-    np.testing.assert_allclose([ENCODING.encode(column, raw) for raw in raws + stored + keys], value, rtol=1e-6)
+    np.testing.assert_allclose([SCHEMA.encode(column, raw) for raw in raws + stored + keys], value, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_raw_value_means_the_same_once_a_session_has_stored_it(column, raws, v
 )
 def test_a_value_that_does_not_suit_its_column_is_refused(column, raw, message):
     with pytest.raises(CwcfError, match=message):
-        ENCODING.encode(column, raw)
+        SCHEMA.encode(column, raw)
 
 
 @pytest.mark.parametrize(
@@ -80,26 +80,26 @@ def test_a_value_that_does_not_suit_its_column_is_refused(column, raw, message):
     ],
 )
 def test_a_strange_value_is_accepted_and_flagged(column, raw, nearest):
-    strange = ENCODING.strange(column, raw)
+    strange = SCHEMA.strange(column, raw)
     assert (strange.column, strange.value, strange.nearest) == (column, raw, nearest)
     assert repr(column) in strange.message and str(raw) in strange.message
 
 
 def test_known_values_and_gaps_are_not_strange():
     usual = [("smoker", "Y"), ("smoker", "-"), ("pain", " Typical"), ("age", 104), ("age", None), ("other", 1e9)]
-    assert [ENCODING.strange(*answer) for answer in usual] == [None] * len(usual)
+    assert [SCHEMA.strange(*answer) for answer in usual] == [None] * len(usual)
 
 
 def test_a_value_is_shown_as_its_column_is_written():
-    shown = [ENCODING.shown(column, 0.5) for column in ("age", "pain", "share", "income", "seen", "wait")]
+    shown = [SCHEMA.shown(column, 0.5) for column in ("age", "pain", "share", "income", "seen", "wait")]
     assert shown == [None, None, "50%", "0.5 €", "2024-01-02 12:00:00", "0.5 s"]
 
 
 def test_format_1_is_read_and_written_as_it_was():
     codes = {"codes": {"7": 0.0, "#DIV/0!": 1.0, "yes": 2.0, "no": 3.0}, "unseen": 0.5, "boolean": False}
     stored = {"categories": {"c": codes}, "missing_values": ["-9"], "label": "y"}
-    encoding = Encoding.from_json(stored)
-    assert json.loads(json.dumps(encoding.to_json())) == stored
-    assert encoding.is_format_1 and not ENCODING.is_format_1
-    assert [encoding.encode("c", raw) for raw in ("007", "#DIV/0!", "Y")] == [0, 1, 0.5]
-    assert [encoding.encode("n", raw) for raw in ("8.200 €", "40%", "$5")] == [8.2, 0.4, 5]
+    schema = Schema.from_json(stored)
+    assert json.loads(json.dumps(schema.to_json())) == stored
+    assert schema.is_format_1 and not SCHEMA.is_format_1
+    assert [schema.encode("c", raw) for raw in ("007", "#DIV/0!", "Y")] == [0, 1, 0.5]
+    assert [schema.encode("n", raw) for raw in ("8.200 €", "40%", "$5")] == [8.2, 0.4, 5]

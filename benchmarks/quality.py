@@ -116,7 +116,7 @@ def planning(rounds: int | None, **flags: Any) -> Iterator[Figure]:
     def label(gate: int, left: int, right: int, key: int, hint: int, idle: int, *luck: int) -> int:
         return hint if all(luck) else right if gate else left
 
-    table = discrete(Problem(tuple(prices), tests, (0, 1), rounds=rounds), label, hidden=2)
+    table = discrete(Problem(tuple(prices), tests, Classes((0, 1)), rounds=rounds), label, hidden=2)
     for lambda_, regret in regrets(table, [0.005, 0.025], rounds=rounds, **flags):
         yield Figure(f"distance from the optimum at λ={lambda_:g}", abs(regret), "<=", 0.01)
 

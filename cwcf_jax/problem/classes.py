@@ -123,7 +123,7 @@ class Classes(Target):
         found["balanced_accuracy"] = float(np.mean(hits[counts > 0] / counts[counts > 0]))
         found["accuracy_se"] = standard_error(right, record.weights)
         if record.logits is not None and len(self.classes) == 2:
-            area = auroc(record.logits[:, 1] - record.logits[:, 0], record.labels == 1)
+            area = auroc(record.logits[:, 1] - record.logits[:, 0], record.labels == 1, record.weights)
             found |= {} if area is None else {"auroc": area}
         if (referred := self.is_referred(record.prediction)) is not None:
             found["referred"] = record.mean(referred)

@@ -85,13 +85,14 @@ def standard_error(values: np.ndarray, weights: np.ndarray | None = None) -> flo
     return float(values.std() / math.sqrt(max(len(values) - 1, 1)))
 
 
-def auroc(scores: np.ndarray, positive: np.ndarray) -> float | None:
+def auroc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> float | None:
     """The chance that a positive row outscores a negative one, a tie counting half. None without both kinds."""
-    if positive.all() or not positive.any():
+    weights = np.ones(len(scores)) if weights is None else weights
+    ranks = np.unique(scores, return_inverse=True)[1]
+    positives, negatives = (np.bincount(ranks, weights * among) for among in (positive, ~positive))
+    if not (positives.any() and negatives.any()):
         return None
-    negatives = np.sort(scores[~positive])
-    below = sum(np.searchsorted(negatives, scores[positive], side).mean() for side in ("left", "right"))
-    return float(below / 2 / len(negatives))
+    return float(positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum()))
 
 
 def describe_screening(found: Score) -> str:

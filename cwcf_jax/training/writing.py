@@ -10,7 +10,7 @@ import numpy as np
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.methods.method import Candidate
 from cwcf_jax.report import references
-from cwcf_jax.runtime import rollout
+from cwcf_jax.runtime import rollout, storage
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.promises import Promise, Spend
 from cwcf_jax.runtime.saved import SavedPolicy, over_stakes
@@ -37,7 +37,7 @@ def already_written(plan: Plan) -> Run | None:
     if not (folder and (result := folder.finished_result(plan.run.report))):
         return None
     plan.callbacks.on_message("this run is already complete")
-    policy = Policy.load(folder.policy, method=plan.method)
+    policy = Policy(storage.read(folder.path, plan.method))
     lines = folder.metrics.read_bytes().splitlines() if folder.metrics.exists() else []
     scored = fitting.scored(plan, Candidate(policy._saved.serving(None)[0]))
     return _run(plan, policy, result, [json.loads(line) for line in lines], scored)

@@ -3,11 +3,13 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from cwcf_jax import CwcfError
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules, step
 from cwcf_jax.problem.scaling import Scaling
+from cwcf_jax.problem.scores import auroc
 from tests.helpers import random_problem
 
 PLAIN = Problem.one_test_per_column("xyz", "ab", [0.4, 0.4, 0.2])
@@ -67,3 +69,11 @@ def test_scaling_ignores_gaps_and_survives_constant_columns():
     pooled = Scaling.fit(rows, pooled=True)
     np.testing.assert_allclose(pooled.mean, 3.8)
     np.testing.assert_allclose(pooled.deviation, np.std([1, 3, 5, 5, 5] * 5, ddof=1))
+
+
+def test_a_weight_counts_in_the_auroc_as_repeated_rows_do():
+    random = np.random.default_rng(0)
+    values, positive, weights = random.integers(5, size=40), random.random(40) < 0.4, random.integers(4, size=40)
+    repeated = values.repeat(weights), positive.repeat(weights)
+    assert auroc(values, positive, weights) == pytest.approx(roc_auc_score(repeated[1], repeated[0]))
+    assert auroc(values, positive, weights * positive) is None

@@ -179,13 +179,13 @@ class _Jobs:
 
     def _refuse_divergence(self, loss: float) -> None:
         problem = self._dataset.problem
-        limit = DIVERGED * max(problem.error_matrix.max() + max(self._job) * problem.total_price, 1)
-        weights = jax.tree.leaves(self._pick_weights(own_copy(self._state.shared)))
-        if abs(loss) ** 0.5 < limit and all(np.isfinite(leaf).all() for leaf in weights):
-            return
+        if not abs(loss) ** 0.5 < DIVERGED * max(problem.error_matrix.max() + max(self._job) * problem.total_price, 1):
+            raise self._divergence(f"loss {loss:.3g}")
+
+    def _divergence(self, sign: str) -> CwcfError:
         saved = "; what the run's folder holds is untouched" if self._checkpoints else ""
-        raise CwcfError(
-            f"training diverged by step {self.progress.step} of {self._stage_name} (loss {loss:.3g}){saved}; "
+        return CwcfError(
+            f"training diverged by step {self.progress.step} of {self._stage_name} ({sign}){saved}; "
             "try a lower learning rate"
         )
 
@@ -232,8 +232,11 @@ class _Jobs:
         self._save()
 
     def _weights(self) -> Tree:
-        # A copy, since the next chunk reuses the state's buffers.
-        return jax.tree.map(np.array, self._pick_weights(own_copy(self._state.shared)))
+        """Returns a copy on the host, since the next chunk reuses the state's buffers."""
+        weights = jax.tree.map(np.array, self._pick_weights(own_copy(self._state.shared)))
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)):
+            raise self._divergence("its weights are not finite")
+        return weights
 
     def _save_if_due(self) -> None:
         if (every := self._run.checkpoint_every) and self._is_learning:
@@ -246,6 +249,7 @@ class _Jobs:
     def _save(self) -> None:
         self.progress.seconds = time.monotonic() - self._began
         if self._checkpoints:
+            self._weights()  # A diverged state must not replace a sound checkpoint.
             state = self._chunks.fetch(self._state)
             self._checkpoints.save(dataclasses.asdict(self.progress), {"state": state, "best": self._best})
         self._saved_at = time.monotonic()

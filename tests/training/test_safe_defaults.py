@@ -121,9 +121,8 @@ def test_the_temperature_is_fitted_to_the_deployed_logits_and_their_weights():
 
 def test_under_folds_the_kept_evaluation_has_the_least_softened_objective():
     def record(update, objective, softened):
-        return {"update": update, "softened": softened} | dict.fromkeys(
-            ("train", "validation"), {"objective": objective}
-        )
+        score = {"objective": objective}
+        return {"update": update, "softened": softened, "train": score, "validation": score}
 
     assert schedule.best(schedule.pooled([record(1, 0.1, 0.3), record(2, 0.2, 0.25)]))["update"] == 2
 

@@ -8,7 +8,7 @@ from cwcf_jax.methods import Method
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.testing import check_method
 from examples.own_method import Cheapest
-from tests.helpers import SMALL, SMALL_FRONTIER
+from tests.helpers import SMALL, SMALL_FRONTIER, slow_but
 
 ONCE = {"steps": 30, "evaluate_every": 30, "epoch_length": 30}
 QUICK = dict.fromkeys(("retrace", "dqn", "linear"), SMALL | ONCE)
@@ -113,6 +113,6 @@ def test_each_fault_is_caught(method, fault):
         check_method(method)
 
 
-@pytest.mark.parametrize("method", [Making(), Cheapest, "examples.own_method:Cheapest"])
+@pytest.mark.parametrize("method", slow_but([Making()], [Making(), Cheapest, "examples.own_method:Cheapest"]))
 def test_a_sound_method_passes(method):
     assert check_method(method) is None

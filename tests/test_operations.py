@@ -75,6 +75,7 @@ def test_the_monitor_is_quiet_without_drift_and_names_what_moved(policy, monitor
     assert "alarm(s): more" in (tmp_path / "c.jsonl.monitor.html").read_text()
 
 
+@pytest.mark.slow
 def test_lines_on_other_terms_raise_no_false_alarm_and_need_no_jax(policy, model, refusal, tmp_path):
     table = payments(600, 2)
     path = log(tmp_path / "a.jsonl", policy, table, budget=1)
@@ -138,6 +139,7 @@ def test_the_default_method_learns_from_the_unexplored_cases_too(policy, tmp_pat
     assert len(run._task.prefixes) > 1800 and np.mean(run.policy.predict(fresh).label != fresh["y"]) < 0.09
 
 
+@pytest.mark.slow
 def test_weights_and_stakes_decide_what_matters():
     table = payments(1500, 0)
     table["y"] = np.where(

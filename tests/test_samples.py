@@ -23,6 +23,12 @@ from tests.helpers import ROOT, configure, last_checkpoint, make_task, metrics_o
 KINDS = ROOT / "tests/samples/format1_kinds"  # trained on the made-up patients of tests/clinic.py
 
 
+def assert_keeps_the_keys(new, stored):
+    """Both are JSON. The new one may have a later format, and more keys."""
+    new, stored = json.loads(new), json.loads(stored)
+    assert new["format"] >= stored.pop("format") and {name: new[name] for name in stored} == stored
+
+
 @pytest.fixture(params=["format1", "format1_frontier"])
 def sample(request):
     """A small run on cube, at two values of λ, and its result."""
@@ -102,7 +108,7 @@ def test_a_new_onnx_export_is_called_as_the_stored_one():
     stored = onnx.load(KINDS / "frontier.onnx")
     new = onnx.load_from_string(onnx_export.export(storage.read(KINDS / "frontier.npz")))
     assert (new.graph.input, new.graph.output) == (stored.graph.input, stored.graph.output)
-    assert json.loads(new.metadata_props[0].value) == json.loads(stored.metadata_props[0].value)
+    assert_keeps_the_keys(new.metadata_props[0].value, stored.metadata_props[0].value)
 
 
 @pytest.mark.parametrize(
@@ -139,4 +145,5 @@ def test_each_kind_of_model_of_format_2_still_decides_as_it_did(name):
 def test_a_session_of_format_2_still_resumes():
     state = (FORMAT_2 / "session.json").read_text()
     session = Policy.load(FORMAT_2 / "rounds.npz").resume(state)
-    assert json.loads(session.to_json()) == json.loads(state) and session.cost > 0
+    assert_keeps_the_keys(session.to_json(), state)
+    assert session.cost > 0

@@ -1,5 +1,6 @@
 """The tutorial's own commands. Its download is answered from this machine, with the real records if they are here."""
 
+import contextlib
 import functools
 import http.server
 import json
@@ -40,9 +41,9 @@ def made_up(folder):
     lines = [f"{name}:\t1.00,\t1.00\n" for name in names] + [f"{n}:\t{p},\t{p - 2.1:.2f}\n" for n, p in BLOOD.items()]
     (folder / "costs/ann-thyroid.expense").write_text("".join(lines) + "\n")
     (folder / "costs/ann-thyroid.group").write_text("A.\n\n" + "".join(f"{name}:\tA.\n" for name in BLOOD))
-    for seed, part in enumerate(("train", "test")):
+    for seed, (part, rows) in enumerate([("train", 4000), ("test", 1500)]):
         random = np.random.RandomState(seed)
-        values = np.c_[random.rand(1500), random.rand(1500, 15) < 0.1, random.exponential(0.003, (1500, 5))]
+        values = np.c_[random.rand(rows), random.rand(rows, 15) < 0.1, random.exponential(0.003, (rows, 5))]
         labels = np.where((values[:, 16] > 0.006) & (values[:, 2] == 0), 1 + (values[:, 18] > 0.001), 3)
         np.savetxt(folder / f"ann-{part}.data", np.c_[values, labels], "%.4g", newline="  \n")
     return folder
@@ -56,8 +57,9 @@ def test_the_tutorial(tmp_path):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=files)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
     environment.pop("JAX_DISABLE_MOST_OPTIMIZATIONS")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server, contextlib.ExitStack() as stack:
         threading.Thread(target=server.serve_forever, daemon=True).start()
+        stack.callback(server.shutdown)
         page = (ROOT / "docs/tutorial.md").read_text().replace(PUBLISHER, f"http://127.0.0.1:{server.server_port}")
         assert "https://" not in page
         said = []
@@ -66,7 +68,6 @@ def test_the_tutorial(tmp_path):
             done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
             assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
             said.append(done.stdout)
-        server.shutdown()
 
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert scores["accuracy"] >= 0.985 and scores["mean_cost"] < 30

@@ -5,7 +5,7 @@ import pytest
 
 from cwcf_jax.core import exploration, replay
 from cwcf_jax.core.environment import Environment
-from tests.helpers import random_problem, random_split, rows_of
+from tests.helpers import random_problem, random_split, rows_of, slow_but
 
 PROBLEM = random_problem(7)
 ENV = Environment(PROBLEM)
@@ -53,7 +53,7 @@ def test_stored_episodes_give_back_the_states_that_were_played():
         assert state.done
 
 
-@pytest.mark.parametrize("length", [1, 3, 30])
+@pytest.mark.parametrize("length", slow_but([3], [1, 3, 30]))
 def test_traces_follow_episodes_and_are_uniform_over_steps_at_every_position(length):
     lengths = np.array([1, 7, 4])
     episode, time = np.array(replay.sample_traces(jax.random.key(0), memory_of(lengths, 8), 12_000, length))

@@ -28,6 +28,7 @@ def decisions(policy, lambda_=None):
     return found.label.tolist(), found.tests, found.probabilities.round(5).tolist()
 
 
+@pytest.mark.slow
 def test_a_method_runs_by_name_with_its_flags_and_is_not_run_twice(tmp_path, monkeypatch, refusal):
     command = ["train", "--dataset=wine", "--method=examples.own_method:Cheapest", f"--workdir={tmp_path}"]
     main([*command, "--most_tests=3"])
@@ -152,6 +153,7 @@ class Bagging(methods.Method):
         yield methods.Candidate(Committee(members, {"scale": 0.5}), {"size": np.int64(2)}, task.lambdas[:1])
 
 
+@pytest.mark.slow
 def test_a_method_can_train_learners_and_yield_a_model_of_models(tmp_path):
     run = cwcf.train(method=Bagging(), lambda_=[0.003, 0.03], workdir=tmp_path, report=False, **WINE)
     assert [(record["update"], record["candidate"]) for record in run.history][-2:] == [(2, {}), (3, {"size": 2})]

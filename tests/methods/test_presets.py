@@ -93,6 +93,7 @@ def test_the_learning_rate_decays_to_its_floor():
     assert [default.learning_rate(jnp.int32(step), 1.0) for step in (0, 50, 100)] == pytest.approx([1, 0.5, 1e-7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dueling", [False, True])
 def test_a_linear_agent_among_hundreds_of_tests_starts_from_a_guess_and_has_a_horizon(dueling):
     task = make_task(PIXELS.problem, rows=500)

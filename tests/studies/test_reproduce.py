@@ -48,6 +48,7 @@ def tables_of(made, folder):
     return {table.name: [dict(zip(table.header, row, strict=True)) for row in table.rows] for table in made.tables}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", plans.SCALES)
 def test_every_planned_run_has_a_valid_config(scale):
     tasks = {

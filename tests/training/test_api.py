@@ -11,7 +11,7 @@ import cwcf_jax as cwcf
 from cwcf_jax import CwcfError
 from cwcf_jax.cli import main
 from tests.clinic import PRICES, patients, write
-from tests.helpers import ROOT, SMALL_FRONTIER, assert_same_run, spawn
+from tests.helpers import ROOT, SMALL_FRONTIER, assert_same_run, slow_but, spawn
 
 HEADER, *ROWS = patients(400)
 FRAME = pd.DataFrame(ROWS, columns=HEADER)
@@ -79,7 +79,7 @@ def test_a_method_object_is_the_command_line_run_and_callbacks_hear_it(tmp_path)
         cwcf.train(method=cwcf.methods.Frontier(**flags | {"width": 8}), workdir=tmp_path / "a", **common)
 
 
-@pytest.mark.parametrize("classes", [(False, True), (0.5, 1.0), (2, 10), ("007", "7x")])
+@pytest.mark.parametrize("classes", slow_but([("007", "7x")], [(False, True), (0.5, 1.0), (2, 10), ("007", "7x")]))
 def test_labels_come_back_as_they_were_given(classes, tmp_path):
     labels = Y.map(dict(zip(("ill", "well"), classes, strict=True)))
     for run in (cwcf.train(X, labels, **QUICK), cwcf.train(X.assign(y=labels), "y", **QUICK)):

@@ -31,17 +31,6 @@ def start(monkeypatch):
         leftover.wait()
 
 
-@pytest.fixture
-def run_here(capsys):
-    """Runs to the end in this process, which saves starting one, and gives the log."""
-
-    def log(folder, base=FLAGS):
-        main([*base, "--noreport", f"--workdir={folder}"], dataset="wine")
-        return capsys.readouterr().err
-
-    return log
-
-
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
@@ -59,19 +48,20 @@ def test_a_batch_log_has_plain_lines_and_no_chatter(reference):
     assert sum("validation accuracy" in line and " left" in line for line in lines) >= 16
 
 
-def test_frontier_resumes_bit_for_bit_after_sigkill(start, run_here, tmp_path):
+def test_frontier_resumes_bit_for_bit_after_sigkill(start, tmp_path, capsys):
     flags = ["--lambda=0.01,0.05", "--steps=150", "--patience=0", "--devices=2", "--checkpoint_every=20"]
     flags += ["--width=16", "--bins=4", "--members=2", "--folds=2", "--environments=16"]
-    run_here(tmp_path / "whole", flags)
+    main([*flags, "--noreport", f"--workdir={tmp_path}/whole"], dataset="wine")
     process = start(tmp_path / "killed", base=flags)
     wait_for(lambda: line_count(tmp_path / "killed") >= 6, process)
     process.kill()
     process.wait()
-    assert "resuming" in run_here(tmp_path / "killed", flags)
+    main([*flags, "--noreport", f"--workdir={tmp_path}/killed"], dataset="wine")
+    assert "resuming" in capsys.readouterr().err
     assert_same_run(tmp_path / "killed", tmp_path / "whole")
 
 
-def test_sigkill_at_any_moment_loses_nothing(reference, start, run_here, tmp_path):
+def test_sigkill_at_any_moment_loses_nothing(reference, start, tmp_path):
     def saving():
         return any(tmp_path.glob("checkpoints/*tmp*"))
 
@@ -89,7 +79,7 @@ def test_sigkill_at_any_moment_loses_nothing(reference, start, run_here, tmp_pat
         process.wait()
         torn_saves += saving()
     assert torn_saves
-    assert "resuming" in run_here(tmp_path)
+    assert "resuming" in finish(start(tmp_path))
     assert_same_run(tmp_path, reference[0])
     assert not saving()
 

@@ -25,6 +25,7 @@ def run():
     )
 
 
+@pytest.mark.slow
 def test_it_buys_the_dear_test_only_in_doubt_and_is_scored_on_every_row(run):
     assert run.chosen["test"]["accuracy"] > 0.97 and 4 < run.chosen["test"]["mean_cost"] < 8
     assert run.result["cross_validation"] == {"rows": 720, "training_rows": 720}
@@ -32,6 +33,7 @@ def test_it_buys_the_dear_test_only_in_doubt_and_is_scored_on_every_row(run):
     assert run.policy.classify(lambda column: 0, prices={"x3": 80}).cost < 5
 
 
+@pytest.mark.slow
 def test_the_report_sets_it_against_a_fixed_panel_at_the_same_spend(run):
     found = evidence.against_a_panel(run._dataset, run._task, run._record("test"), 0)
     assert (found.panel, found.further) == (["x0"], ["x3"])

@@ -7,6 +7,7 @@ from cwcf_jax.methods.frontier import basis
 from tests.helpers import make_frontier, random_network, random_problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "ramp", "slices"), [(0, 0, 66), (4, 2, 66), (4, 2, 0)])
 def test_one_pass_gives_the_values_and_the_gradient_of_the_products(seed, ramp, slices, monkeypatch):
     frontier = make_frontier(random_problem(seed), ramp=ramp)

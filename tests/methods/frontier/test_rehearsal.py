@@ -71,6 +71,7 @@ def test_a_fresh_row_is_seen_as_in_play_under_the_tests_of_an_episode_of_its_lan
     np.testing.assert_allclose(logits, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_logged_case_is_not_rehearsed_under_tests_that_it_never_had():
     task = make_task(rows=200)
     logged = dataclasses.replace(task.train.head(100), script=np.zeros((100, 1), np.int32))

@@ -72,6 +72,7 @@ def test_the_horizon_follows_the_lowest_lambda_and_the_budget(lambdas, budget, h
     assert configure("frontier", task=task).horizon == horizon
 
 
+@pytest.mark.slow
 def test_the_rules_read_the_data_and_the_hardware_but_not_the_name():
     noise, clear = make_task(rows=3000), make_task(rows=3000)
     clear.train.labels[:] = clear.train.values[:, 0] > 0

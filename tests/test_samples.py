@@ -23,10 +23,18 @@ from tests.helpers import ROOT, configure, last_checkpoint, make_task, metrics_o
 KINDS = ROOT / "tests/samples/format1_kinds"  # trained on the made-up patients of tests/clinic.py
 
 
+def without_new_keys(new, stored):
+    if isinstance(new, dict):
+        return {name: without_new_keys(new[name], value) for name, value in stored.items()}
+    if isinstance(new, list):
+        return [without_new_keys(*pair) for pair in zip(new, stored, strict=True)]
+    return new
+
+
 def assert_keeps_the_keys(new, stored):
-    """Both are JSON. The new one may have a later format, and more keys."""
+    """Both are JSON. The new one may have a later format, and more keys at any depth."""
     new, stored = json.loads(new), json.loads(stored)
-    assert new["format"] >= stored.pop("format") and {name: new[name] for name in stored} == stored
+    assert new["format"] >= stored.pop("format") and without_new_keys(new, stored) == stored
 
 
 @pytest.fixture(params=["format1", "format1_frontier"])

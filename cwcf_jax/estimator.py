@@ -1,6 +1,5 @@
 """A scikit-learn estimator."""
 
-import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from cwcf_jax.data.tables import in_memory, sources
-from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.errors import CwcfError, one_line
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.method import Method
@@ -106,7 +104,7 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
         run = train(X, y, group_by=groups, weight=sample_weight, test_split=False, **self._keywords())
         self.classes_, self.n_features_in_, self._names = _as_given(run.policy.classes, y), len(names), names
         self.__dict__.pop("feature_names_in_", None)
-        if in_memory.has_names(X):
+        if sources.has_names(X):
             self.feature_names_in_ = np.array(names, object)
         self.policy_, self.chosen_lambda_ = run.policy, run.policy.chosen_lambda
         self.curve_ = {point["lambda"]: point["validation"] for point in run.result["points"]}
@@ -137,18 +135,18 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         sheet, saved = sources.from_memory("X", X), self.policy_._saved
         has_same_names = hasattr(self, "feature_names_in_") or set(sheet.columns) == set(self._names)
-        if not (in_memory.has_names(X) and has_same_names):
-            if in_memory.has_names(X):  # as scikit-learn's own estimators do
+        if not (sources.has_names(X) and has_same_names):
+            if sources.has_names(X):  # as scikit-learn's own estimators do
                 warnings.warn(f"X has feature names, but {type(self).__name__} was fitted without them", stacklevel=3)
             if len(sheet.columns) != len(self._names):
                 raise CwcfError(
                     f"X has {len(sheet.columns)} features, but {type(self).__name__} is expecting "
                     f"{len(self._names)} features as input"
                 )
-            sheet = dataclasses.replace(sheet, columns=dict(zip(self._names, sheet.columns.values(), strict=True)))
-        cells = Cells(sheet, saved.schema, *map((self.options or {}).get, ("decimal", "date_order")))
-        warn = functools.partial(warnings.warn, stacklevel=4)
-        return rollout.classify(saved, in_memory.encode_cells(cells, saved.problem.columns), warn=warn)
+            sheet = sheet.renamed(self._names)
+        spelling = {name: (self.options or {}).get(name) for name in ("decimal", "date_order")}
+        rows = in_memory.rows_of(sheet, saved.schema, **spelling)
+        return rollout.classify(saved, rows.values, warn=functools.partial(warnings.warn, stacklevel=4))
 
     def _keywords(self) -> dict[str, Any]:
         options, seed = dict(self.options or {}), self.random_state

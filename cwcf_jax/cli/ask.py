@@ -108,8 +108,8 @@ def _offer(question: Question, saved: SavedPolicy) -> str:
 
 def _read(column: str, saved: SavedPolicy) -> str:
     """Asks until the answer is one that the session will take. A strange one must be given twice."""
-    categories = saved.schema.categories.get(column)
-    hint = f" ({text.listing(sorted(categories.codes), 8)})" if categories else ""
+    levels = saved.schema.columns[column].levels
+    hint = f" ({text.listing(sorted(levels), 8)})" if levels else ""
     doubted = None
     while True:
         answer = input(f"  {text.tidy(column)}{hint}: ").strip()

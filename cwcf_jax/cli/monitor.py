@@ -68,9 +68,8 @@ def main(arguments: Sequence[str]) -> None:
 def _verdict(config: MonitorConfig, path: Path) -> monitoring.Verdict:
     saved = config.load()
     if config.data:
-        saved = dataclasses.replace(
-            saved, schema=dataclasses.replace(saved.schema, stakes=config.stakes or saved.schema.stakes)
-        )
+        schema = dataclasses.replace(saved.schema, stakes=config.stakes or saved.schema.stakes)
+        saved = dataclasses.replace(saved, schema=schema)
     elif config.weight or config.stakes:
         raise CwcfError("--weight and --stakes name columns of --data, which is not given")
     elif not saved.expected:
@@ -90,16 +89,11 @@ def _verdict(config: MonitorConfig, path: Path) -> monitoring.Verdict:
 
 
 def _rows(config: MonitorConfig, saved: SavedPolicy) -> expectations.Rows:
-    from cwcf_jax.data.tables import labels, reading, sources  # slow to import
-    from cwcf_jax.data.tables.cells import Cells
+    from cwcf_jax.data.tables import rows, sources  # slow to import
 
-    problem, schema = saved.problem, saved.schema
-    cells = Cells(sources.read(Path(str(config.data)).expanduser(), problem.columns), schema)
-    values = saved.scaling.apply(reading.encode(cells, problem.columns, schema))
-    stakes = reading.factor(cells, schema.stakes, "stakes") if schema.stakes else None
-    weights = reading.factor(cells, config.weight, "weight") if config.weight else np.ones(len(values))
-    label = cells.sheet.names.get(schema.label or "label")
-    truth = labels.positions(cells, label, problem.classes) if label else np.full(len(values), NO_LABEL)
-    for warning in cells.sheet.warnings:
-        common.say(f"warning: {warning}")
-    return expectations.Rows(values, truth, weights, np.arange(len(values)), stakes)
+    sheet = sources.sheet_of(config.data, saved.schema.columns)
+    label = sheet.names.get(saved.schema.label or "label")
+    table = rows.read(sheet, saved.schema, label=label, weight=config.weight, say=common.say)
+    truth = table.labels if label else np.full(len(sheet), NO_LABEL)
+    weights = np.ones(len(sheet)) if table.weights is None else table.weights
+    return expectations.Rows(saved.scaling.apply(table.values), truth, weights, np.arange(len(sheet)), table.stakes)

@@ -114,14 +114,8 @@ class Dataset:
     @property
     def category_counts(self) -> np.ndarray:
         """[columns]: how many categories each has, where they are numbered from 0. Otherwise 0."""
-        counts = np.zeros(len(self.problem.columns), np.int32)
-        for number, column in enumerate(self.problem.columns):
-            if (categories := self.schema.categories.get(column)) and not categories.boolean:
-                codes = sorted(categories.codes.values())
-                if categories.rare_share and float(categories.unseen).is_integer():  # The rare ones count as one.
-                    codes = sorted({*codes, categories.unseen})
-                counts[number] = len(codes) * (codes == list(range(len(codes))))
-        return counts
+        counts = {name: column.count for name, column in self.schema.categories.items()}
+        return np.array([counts.get(name, 0) for name in self.problem.columns], np.int32)
 
     @property
     def source_size(self) -> int:

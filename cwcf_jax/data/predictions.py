@@ -13,7 +13,6 @@ from cwcf_jax.data.tables.sheet import HEADER_ROWS
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Label
-from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.vocabulary import Vocabulary
 
 HEADER = "prediction"
@@ -26,7 +25,7 @@ def read(path: Path, dataset: Dataset) -> np.ndarray:
     is_table = any(re.search(rf"\b{HEADER}\b", line, re.IGNORECASE) for _, line in lines[:HEADER_ROWS])
     if is_table and text.key(_cell(lines[0][1])) != HEADER and Vocabulary(classes).find(_cell(lines[0][1])) is None:
         sheet = delimited.read(str(path), content, [HEADER])
-        predictions = labels.positions(Cells(sheet, Schema()), sheet.find(HEADER, "--hpc"), classes)
+        predictions = labels.positions(Cells(sheet), sheet.find(HEADER, "--hpc"), classes)
     else:
         predictions = _from_lines(path, lines, classes)
     if len(predictions) != dataset.source_size:

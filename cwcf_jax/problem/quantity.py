@@ -1,15 +1,18 @@
 """The stored reading of a column of numbers, dates or durations."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import numerals, times
+from cwcf_jax.problem.column import Column
 from cwcf_jax.problem.numerals import Numeral
-from cwcf_jax.problem.text import fits_float32
+from cwcf_jax.problem.text import MISSING_NUMBER, fits_float32, key
 
 NUMBER, DATE, DURATION = "number", "date", "duration"
 
@@ -23,7 +26,7 @@ class Ambiguous(Unreadable):
 
 
 @dataclasses.dataclass(frozen=True)
-class Quantity:
+class Quantity(Column):
     """How a column's values are written. The default is a plain number of which nothing more is known.
 
     Attributes:
@@ -33,10 +36,10 @@ class Quantity:
       bare_divisor: in a column of percentages, 100 if a bare 45 meant 45 %, and 1 if a bare 0.45 did.
       below: the most that a result such as `<0.1` is read as, where the table had lower measurements.
       above: the least that one such as `>5000` is read as, where the table had higher ones.
-      offset: subtracted before the value becomes a float32.
-      range: bounds on the training rows' values, before the offset. One that few rows reach is rounded outwards.
-      fences: a value outside them is far from that range.
+      fences: a value outside them, before the offset, is far from the `range`.
     """
+
+    name = "quantities"
 
     kind: str = NUMBER
     convention: str | None = None
@@ -51,6 +54,45 @@ class Quantity:
     def __post_init__(self) -> None:
         if self.kind not in (NUMBER, DATE, DURATION) or not math.isfinite(self.offset):
             raise ValueError(f"a column cannot be of the kind {self.kind!r} with the offset {self.offset!r}")
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether a float stands for itself."""
+        return self.kind == NUMBER and self.unit != "%" and not self.offset
+
+    def encode(self, name: str, raw: Any, marks: tuple[str, ...]) -> float:
+        if key(raw) in MISSING_NUMBER:
+            return math.nan
+        reading, numeral = self, self.parse(raw)
+        if numeral.is_ambiguous and self.convention is None:
+            # Format 1 stored no reading, and took every point for a decimal one.
+            is_point = "," not in str(raw) if self == PLAIN else self.assumes_point(str(raw), numeral)
+            reading = dataclasses.replace(self, convention="." if is_point else None)
+        try:
+            value = reading.value(numeral)
+        except Ambiguous as fault:
+            raise CwcfError(f"the value of {name!r} is {raw!r}, {fault}; write it so") from None
+        except Unreadable as fault:
+            if any(map(fits_float32, numeral.values.values())):
+                raise CwcfError(f"the value of {name!r} is {raw!r}, {fault}") from None
+            wanted = "finite number" if self.kind == NUMBER else self.kind
+            raise CwcfError(f"the value of {name!r} must be a {wanted} or blank, not {raw!r}") from None
+        return math.nan if value in gap_values(self.kind, marks) else value - self.offset
+
+    def are_strange(self, values: Any) -> Any:
+        low, high = self.fences or (-math.inf, math.inf)
+        return (values + self.offset < low) | (values + self.offset > high)
+
+    def doubt(self, raw: Any, value: float) -> tuple[str | float, str]:
+        assert self.range
+        low, high = self.range
+        end = low if value + self.offset < low else high
+        nearest = end if self.kind == NUMBER and self.unit != "%" else self.text(end)
+        return nearest, f"far outside the training range of {self.text(low)} to {self.text(high)}"
+
+    def shown(self, value: float, slack: float = 0.0) -> str | None:
+        is_number = not math.isfinite(value) or (self.is_bare and not self.unit)
+        return None if is_number else self.text(float(value) + self.offset)
 
     def parse(self, raw: Any) -> Numeral:
         """Returns what a raw value says, under each convention that fits it."""
@@ -98,11 +140,6 @@ class Quantity:
         is_open = numerals.is_currency(numeral.unit) and numeral.unit not in numerals.POINT_CURRENCIES
         return self.kind == NUMBER and "," not in cell and not is_open
 
-    def is_far(self, values: Any) -> Any:
-        """Whether values, before the offset, lie far outside the training range. A gap does not."""
-        low, high = self.fences or (-math.inf, math.inf)
-        return (values < low) | (values > high)
-
     def text(self, value: float) -> str:
         """Returns a value, before the offset, as a user would write it."""
         if self.unit == "%":
@@ -131,6 +168,16 @@ class Quantity:
         if self.unit:
             raise Unreadable(f"which could be {value:g}% or {100 * value:g}%; write it with its percent sign")
         raise Unreadable(f"which could be {value:g} or {100 * value:g}; write it without the percent sign")
+
+
+PLAIN = Quantity()
+
+
+@functools.lru_cache(maxsize=64)
+def gap_values(kind: str, marks: tuple[str, ...]) -> list[float]:
+    """Returns the values of the user's marks for a gap, which are gaps however they are spelled."""
+    exact = [one for one in map(Quantity(kind).parse, marks) if not (one.bound or numerals.is_measure(one.unit))]
+    return [value for one in exact for value in one.values.values()]
 
 
 def fitting_divisors(

@@ -73,11 +73,11 @@ def _question(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[tuple
         lines.append((f"{'Then order' if lines else 'Order'} {names}.", False))
         wanted, seen = wanted & ~ready, seen | ready
     column = problem.columns[model.column[node]]
-    if categories := saved.schema.categories.get(column):
-        names = ", ".join(name for name, code in categories.codes.items() if code > threshold)
+    if (reading := saved.schema.columns[column]).levels is not None:
+        names = ", ".join(name for name, code in reading.levels.items() if code > threshold)
         question = f"Is {column} {'one of ' * (', ' in names)}{names}?"
     else:
-        question = f"Is {column} above {saved.schema.shown(column, threshold) or f'{threshold:.12g}'}?"
+        question = f"Is {column} above {reading.shown(threshold) or f'{threshold:.12g}'}?"
     return [*lines, (question, True), *((line, False) for line in _without_a_result(saved, model, node))]
 
 

@@ -29,24 +29,22 @@ def _typical(saved: SavedPolicy, column: int, own: np.ndarray, whole: np.ndarray
     known = np.sort(own[~np.isnan(own)])
     if len(known) < max(len(own) / 2, LEAST_SHARED):
         return np.nan
-    name = saved.problem.columns[column]
+    reading = saved.schema.columns[saved.problem.columns[column]]
     median = known[len(known) // 2]
-    if name in saved.schema.categories:
+    if reading.levels is not None:
         codes, counts = np.unique(known, return_counts=True)
         commonest = codes[counts.argmax()]
         return float(commonest) if np.count_nonzero(whole == commonest) >= LEAST_SHARED else np.nan
     if np.count_nonzero(whole == median) >= LEAST_SHARED:
         return float(median)
 
-    quantity = saved.schema.quantities.get(name)
-    offset = quantity.offset if quantity else 0.0
     # The last resort is the gap above or below the median, in which there is no row.
     above = whole[whole > median].min(initial=np.inf)
     beside = above if np.isfinite(above) else whole[whole < median].max()
     for ends in [*np.quantile(known, MIDDLES), np.sort([median, beside])]:
-        low, high = (saved.scaling.invert(ends[:, None], [column])[:, 0] + offset).tolist()
+        low, high = (saved.scaling.invert(ends[:, None], [column])[:, 0] + reading.offset).tolist()
         if low < high:
-            scaled = saved.scaling.apply_to_one(roundest(low + (high - low) / 4, high) - offset, column)
+            scaled = saved.scaling.apply_to_one(roundest(low + (high - low) / 4, high) - reading.offset, column)
             if not 0 < np.count_nonzero(whole == scaled) < LEAST_SHARED:
                 return float(scaled)
     return np.nan

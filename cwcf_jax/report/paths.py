@@ -10,7 +10,6 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.models import FrontierModel
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.scaling import LEAST_SHARED
-from cwcf_jax.problem.schema import Categories
 from cwcf_jax.report import made_up
 from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import SavedPolicy, over_stakes
@@ -133,11 +132,5 @@ class Paths:
         close = scaled + np.array([[0], [1e-6 * (1 + abs(scaled))]])
         raw, beside = scaling.invert(close, [position])[:, 0].tolist()
         slack = beside - raw + 1e-6 * abs(float(scaling.mean[position]))
-        if categories := self._saved.schema.categories.get(column):
-            return _category(categories, raw, slack)
-        return self._saved.schema.shown(column, raw) or f"{round(raw, -math.ceil(math.log10(slack))) + 0.0:.6g}"
-
-
-def _category(categories: Categories, code: float, slack: float) -> str:
-    names = [name for name, own in categories.codes.items() if abs(own - code) <= slack]
-    return "an unseen category" if not names else names[0] if len(names) == 1 else f"one of {len(names)} alike"
+        shown = self._saved.schema.columns[column].shown(raw, slack)
+        return shown or f"{round(raw, -math.ceil(math.log10(slack))) + 0.0:.6g}"

@@ -143,5 +143,5 @@ def _shift(name: str, expected: str, histograms: list[Histograms], group_size: f
 
 def _has_thin_categories(saved: SavedPolicy, name: str) -> bool:
     """Says whether training never saw all of the column's categories, so that an unseen one is no news."""
-    codes = saved.schema.categories.get(name)
-    return bool(codes and not codes.boolean and sorted(codes.codes.values()) != list(range(len(codes.codes))))
+    column = saved.schema.categories.get(name)
+    return bool(column and column.codes and not column.boolean and not column.count)

@@ -11,16 +11,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cwcf_jax.problem.quantity import DATE, Quantity
+from cwcf_jax.problem.quantity import DATE, PLAIN
+from cwcf_jax.problem.scaling import LEAST_SHARED
 from cwcf_jax.runtime import replay
 from cwcf_jax.runtime.saved import SavedPolicy
 
 BINS = 8
 ROWS_PER_BIN = 12
 LEAST_ROWS = 25  # on a path, for a column to get a histogram there
-LEAST_SHARING = 5  # individuals who have a value, before a bin may single it out
 MOST_CELLS = 150
-ELSEWHERE = "*"  # stands for every path without a histogram of its own
 
 
 class Rows(NamedTuple):
@@ -59,7 +58,7 @@ class Summary:
     """What the policy did with the rows under one set of conditions. Format 2 lacks the fields with defaults."""
 
     cases: float
-    cells: dict[str, dict[str, Cell]]  # by column, and then by `path_key`
+    cells: dict[str, dict[str, Cell]]  # by column, and then by path
     purchases: dict[str, float]
     spend: list[float]  # the sum, and the sum of squares
     errors: list[float]  # of the error cost: how many cases have one, the sum, and the sum of squares
@@ -84,7 +83,7 @@ class Expectations:
         """Returns a summary for each λ. The first also holds `columns`, and each may hold one `asking_for_gaps`."""
         stored: dict[str, Any] = collections.defaultdict(dict)
         for conditions, summary in self.summaries.items():
-            entry = dataclasses.asdict(summary, dict_factory=_without_none)
+            entry = dataclasses.asdict(summary)
             stored[repr(conditions.lambda_)] |= {"asking_for_gaps": entry} if conditions.asks_for_gaps else entry
         next(iter(stored.values()))["columns"] = {name: dataclasses.asdict(one) for name, one in self.columns.items()}
         return dict(stored)
@@ -113,21 +112,16 @@ def ways_to_meet_gaps(saved: SavedPolicy, conditions: replay.Conditions) -> list
 
 def is_date(saved: SavedPolicy, column: str) -> bool:
     """Says whether the column moves with the calendar, so that only its gaps can be compared."""
-    return saved.schema.quantities.get(column, Quantity()).kind == DATE
+    return saved.schema.quantities.get(column, PLAIN).kind == DATE
 
 
 def columns_of(saved: SavedPolicy, rows: Rows) -> dict[str, Cell]:
     """Returns each column's values in all rows."""
-    cells, weights, schema = {}, rows.effective(), saved.schema
+    cells, weights = {}, rows.effective()
     for name, position in saved.position.items():
         encoded = saved.scaling.invert(rows.values[:, [position]], [position])[:, 0]
-        if categories := schema.categories.get(name):
-            is_strange = np.isclose(encoded, categories.unseen, atol=1e-6)
-        else:
-            quantity = schema.quantities.get(name, Quantity())
-            is_strange = quantity.is_far(encoded + quantity.offset)
         cells[name] = _cell(saved, name, rows, slice(None), weights)
-        cells[name].strange = round(float(weights @ is_strange), 4)
+        cells[name].strange = round(float(weights @ saved.schema.columns[name].are_strange(encoded)), 4)
     return cells
 
 
@@ -136,11 +130,8 @@ def summarise(saved: SavedPolicy, conditions: replay.Conditions, rows: Rows) -> 
     problem, paths = saved.problem, replay.play(saved, conditions, rows.values, stakes=rows.stakes)
     common = sorted(paths.arrivals, key=lambda pair: -len(paths.arrivals[pair]))[:MOST_CELLS]
     own = {pair for pair in common if len(paths.arrivals[pair]) >= LEAST_ROWS}
-    members = collections.defaultdict[tuple[int, str], list[int]](list)
-    for (test, key), arrived in paths.arrivals.items():
-        members[test, key if (test, key) in own else ELSEWHERE] += arrived
     cells: dict[str, dict[str, Cell]] = {}
-    for (test, key), arrived in members.items():
+    for (test, key), arrived in paths.among(own).items():
         if len(arrived) >= LEAST_ROWS and (weights := rows.effective(arrived)).any():
             for column in problem.tests[test].columns:
                 cells.setdefault(column, {})[key] = _cell(saved, column, rows, arrived, weights)
@@ -186,7 +177,7 @@ def _edges(values: np.ndarray, groups: np.ndarray, mean: float, deviation: float
     """
 
     def is_shared(value: float) -> bool:
-        return len(np.unique(groups[values == value])) >= LEAST_SHARING
+        return len(np.unique(groups[values == value])) >= LEAST_SHARED
 
     distinct, counts = np.unique(values, return_counts=True)
     ties = [value for value in distinct[counts * 2 * BINS >= len(values)].tolist() if is_shared(value)]
@@ -212,7 +203,3 @@ def _grid_point(low: float, high: float) -> float:
     while (point := (math.floor(low / step - 1 / 3) + 4 / 3) * step) >= high:
         step /= 2
     return point
-
-
-def _without_none(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: value for name, value in fields if value is not None}

@@ -37,9 +37,10 @@ def changes(saved: SavedPolicy, model: Model, case: Case, lambda_: float, column
             cases.values[:, position] = saved.scaling.apply(raw.astype(np.float32)[:, None], [position])[:, 0]
             return np.asarray(at_once(model, cases, lambda_).action)
 
-        if categories := saved.schema.categories.get(column):
-            names = list(categories.codes)[:MOST_CATEGORIES]
-            found = answers(np.array([categories.codes[name] for name in names] or [categories.unseen]))[: len(names)]
+        reading = saved.schema.columns[column]
+        if reading.levels is not None:
+            names = list(reading.levels)[:MOST_CATEGORIES]
+            found = answers(np.array([reading.levels[name] for name in names])) if names else np.zeros(0, int)
             for answer in sorted(set(found.tolist()) - {now}):
                 listed = [name for name, own in zip(names, found, strict=True) if own == answer]
                 yield Change(column, "one of " * (len(listed) > 1) + text.listing(listed, 8), classes[answer])
@@ -50,7 +51,7 @@ def changes(saved: SavedPolicy, model: Model, case: Case, lambda_: float, column
         for _ in range(REFINEMENTS * bool(len(edges))):
             is_low = answers(middle := (low + high) / 2) == found[edges]
             low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
-        bounds = [None, *(saved.schema.shown(column, value) or f"{value:.3g}" for value in low.tolist()), None]
+        bounds = [None, *(reading.shown(value) or f"{value:.3g}" for value in low.tolist()), None]
         for answer, (start, end) in zip(
             found[np.append(0, edges + 1)].tolist(), itertools.pairwise(bounds), strict=True
         ):
@@ -71,8 +72,7 @@ def effects(model: Model, case: Case, lambda_: float, tests: Sequence[int], labe
 def _values(saved: SavedPolicy, column: str) -> np.ndarray:
     """Returns rising encoded values over the column's training range."""
     near = saved.scaling.invert(np.linspace(-3, 3, GRID)[:, None], [saved.position[column]])[:, 0]
-    quantity = saved.schema.quantities.get(column)
-    if not (quantity and quantity.range):
+    if not (reading := saved.schema.columns[column]).range:
         return near
-    low, high = (end - quantity.offset for end in quantity.range)
+    low, high = (end - reading.offset for end in reading.range)
     return np.union1d(np.clip(near, low, high), np.linspace(low, high, GRID))

@@ -10,7 +10,6 @@ import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
-from cwcf_jax.problem.vocabulary import Vocabulary
 from cwcf_jax.runtime import logs, rollout
 from cwcf_jax.runtime.replay import Conditions
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -56,7 +55,6 @@ class LoggedCases:
         self._waiting: list[_Case] = []
         self._batch_count = 0
         self._read = functools.lru_cache(maxsize=2**16, typed=True)(self._encoded)
-        self._class = functools.lru_cache(maxsize=2**12, typed=True)(Vocabulary(saved.problem.classes).find)
         self.lines = self.foreign = self.reasons = 0
         self.conditions = collections.Counter[Conditions]()
         self.asked = collections.Counter[str]()
@@ -123,13 +121,11 @@ class LoggedCases:
             conditions = Conditions(entry["lambda"], entry.get("budget"), prices, shared_stakes, promised)
         chosen = [] if entry.get("explored") else [saved.test_number[name] for name in bought]
         answer = len(saved.problem.classes) if entry.get("referred") else self._position(entry["prediction"])
-        label = entry.get("label")
-        is_unlabelled = label is None or (self._class(label) is None and text.key(label) in saved.schema.gap_keys)
-        truth = NO_LABEL if is_unlabelled else self._position(label)
+        truth = self._position(entry["label"]) if saved.schema.is_label(entry.get("label")) else NO_LABEL
         return _Case(conditions, values, chosen, np.nan if stakes is None else stakes, answer, truth)
 
     def _position(self, name: Any) -> int:
-        if (position := self._class(name)) is None:
+        if (position := self._saved.schema.class_names.find(name)) is None:
             raise CwcfError(f"{name!r} is not a class; the policy has {text.listing(self._saved.problem.classes)}")
         return position
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,7 @@ _PURCHASE: dict[str, Any] = {"test": str, "price": _NUMBER, "round": int, "value
 _PLAIN = (str, float, int, bool, type(None))
 
 
-def line(
-    saved: SavedPolicy, terms: Mapping[str, Any], known: Mapping[str, Any], lacking: Sequence[str], ledger: Ledger
-) -> Line:
+def line(saved: SavedPolicy, terms: Mapping[str, Any], known: Mapping[str, Any], ledger: Ledger) -> Line:
     """Returns all of an ended case's line but its outcome."""
     tests, number_of = saved.problem.tests, saved.test_number
     free = {column for test in saved.free_tests for column in tests[test].columns}
@@ -40,7 +38,6 @@ def line(
         for place, names in enumerate(ledger.rounds, 1)
         for name in names
     ]
-    closed = [tests[saved.rules.test_of_column[saved.position[column]]].name for column in lacking]
     return {
         "format": FORMAT,
         "policy": saved.fingerprint,
@@ -48,7 +45,6 @@ def line(
         "free": {column: ledger.answers.get(column) for column in saved.problem.columns if column in free},
         "known": {column: value for column, value in known.items() if column not in free},
         "bought": bought,
-        "unavailable": list(dict.fromkeys([*closed, *(name for name, values in ledger.history if values is None)])),
         **({"stopped": True} if ledger.stopped else {}),
     }
 

@@ -108,11 +108,10 @@ class Policy:
         self._warn_without(None)
         if isinstance(stakes, numbers.Real) and (promise := saved.promised(lambda_)[1]) and promise.has_stakes:
             promise.check_stakes(None)  # One number for all rows is not each case's own.
-        lacking = [saved.column(name, "unavailable") for name in _names(unavailable)]
-        encoded = in_memory.encode(table, self.columns, saved.schema, lacking)
-        stakes = in_memory.stakes_of(stakes, table, saved.schema, len(encoded))
+        rows = in_memory.rows_of(table, saved.schema, stakes, unavailable=_names(unavailable))
         warn = functools.partial(warnings.warn, stacklevel=3)
-        return Predictions.of(saved.problem, rollout.classify(saved, encoded, lambda_, budget, lacking, stakes, warn))
+        results = rollout.classify(saved, rows.values, lambda_, budget, rows.unavailable, rows.stakes, warn)
+        return Predictions.of(saved.problem, results)
 
     def start(
         self,

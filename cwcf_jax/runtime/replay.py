@@ -16,6 +16,7 @@ from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import SavedPolicy
 
 UNFINISHED = -1  # the answer of a case in which the policy wanted a value that is not known
+ELSEWHERE = "*"  # stands for every path without a histogram of its own
 
 
 class Conditions(NamedTuple):
@@ -30,16 +31,18 @@ class Conditions(NamedTuple):
 
 
 class Paths(NamedTuple):
-    arrivals: dict[tuple[int, str], list[int]]  # by test and `path_key`: the rows that came to its values that way
+    arrivals: dict[tuple[int, str], list[int]]  # the rows, by test and path: the earlier tests, as in "0,3"
     reached: np.ndarray  # [rows, tests]: those whose values a case came to, without the free ones
     bought: np.ndarray  # [rows, tests]: those that it paid for, or wanted when it was cut short
     cost: np.ndarray  # [rows]: of `bought`
     answer: np.ndarray  # [rows]: a position among the classes, one past the last for a referral, or UNFINISHED
 
-
-def path_key(earlier: list[int]) -> str:
-    """Returns the name of a path, from the numbers of the tests of its earlier rounds."""
-    return ",".join(map(str, sorted(earlier)))
+    def among(self, own: Collection[tuple[int, str]]) -> dict[tuple[int, str], list[int]]:
+        """Returns the `arrivals`, with each test's paths that are not in `own` joined as ELSEWHERE."""
+        joined = collections.defaultdict[tuple[int, str], list[int]](list)
+        for (test, key), rows in self.arrivals.items():
+            joined[test, key if (test, key) in own else ELSEWHERE] += rows
+        return joined
 
 
 def play(
@@ -103,5 +106,5 @@ def under(saved: SavedPolicy, conditions: Conditions) -> SavedPolicy:
 def _note_arrivals(paths: Paths, rows: np.ndarray, tests: np.ndarray) -> None:
     for place, test in np.argwhere(tests).tolist():
         row = int(rows[place])
-        paths.arrivals[test, path_key(paths.reached[row].nonzero()[0].tolist())].append(row)
+        paths.arrivals[test, ",".join(map(str, paths.reached[row].nonzero()[0].tolist()))].append(row)
     paths.reached[rows] |= tests

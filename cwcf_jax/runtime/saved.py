@@ -54,6 +54,9 @@ class SavedPolicy:
     promise: Promise | None = None
     gap_shares: tuple[float, ...] | None = None  # of each column, in the table that it was trained on
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "schema", self.schema.completed(self.problem))
+
     @property
     def lambdas(self) -> tuple[float, ...]:
         return tuple(lambda_ for lambdas in self.models for lambda_ in lambdas)
@@ -64,7 +67,7 @@ class SavedPolicy:
 
     @functools.cached_property
     def position(self) -> dict[str, int]:
-        return {column: number for number, column in enumerate(self.problem.columns)}
+        return {column: number for number, column in enumerate(self.schema.columns)}
 
     @functools.cached_property
     def test_number(self) -> dict[str, int]:
@@ -126,14 +129,6 @@ class SavedPolicy:
             return np.full(len(self.problem.columns), UNKNOWN_GAP_SHARE * self.problem.has_gaps)
         return np.array(self.gap_shares)
 
-    @functools.cached_property
-    def _names(self) -> text.Names:
-        return text.Names(self.problem.columns)
-
-    def column(self, name: str, source: str) -> str:
-        """The column that `source` means by `name`."""
-        return self._names.find(str(name), f"{source} names {name!r}, which is not one of the policy's columns")
-
     def check_gaps(self, encoded: np.ndarray, unavailable: Collection[str]) -> str | None:
         """Refuses rows [rows, columns] with an empty column, and returns a warning of any other unheard-of gaps."""
         gaps = np.isnan(encoded) & ~np.isin(self.problem.columns, list(unavailable))
@@ -185,6 +180,7 @@ class SavedPolicy:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An earlier release pickled the schema as `encoding`."""
         vars(self).update({"schema" if name == "encoding" else name: value for name, value in state.items()})
+        self.__post_init__()
 
     def promised(self, lambda_: float | None) -> tuple[float, Promise | None]:
         """Returns the λ to serve, and the promise that holds there. Prices that would void it are refused.

@@ -108,7 +108,7 @@ class Session:
         """
         question = self._asked(test)
         if isinstance(value, Mapping):
-            given = {self._saved.column(name, "the answer"): entry for name, entry in value.items()}
+            given = {self._saved.schema.find(name, "the answer"): entry for name, entry in value.items()}
             if set(given) != set(question.columns):
                 raise CwcfError(f"the answer must have {text.listing(question.columns)}, but has {text.listing(given)}")
         elif len(question.columns) == 1 or value is None or self._word(question.columns[0], value):
@@ -161,8 +161,8 @@ class Session:
 
     def _begin(self, ledger: Ledger, known: Mapping[str, Any], unavailable: Iterable[str]) -> None:
         saved, problem = self._saved, self._problem
-        known = {saved.column(name, "known"): value for name, value in known.items()}
-        lacking = [saved.column(name, UNAVAILABLE) for name in unavailable]
+        known = {saved.schema.find(name, "known"): value for name, value in known.items()}
+        lacking = [saved.schema.find(name, UNAVAILABLE) for name in unavailable]
         if known or lacking:
             ledger.record(dict.fromkeys(lacking) | known)
         # What is known to be a gap was never paid for, so it is not a blank.
@@ -323,7 +323,7 @@ class Session:
             entry = target.classes.index(label) if target.classes else 0
             return dict(zip(bill, explanations.effects(self._model, case, self._level, tests, entry), strict=True))
 
-        line = functools.partial(logs.line, self._base, self._terms, self._known, self._unavailable, ledger)
+        line = functools.partial(logs.line, self._base, self._terms, self._known, ledger)
         outcome: dict[str, Any] = {
             "prediction": decision.label,
             "referred": referred,

@@ -119,7 +119,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
         rollout.decide(models[lambdas], case, lambdas[0])  # If shapes disagree, it fails here and not in service.
     if not models:
         raise ValueError("it holds no model")
-    schema = Schema.from_json(header["encoding"]) if "encoding" in header else Schema()
+    schema = Schema.from_json(header.get("encoding", {}))
     finished = header.get("finished", header.get("chosen_lambda", 0) is not None)
     stand_ins = tuple(StandIn(*entry) for entry in header.get("stand_ins", ()))
     guess = header.get("guess") and serialisation.restore(header["guess"], serialisation.under("guess.", arrays), rules)

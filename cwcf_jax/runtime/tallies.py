@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from cwcf_jax.runtime import replay
-from cwcf_jax.runtime.expectations import ELSEWHERE, Cell, Summary, moments
+from cwcf_jax.runtime.expectations import Cell, Summary, moments
 from cwcf_jax.runtime.logged_cases import Batch
 from cwcf_jax.runtime.saved import SavedPolicy
 
@@ -71,9 +71,7 @@ class Tally:
         saved = self._saved
         known = np.asarray(batch.has_value[:, saved.rules.columns_of_test].all(axis=-1))
         paths = replay.play(saved, self.conditions, batch.values, known, batch.stakes if saved.schema.stakes else None)
-        members = collections.defaultdict[tuple[int, str], list[int]](list)
-        for (test, key), rows in paths.arrivals.items():
-            members[test, key if (test, key) in self.unknown else ELSEWHERE] += rows
+        members = paths.among(self.unknown)
         for (column, key), counts in self.counts.items():
             if rows := members.get((self.test_of(column), key), []):
                 position = saved.position[column]
@@ -84,7 +82,7 @@ class Tally:
         reached = paths.reached[is_cut]
         for test, key in self.unknown if is_cut.any() else ():
             may_come = ~reached[:, test]
-            if key != ELSEWHERE:
+            if key != replay.ELSEWHERE:
                 on_path = [int(number) for number in key.split(",") if number]
                 may_come &= reached[:, on_path].sum(axis=1) == reached.sum(axis=1)
             self.unknown[test, key] += int(may_come.sum())

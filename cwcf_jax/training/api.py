@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from cwcf_jax.core.environment import Environment, Rows
-from cwcf_jax.data.tables import in_memory
+from cwcf_jax.data.tables import in_memory, sources
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.method import Method
@@ -91,7 +91,7 @@ def _launch(keywords: dict[str, Any], method: Any, test_split: bool) -> Launch:
     if "positive" in given:
         given["positive"] = str(given["positive"])
     objects = {
-        name: given[name] for name in in_memory.PLACEHOLDERS if name in given and not in_memory.is_path(given[name])
+        name: given[name] for name in in_memory.PLACEHOLDERS if name in given and not sources.is_path(given[name])
     }
     given |= {name: in_memory.PLACEHOLDERS[name] for name in objects}
     for name in {"categorical", "ignore"} & given.keys() if "data" in objects else ():

@@ -41,8 +41,7 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
             run, in_memory.price_list(costs, (), run.decimal, say) if run.costs else None, say, sources.held_out
         )
     elif run.dataset is None:
-        only_files = not sources.objects and "test" in sources.held_out
-        table = reading.read(run, say) if only_files else in_memory.read(run, sources.objects, say, sources.held_out)
+        table = reading.read(run, say, sources.objects, sources.held_out)
         table = logged.beside(table, run, say) if run.logs else table
     else:
         folder = Path(run.data_dir or os.environ.get("CWCF_DATA_DIR") or store.default_folder()).expanduser()

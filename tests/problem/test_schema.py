@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 import json
 from decimal import Decimal
@@ -7,16 +8,18 @@ import pandas as pd
 import pytest
 
 from cwcf_jax import CwcfError
+from cwcf_jax.data.tables import rows
 from cwcf_jax.problem import text
+from cwcf_jax.problem.categories import Categories
+from cwcf_jax.problem.column import Column
+from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.quantity import Quantity
-from cwcf_jax.problem.schema import Categories, Schema
+from cwcf_jax.problem.schema import Schema
 
 SCHEMA = Schema(
     {
         "pain": Categories({"asymptomatic": 0, "typical": 1}, 0.5),
         "smoker": Categories({"no": 0, "yes": 1}, 0.5, boolean=True),
-    },
-    quantities={
         "age": Quantity(range=(20, 90), fences=(-85, 195)),
         "income": Quantity(convention=",", unit="€"),
         "share": Quantity(unit="%", range=(0.3, 0.5)),
@@ -24,6 +27,7 @@ SCHEMA = Schema(
         "seen": Quantity("date", "day_first", offset=19724, range=(19700, 19750), fences=(19600, 19850)),
         "wait": Quantity("duration"),
         "stay": Quantity(unit="day"),
+        "other": Quantity(),
     },
 )
 NOON = "2024-01-03T12:00"
@@ -91,15 +95,42 @@ def test_known_values_and_gaps_are_not_strange():
 
 
 def test_a_value_is_shown_as_its_column_is_written():
-    shown = [SCHEMA.shown(column, 0.5) for column in ("age", "pain", "share", "income", "seen", "wait")]
-    assert shown == [None, None, "50%", "0.5 €", "2024-01-02 12:00:00", "0.5 s"]
+    shown = [SCHEMA.columns[column].shown(0.5) for column in ("age", "pain", "share", "income", "seen", "wait")]
+    assert shown == [None, "an unseen category", "50%", "0.5 €", "2024-01-02 12:00:00", "0.5 s"]
 
 
-def test_format_1_is_read_and_written_as_it_was():
+def test_format_1_is_read_as_it_was():
     codes = {"codes": {"7": 0.0, "#DIV/0!": 1.0, "yes": 2.0, "no": 3.0}, "unseen": 0.5, "boolean": False}
     stored = {"categories": {"c": codes}, "missing_values": ["-9"], "label": "y"}
-    schema = Schema.from_json(stored)
-    assert json.loads(json.dumps(schema.to_json())) == stored
-    assert schema.is_format_1 and not SCHEMA.is_format_1
+    schema = Schema.from_json(stored).completed(Problem.one_test_per_column("nc", (0, 1)))
+    assert list(schema.columns) == ["n", "c"] and not schema.to_json()["quantities"]
     assert [schema.encode("c", raw) for raw in ("007", "#DIV/0!", "Y")] == [0, 1, 0.5]
     assert [schema.encode("n", raw) for raw in ("8.200 €", "40%", "$5")] == [8.2, 0.4, 5]
+
+
+def test_a_new_kind_of_column_is_one_class(monkeypatch):
+    monkeypatch.setattr(Column, "kinds", dict(Column.kinds))
+
+    @dataclasses.dataclass(frozen=True)
+    class Length(Column):
+        name = "lengths"
+        most: int
+
+        def encode(self, name, raw, marks):
+            return float(len(raw))
+
+        def are_strange(self, values):
+            return values > self.most
+
+        def doubt(self, raw, value):
+            return None, "too long"
+
+    stored = json.loads(json.dumps(Schema({"note": Length(3)}).to_json()))
+    schema = Schema.from_json(stored)
+    found = rows.read({"note": ["ab", None, "abcd"]}, schema)
+    np.testing.assert_array_equal(found.values[:, 0], [2, np.nan, 4])
+    assert "'abcd', in 1 of 3 rows" in found.sheet.warnings[0]
+    assert schema.strange("note", "abcd").message == "'note' is 'abcd', too long"
+    del Column.kinds["lengths"]
+    with pytest.raises(CwcfError, match="'lengths' that this release lacks"):
+        Schema.from_json(stored)

@@ -8,10 +8,15 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from cwcf_jax import CwcfError, files
 from cwcf_jax.problem import scores, text
+from cwcf_jax.problem.categories import Categories
 from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.schema import Categories, Schema
+from cwcf_jax.problem.quantity import Quantity
+from cwcf_jax.problem.schema import Schema
 
-SCHEMA = Schema({"c": Categories({"Red": 1, "2": 2}, 1.5), "b": Categories({"no": 0, "yes": 1}, 0.5, True)}, ("-9",))
+SCHEMA = Schema(
+    {"c": Categories({"Red": 1, "2": 2}, 1.5), "b": Categories({"no": 0, "yes": 1}, 0.5, True), "n": Quantity()},
+    ("-9",),
+)
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ def test_usual_gaps_are_no_outage_whether_or_not_they_are_known_beforehand(monit
 
 def test_dates_weights_and_groups_raise_no_false_alarm(monitor):
     values, labels = draw(1200, 0)
-    dated = trained(values, labels, schema=Schema(quantities={"age": Quantity(DATE, range=(-4, 4), fences=(-9, 9))}))
+    dated = trained(values, labels, schema=Schema({"age": Quantity(DATE, range=(-4, 4), fences=(-9, 9))}))
     assert monitor([line | {"free": {"age": "2031-01-01"}} for line in usual()], saved=dated).status == 0
 
     rare = served(plain(), *draw(400, 1, ill=0.1))
@@ -245,7 +245,7 @@ def test_labels_after_some_answers_only_give_the_right_verdict(monitor):
 def test_neither_the_policy_nor_the_page_gives_a_value_away(monitor, tmp_path):
     values, labels = draw(1200, 0)
     values[:, 0] = np.where(values[:, 0] > 1.2, values[:, 0].round(2), 0)
-    saved = trained(values, labels, schema=Schema(quantities={"age": Quantity(range=(0, 4), fences=(-9, 9))}))
+    saved = trained(values, labels, schema=Schema({"age": Quantity(range=(0, 4), fences=(-9, 9))}))
     edges = [cell.edges for cell in expectations.Expectations.from_json(saved, saved.expected).columns.values()]
     assert min(map(len, edges)) >= 7
     # Every value moves, but for the tie, and no edge follows.

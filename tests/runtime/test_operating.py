@@ -11,10 +11,11 @@ import pytest
 
 from cwcf_jax import CwcfError, GreedyModel, Policy, Unavailable
 from cwcf_jax.cli import main
+from cwcf_jax.problem.categories import Categories
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import Quantity
 from cwcf_jax.problem.scaling import Scaling
-from cwcf_jax.problem.schema import Categories, Schema
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.runtime import storage
 from cwcf_jax.runtime.saved import SavedPolicy
 from tests.helpers import random_policy, spawn
@@ -46,8 +47,11 @@ class Known(GreedyModel):
 @pytest.fixture
 def policy():
     schema = Schema(
-        {"pain": Categories({"asymptomatic": 0, "typical": 1}, 0.5)},
-        quantities={"age": Quantity(range=(20, 90), fences=(-85, 195)), "scan": Quantity(range=(-5, 5))},
+        {
+            "pain": Categories({"asymptomatic": 0, "typical": 1}, 0.5),
+            "age": Quantity(range=(20, 90), fences=(-85, 195)),
+            "scan": Quantity(range=(-5, 5)),
+        },
     )
     scaling = Scaling(np.zeros(5, "f"), np.ones(5, "f"))
     return Policy(SavedPolicy(Problem(tuple(CASE), TESTS, ("well", "ill")), scaling, {(0.01,): Known()}, schema))

@@ -7,9 +7,10 @@ import pytest
 
 from cwcf_jax import CwcfError, Policy
 from cwcf_jax.models.q import QModel
+from cwcf_jax.problem.categories import Categories
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.scaling import Scaling
-from cwcf_jax.problem.schema import Categories, Schema
+from cwcf_jax.problem.schema import Schema
 from cwcf_jax.runtime import session as sessions
 from cwcf_jax.runtime.saved import SavedPolicy
 

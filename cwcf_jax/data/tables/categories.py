@@ -10,7 +10,7 @@ from cwcf_jax.data import folds
 from cwcf_jax.data.tables.cells import Words
 from cwcf_jax.data.tables.privacy import ANY, Holders
 from cwcf_jax.problem import vocabulary
-from cwcf_jax.problem.schema import Categories
+from cwcf_jax.problem.categories import Categories
 
 FEW = 16  # as many as always get a knot each
 WELL_FILLED = 100  # rows in the mean category, from which its place in the order gives little of a label away
@@ -60,7 +60,7 @@ def fit(
     rare_share = np.count_nonzero(~np.isin(filled, seen)) / max(len(filled), 1)
     fitted = Categories(by_name, unseen, False, vocabulary.has_yes_and_no(words.keys), float(f"{rare_share:.2g}"))
     if len(set(words.keys)) < size:  # an unseen `aa` is later read as a seen `AA`, so it must be here too
-        codes = np.array([fitted.code(name) for name in words.names])
+        codes = np.array([fitted.encode("", name, ()) for name in words.names])
     column = np.append(codes, np.nan)[words.of_row]
     if not is_ranked:
         groups = holders.take(train).groups

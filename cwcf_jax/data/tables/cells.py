@@ -1,7 +1,6 @@
 """A sheet's cells as text, and as categories."""
 
 import collections
-import copy
 import dataclasses
 import functools
 from typing import NamedTuple
@@ -29,23 +28,14 @@ class Words(NamedTuple):
     merged: list[tuple[str, str]]  # spellings that were read as one, other than those of yes and no
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Cells:
-    def __init__(self, sheet: Sheet, schema: Schema, decimal: str | None = None, date_order: str | None = None) -> None:
-        """`decimal` and `date_order` settle what a column itself does not."""
-        self.sheet, self.schema = sheet, schema
-        self.decimal, self.date_order = DECIMAL_MARKS.get(decimal or ""), date_order
+    """`decimal` and `date_order` are the flags, which settle what a column itself does not."""
 
-    def under(self, schema: Schema) -> "Cells":
-        """Returns the same cells, to be read by a fitted schema."""
-        cells = copy.copy(self)
-        cells.schema = schema
-        return cells
-
-    def afresh(self) -> "Cells":
-        """Returns the same cells on a sheet that has no notes or warnings yet."""
-        cells = copy.copy(self)
-        cells.sheet = dataclasses.replace(self.sheet, notes=[], warnings=[])
-        return cells
+    sheet: Sheet
+    schema: Schema = dataclasses.field(default_factory=Schema)
+    decimal: str | None = None
+    date_order: str | None = None
 
     def words(self, name: str, exact: bool = False) -> Words:
         """Returns the column as categories.

@@ -4,6 +4,7 @@ import dataclasses
 
 from cwcf_jax.data.tables.cells import DECIMAL_MARKS
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem.scaling import LEAST_SHARED
 from cwcf_jax.problem.times import DATE_ORDERS
 from cwcf_jax.settings import Settings, setting
 
@@ -51,7 +52,7 @@ class TableConfig(Settings):
     split_seed: int = setting("Seeds the split of --data.", 0, at_least=0)
     group_copies: bool = setting("Keep copies of a row in one split and fold, unless chance explains them.", True)
     least_rows: int = setting(
-        "The fewest rows that must share a category, or an end of a range, for the policy to hold it.", 5, at_least=1
+        "The fewest rows that must share a category or a bound for the policy to hold it.", LEAST_SHARED, at_least=1
     )
 
     def __post_init__(self) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.problem import text
-from cwcf_jax.problem.schema import Schema
 
 LEAST_DIFFERENT = 20  # rows; a table with fewer lists the cases that there are
 UNLIKELY = 10  # times the repeats that chance gives a row
@@ -22,12 +21,12 @@ COMMON_SHARE = 0.02  # of the table, from which one row is a common case, such a
 MOST_COMMON = 4  # rows like that; more are a sign of oversampling
 
 
-def identities(cells: Cells, column: str, schema: Schema, values: np.ndarray) -> np.ndarray:
+def identities(cells: Cells, column: str, values: np.ndarray) -> np.ndarray:
     """Returns [rows] that are equal where a column's cells mean the same.
 
     That is its encoded `values`, except for categories, whose codes depend on the split and may coincide.
     """
-    if column not in schema.categories or schema.categories[column].boolean:
+    if column not in cells.schema.categories or cells.schema.categories[column].boolean:
         return values
     spellings, index = cells.distinct(cells.sheet.find(column, "a feature"))
     keys = [text.key(spelling) for spelling in spellings]

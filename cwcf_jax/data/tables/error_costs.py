@@ -12,7 +12,6 @@ from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Label
-from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.vocabulary import Vocabulary, is_yes_or_no
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -26,7 +25,7 @@ def read(path: Path, classes: Sequence[Label], decimal: str | None, say: Say | N
 
 def from_sheet(sheet: Sheet, classes: Sequence[Label], decimal: str | None, say: Say | None = None) -> Matrix:
     """Reads a matrix whose classes are matched by name, so their order is free. An empty cell on the diagonal is 0."""
-    cells, known = Cells(sheet, Schema(), decimal), Vocabulary(classes)
+    cells, known = Cells(sheet, decimal=decimal), Vocabulary(classes)
     corner, *predicted = sheet.columns
     if predicted and {known.find(cell) for cell in cells.text(corner).to_pylist()} == {None}:
         *predicted, corner = sheet.columns  # the true classes may stand last

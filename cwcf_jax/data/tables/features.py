@@ -8,9 +8,9 @@ import numpy as np
 from cwcf_jax.data.tables import categories, kinds, leakage, limits, privacy, quantities, ranges
 from cwcf_jax.data.tables.cells import Cells, Words
 from cwcf_jax.problem import text, vocabulary
+from cwcf_jax.problem.column import Column
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.quantity import NUMBER, Quantity
-from cwcf_jax.problem.schema import Categories
 
 MOST_COLUMNS_SHOWN = 100
 MUCH_RARE = 0.1  # the share of a column's values in rare categories from which the run warns
@@ -18,15 +18,15 @@ _LIKE_AN_ID = "looks like an id; leave it out with --ignore, or name it in --gro
 
 
 @dataclasses.dataclass
-class Column:
+class Feature:
     values: np.ndarray
-    reading: Categories | Quantity
+    reading: Column
     description: str
     warnings: list[str]
     names_rows: bool = False  # whether it is an id that differs in every row, so that even copies differ in it
 
 
-class Rows(NamedTuple):
+class Basis(NamedTuple):
     """What the columns' readings are fitted by."""
 
     targets: np.ndarray  # [rows]: the classes' positions
@@ -35,15 +35,15 @@ class Rows(NamedTuple):
     weights: np.ndarray | None  # [rows]
 
 
-def read(cells: Cells, name: str, is_categorical: bool, rows: Rows) -> Column:
+def read(cells: Cells, name: str, is_categorical: bool, basis: Basis) -> Feature:
     """Decides the column's reading, and returns its values under it."""
     kind = kinds.TEXT if is_categorical else kinds.of_column(cells, name)
     if kind == kinds.TEXT:
-        column = _categorical(cells, name, is_categorical, rows)
+        column = _categorical(cells, name, is_categorical, basis)
     elif kind == NUMBER and kinds.is_truth(cells, name):
         column = _yes_or_no(cells, name)
     else:
-        column = _quantity(cells, name, kind, rows)
+        column = _quantity(cells, name, kind, basis)
     if not is_categorical and (doubt := kinds.doubt(cells, name, kind)):
         column.warnings = [
             doubt,
@@ -51,41 +51,41 @@ def read(cells: Cells, name: str, is_categorical: bool, rows: Rows) -> Column:
         ]
     if gaps := np.count_nonzero(np.isnan(column.values)):
         column.description += f", {gaps:,} missing"
-    if leakage.copies_label(column.values[rows.train], rows.targets[rows.train]):
+    if leakage.copies_label(column.values[basis.train], basis.targets[basis.train]):
         column.warnings.append("all but gives the label away; if it is a copy, or only known afterwards, use --ignore")
     column.warnings = [privacy.Quoting(f"{name!r} {one}", f"{name!r} {privacy.shared(one)}") for one in column.warnings]
     return column
 
 
-def _quantity(cells: Cells, name: str, kind: str, rows: Rows) -> Column:
+def _quantity(cells: Cells, name: str, kind: str, basis: Basis) -> Feature:
     advice = "; mend it, or give --missing_values, --categorical={0} or --ignore={0}".format(text.tidy(name))
-    fitted, values = quantities.fit(cells, name, kind, advice, rows.holders)
+    fitted, values = quantities.fit(cells, name, kind, advice, basis.holders)
     if np.isnan(values).all():
-        return Column(values, fitted, "empty", ["has no value in any row"])
-    fitted = ranges.fit(fitted, values[rows.train], rows.holders.take(rows.train))
+        return Feature(values, fitted, "empty", ["has no value in any row"])
+    fitted = ranges.fit(fitted, values[basis.train], basis.holders.take(basis.train))
     warnings = [_LIKE_AN_ID] if kind == NUMBER and not fitted.unit and leakage.numbers_are_ids(name, values) else []
     description = f"{kind}, {fitted.text(np.nanmin(values))} to {fitted.text(np.nanmax(values))}"
     names_rows = bool(warnings) and len(np.unique(values)) == len(values)
-    return Column(values - fitted.offset, fitted, description, warnings, names_rows)
+    return Feature(values - fitted.offset, fitted, description, warnings, names_rows)
 
 
-def _yes_or_no(cells: Cells, name: str) -> Column:
+def _yes_or_no(cells: Cells, name: str) -> Feature:
     words = cells.words(name)
     values = np.array([*(text.TRUTH.get(key, np.nan) for key in words.keys), np.nan])[words.of_row]
     if np.isnan(values).all():
-        return Column(values, Quantity(), "empty", ["has no value in any row"])
-    return Column(values, categories.BOOLEAN, "yes or no", [])
+        return Feature(values, Quantity(), "empty", ["has no value in any row"])
+    return Feature(values, categories.BOOLEAN, "yes or no", [])
 
 
-def _categorical(cells: Cells, name: str, exact: bool, rows: Rows) -> Column:
+def _categorical(cells: Cells, name: str, exact: bool, basis: Basis) -> Feature:
     words, owner = cells.words(name, exact), f"{name!r} of {cells.sheet.origin}"
     limits.check("categories", len(words.keys), owner, "; if it is an id or free text, leave it out with --ignore")
     if vocabulary.is_yes_or_no(set(words.keys)) and (
         not exact or len({*map(text.TRUTH.get, words.keys)}) == len(words.keys)
     ):
         return _yes_or_no(cells, name)
-    words = _without_rare_marks(words, rows)
-    fitted, values = categories.fit(words, rows.targets, rows.train, rows.holders, rows.weights)
+    words = _without_rare_marks(words, basis)
+    fitted, values = categories.fit(words, basis.targets, basis.train, basis.holders, basis.weights)
 
     def about(first: str, second: str, remark: str) -> str:
         """Another spelling of a category that the policy holds gives nothing away."""
@@ -113,14 +113,14 @@ def _categorical(cells: Cells, name: str, exact: bool, rows: Rows) -> Column:
     description = f"{len(words.keys):,} categories: {text.listing(words.names, 3)}"
     if fitted.rare_share:
         description += f"; {len(words.keys) - len(fitted.codes):,} rare"
-    return Column(values, fitted, description, warnings, is_id and len(words.keys) == len(words.of_row))
+    return Feature(values, fitted, description, warnings, is_id and len(words.keys) == len(words.of_row))
 
 
-def _without_rare_marks(words: Words, rows: Rows) -> Words:
+def _without_rare_marks(words: Words, basis: Basis) -> Words:
     """Makes a gap of a code such as `NA` that is too rare to be stored, since the policy will read it as one."""
     index = words.of_row
     for number in (number for number, key in enumerate(words.keys) if key in text.CODE_LIKE):
-        if not rows.holders.are_enough(index == number) or np.count_nonzero(index[rows.train] == number) < 2:
+        if not basis.holders.are_enough(index == number) or np.count_nonzero(index[basis.train] == number) < 2:
             index = np.where(index == number, -1, index)
     return words._replace(of_row=index)
 

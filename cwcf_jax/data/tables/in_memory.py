@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,11 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cwcf_jax.data.dataset import Table
-from cwcf_jax.data.tables import error_costs, prices, reading, sources
+from cwcf_jax.data.tables import error_costs, prices, rows, sources
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.config import TableConfig
-from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, column_of, heading
+from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, heading
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.problem import Label
 from cwcf_jax.problem.schema import Schema
@@ -31,14 +29,6 @@ PLACEHOLDERS = {
 }
 PLACEHOLDERS |= {name: name for name in ("validation_data", "test_data", "costs", "error_costs")}
 _SPLITS = {"train": "data", "validation": "validation_data", "test": "test_data"}
-
-
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def has_names(table: Any) -> bool:
-    return hasattr(table, "columns") or isinstance(table, Mapping) or is_path(table)
 
 
 def column_names(table: Any, items: Any) -> list[str]:
@@ -57,8 +47,8 @@ def column_names(table: Any, items: Any) -> list[str]:
         raise CwcfError(f"the table has {len(names)} columns, so not all of {items} are among them") from None
 
 
-def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_out: Sequence[str]) -> Table:
-    """Reads a table of which any part may be in `objects`, by flag name. The other parts are files."""
+def sheets_of(config: TableConfig, objects: Mapping[str, Any], expected: Sequence[str]) -> dict[str, Sheet]:
+    """Returns the sheet of each split that is given. Any part may be in `objects`, by flag name; the rest are files."""
     sheets = {}
     for split, flag in _SPLITS.items():
         if (source := objects.get(flag, getattr(config, flag))) is None:
@@ -73,24 +63,16 @@ def read(config: TableConfig, objects: Mapping[str, Any], say: prices.Say, held_
         extra = {
             name: sources.aligned(column, source, PLACEHOLDERS[name].strip("()")) for name, column in extra.items()
         }
-        sheet = _sheet("X" if extra and split == "train" else flag, source, [str(config.label)], config.sheet)
+        sheet = sources.sheet_of(source, expected, config.sheet, "X" if extra and split == "train" else flag)
         if "label" in extra:
             extra["label"] = _labels(extra["label"])
         sheets[split] = _with_columns(sheet, {PLACEHOLDERS[name]: column for name, column in extra.items()})
-    main, entries = sheets["train"], None
-    if config.costs:
-        roles = filter(None, (config.label, config.group_by, config.time_by, config.weight, config.stakes))
-        unused = {main.names.get(name) for name in roles}
-        features = [name for name in main.columns if name not in unused]
-        entries = price_list(objects.get("costs", config.costs), features, config.decimal, say)
-    table = reading.assemble(sheets, config, entries, say, held_out)
-    unnamed: dict[str, Any] = dict.fromkeys({"label", "stakes"} & objects.keys())
-    return dataclasses.replace(table, schema=dataclasses.replace(table.schema, **unnamed))
+    return sheets
 
 
 def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: prices.Say) -> list[prices.Entry]:
     """Reads a file, a DataFrame, a mapping from column to price, or one price for each of `names`."""
-    if is_path(costs):
+    if sources.is_path(costs):
         return prices.read(Path(costs).expanduser(), decimal, say)
     if hasattr(costs, "columns"):
         has_index = hasattr(costs, "iloc") and not sources.only_counts(costs.index)
@@ -108,7 +90,7 @@ def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: price
 
 def error_matrix(costs: Any, classes: Sequence[Label], decimal: str | None) -> error_costs.Matrix:
     """Reads a file, or a matrix [true, predicted] in the order of the classes unless a DataFrame names them."""
-    if is_path(costs):
+    if sources.is_path(costs):
         return error_costs.read(Path(costs).expanduser(), classes, decimal)
     if hasattr(costs, "columns") and not _is_in_order(costs, classes):
         return error_costs.from_sheet(_frame("error_costs", costs, _index_has(costs, classes)), classes, decimal)
@@ -149,42 +131,21 @@ def _frame(origin: str, frame: Any, with_index: bool) -> Sheet:
     return dataclasses.replace(sheet, columns={frame.index.name if is_named else ROW_NAMES: index} | sheet.columns)
 
 
-def encode(table: Any, columns: Sequence[str], schema: Schema, unavailable: Sequence[str] = ()) -> np.ndarray:
-    """Returns new rows [rows, columns] as numbers. Columns are matched by name if they have names, else by position."""
-    sheet = _sheet("X", table, columns)
-    if not has_names(table):
-        if len(sheet.columns) != len(columns):
-            raise CwcfError(f"X has {len(sheet.columns)} columns, but the policy has {len(columns)}")
-        sheet = dataclasses.replace(sheet, columns=dict(zip(columns, sheet.columns.values(), strict=True)))
-    return encode_cells(Cells(sheet, schema), columns, unavailable)
-
-
-def stakes_of(stakes: Any, table: Any, schema: Schema, count: int) -> np.ndarray | None:
-    """Returns each row's stakes from a number, an array or a column's name. By default, that is the trained one."""
-    if stakes is not None and not isinstance(stakes, str):
-        column = (
-            np.full(count, stakes) if np.ndim(stakes) == 0 else np.asarray(sources.aligned(stakes, table, "stakes"))
-        )
-        if column.shape != (count,):
-            raise CwcfError(f"the table has {count} rows, but stakes has the shape {column.shape}")
-        table, stakes = {"stakes": column}, "stakes"
-    if (name := stakes or schema.stakes) is None:
-        return None
-    return reading.factor(Cells(_sheet("X", table, [name]), schema), name, "stakes")
-
-
-def encode_cells(cells: Cells, columns: Sequence[str], unavailable: Sequence[str] = ()) -> np.ndarray:
-    """Encodes the rows, and raises a Python warning for each column with strange values."""
-    values = reading.encode(cells, columns, cells.schema, unavailable)
-    for warning in cells.sheet.warnings:
-        warnings.warn(warning, stacklevel=4)
-    return values
-
-
-def _sheet(origin: str, table: Any, expected: Sequence[str], name: str | None = None) -> Sheet:
-    if is_path(table):
-        return sources.read(Path(table).expanduser(), expected, name)
-    return sources.from_memory(origin, table)
+def rows_of(table: Any, schema: Schema, stakes: Any = None, **keywords: Any) -> rows.Rows:
+    """Like `rows.read`, but with Python's warnings, and `stakes` may also be one number or one for each row."""
+    if stakes is None or isinstance(stakes, str):
+        found = rows.read(table, schema, stakes=stakes, **keywords)
+    else:
+        found = rows.read(table, dataclasses.replace(schema, stakes=None), **keywords)
+        count = len(found.sheet)
+        column = np.full(count, stakes) if np.ndim(stakes) == 0 else sources.aligned(stakes, table, "stakes")
+        if np.shape(column) != (count,):
+            raise CwcfError(f"the table has {count} rows, but stakes has the shape {np.shape(column)}")
+        cells = Cells(sources.from_memory("X", {"stakes": np.asarray(column)}), schema)
+        found = found._replace(stakes=rows.factor(cells, "stakes", "stakes"))
+    for warning in found.sheet.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return found
 
 
 def _labels(labels: Any) -> np.ndarray:
@@ -206,5 +167,5 @@ def _with_columns(sheet: Sheet, extra: dict[str, Any]) -> Sheet:
     for name, column in extra.items():
         if (column := np.asarray(column)).size != len(sheet):
             raise CwcfError(f"{sheet.origin} has {len(sheet)} rows, but {name.strip('()')} has {np.size(column)}")
-    columns = {name: pa.chunked_array([column_of(np.asarray(column).ravel())]) for name, column in extra.items()}
+    columns = {name: sources.from_memory(name, {name: np.ravel(one)}).columns[name] for name, one in extra.items()}
     return dataclasses.replace(sheet, columns=sheet.columns | columns, in_memory=sheet.in_memory or "(y)" in extra)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cwcf_jax.data.dataset import PREFIXES, Table
-from cwcf_jax.data.tables import copies, labels, limits, log_labels, prices, privacy, reading, sources, splits
+from cwcf_jax.data.tables import copies, limits, log_labels, prices, privacy, reading, rows, sources, splits
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.data.tables.prices import Say
@@ -110,16 +110,13 @@ def _read(config: TableConfig, columns: Sequence[str] = (), classes: Sequence[La
     logged = dict.fromkeys(column for _, line in lines for column in logs.values_of(line))
     written, names = {text.tidy(column): column for column in logged}, text.Names(columns)
     name_of = {column: names.get(column) or written[text.tidy(column)] for column in logged}
-    gaps = Schema(missing_values=config.missing_values or ()).gap_keys
-    answers = {*classes, *(line["prediction"] for _, line in lines)}
+    answers = dict.fromkeys([*classes, *(line["prediction"] for _, line in lines)])
+    schema = Schema(missing_values=config.missing_values or (), classes=tuple(answers))
     cases = []
     for number, line in lines:
-        label = line.get("label")
         values = {name_of[column]: value for column, value in logs.values_of(line).items()}
-        is_gap = label not in answers and text.key(label) in gaps
-        cases.append(
-            _Case(number, line, values, frozenset(name_of[name] for name in line["free"]), None if is_gap else label)
-        )
+        label = line["label"] if schema.is_label(line.get("label")) else None
+        cases.append(_Case(number, line, values, frozenset(name_of[name] for name in line["free"]), label))
     warnings = [remark.removeprefix("note: ") for remark in remarks]
     if not (count := len(_labelled(cases))):
         raise CwcfError(f"no line of {path} has the key 'label'; add it once a case's true class is known")
@@ -152,7 +149,7 @@ def _with_unified_labels(log: _Log, config: TableConfig) -> _Log:
     )
     given = [case.label for case in labelled]
     sheet = dataclasses.replace(_sheet(log.origin, labelled, (), (), {"label": given}), in_memory=False)
-    unified = log_labels.unified(Cells(sheet, Schema()), "label", given, bool(exact))
+    unified = log_labels.unified(Cells(sheet), "label", given, bool(exact))
     label_of = {case.number: label for case, label in zip(labelled, unified, strict=True)}
     cases = [case._replace(label=label_of.get(case.number)) for case in log.cases]
     return _Log(log.origin, cases, log.warnings + sheet.warnings)
@@ -257,27 +254,26 @@ def _with_cases(
 ) -> Table:
     problem, first, cases = table.problem, len(table.labels), whole + partial
     sheet = _sheet(log.origin, cases, problem.columns, problem.columns, {})
-    cells = Cells(sheet, table.schema, config.decimal, config.date_order)
-    values = reading.encode(cells, problem.columns, table.schema)
-    targets = np.append(table.labels, labels.positions(cells, LABEL, problem.classes))
+    found = rows.read(sheet, table.schema, label=LABEL, decimal=config.decimal, date_order=config.date_order)
+    values, targets = found.values, np.append(table.labels, found.labels)
     log.warnings.extend(sheet.warnings)
     known = np.array([[column in case.values for column in problem.columns] for case in cases])
     originals, is_new = np.arange(first + len(whole)), np.ones(len(cases), bool)
     if config.group_copies:
-        originals, is_new = _copies(table, cells, values, targets, known, len(whole))
+        originals, is_new = _copies(table, Cells(sheet, table.schema), values, targets, known, len(whole))
     if copied := np.count_nonzero(~is_new):
         log.warnings.append(
             f"{copied:,} cases of {log.origin} are copies of rows that are there already, and were left out"
         )
     values[~known] = 0  # It is never read, and is no gap.
 
-    rows, added = dict(table.split_rows), first + np.flatnonzero(is_new)
+    split, added = dict(table.split_rows), first + np.flatnonzero(is_new)
     new_whole, new_partial = added[added < len(originals)], added[added >= len(originals)]
-    drawn = [name for name in list(rows)[1:] if not getattr(config, f"{name}_data")]
+    drawn = [name for name in list(split)[1:] if not getattr(config, f"{name}_data")]
     if len(new_whole):
         for name, own in splits.draw(targets[new_whole], originals[new_whole], drawn, config.split_seed).items():
-            rows[name] = np.random.RandomState(config.split_seed).permutation(np.append(rows[name], new_whole[own]))
-    rows |= {PREFIXES: new_partial} if len(new_partial) else {}
+            split[name] = np.random.RandomState(config.split_seed).permutation(np.append(split[name], new_whole[own]))
+    split |= {PREFIXES: new_partial} if len(new_partial) else {}
     say(f"{log.origin}: {len(new_whole):,} more whole rows, and {len(new_partial):,} cases that teach only their paths")
 
     extras = {"script": _scripts(table, partial, len(originals))}
@@ -292,7 +288,7 @@ def _with_cases(
         table,
         values=np.concatenate([table.values, values]),
         labels=targets,
-        split_rows=rows,
+        split_rows=split,
         row_numbers=np.append(numbers, sheet.row_numbers),
         extras=extras,
         identities={},
@@ -313,7 +309,7 @@ def _copies(
     """
     first, positions = len(table.labels), [table.problem.columns.index(name) for name in table.identities]
     columns = [
-        np.append(own, copies.identities(cells, name, table.schema, values[:, position]))
+        np.append(own, copies.identities(cells, name, values[:, position]))
         for (name, own), position in zip(table.identities.items(), positions, strict=True)
     ]
     end = first + whole

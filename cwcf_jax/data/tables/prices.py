@@ -13,7 +13,6 @@ from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, unnamed, without_unit
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Test
-from cwcf_jax.problem.schema import Schema
 
 HEADINGS = {
     "feature": ("feature", "column", "name", "variable", "attribute", "feature_name"),
@@ -67,7 +66,7 @@ def from_sheet(sheet: Sheet, decimal: str | None, say: Say) -> list[Entry]:
     for note in sheet.notes:
         say(f"note: {note}")
 
-    cells = Cells(sheet, Schema(), decimal)
+    cells = Cells(sheet, decimal=decimal)
     columns = {field: _field(cells, field, heading) for field, heading in found.items() if heading}
     return [
         Entry(sheet.where(row), **{field: values[row] for field, values in columns.items()})

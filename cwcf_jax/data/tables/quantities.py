@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cwcf_jax.data.tables import kinds, privacy
-from cwcf_jax.data.tables.cells import PLAIN_GAPS, Cells
+from cwcf_jax.data.tables.cells import DECIMAL_MARKS, PLAIN_GAPS, Cells
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import numerals, quantity, text, times
 from cwcf_jax.problem.numerals import Numeral
@@ -51,7 +51,7 @@ def fit(
 
 def read(cells: Cells, name: str, stored: Quantity) -> np.ndarray:
     """Returns a later file's column as training read its own, but by another convention where the file proves one."""
-    if stored.unit != "%" and (plain := _plain(cells, name, stored.kind)):
+    if stored.unit != "%" and name not in cells.sheet.mixed and (plain := _plain(cells, name, stored.kind)):
         values, convention = _checked(cells, name, stored.kind, plain[0]), plain[1]
         matters = convention not in (None, stored.convention) and _has(cells.text(name), _AMBIGUOUS)
     else:
@@ -162,7 +162,7 @@ def _values(
 
 def _checked(cells: Cells, name: str, kind: str, values: np.ndarray) -> np.ndarray:
     """Makes gaps of the user's own marks, and refuses what a float32 cannot hold."""
-    if marks := cells.schema.gap_values[kind]:
+    if marks := quantity.gap_values(kind, cells.schema.missing_values):
         values = np.where(np.isin(values, marks), np.nan, values)
     if len(huge := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
         raise CwcfError(f"{cells.sheet.where(huge[0])}: {name!r} is {values[huge[0]]}, too large to be a value")
@@ -175,7 +175,9 @@ def _refusal(cells: Cells, name: str, rows: np.ndarray, cell: Any, fault: str) -
 
 def _convention(cells: Cells, name: str, kind: str, filled: Sequence[Spelled], stored: str | None = None) -> str | None:
     """Returns the decimal mark or order of dates, going by the column, the user, the other columns and training."""
-    proofs = {one.numeral.proves: one.cell for one in filled if one.numeral.proves}
+    # A float's point says nothing of how the text beside it is written.
+    silent = cells.sheet.mixed if stored else ()
+    proofs = {one.numeral.proves: one.cell for one in filled if one.numeral.proves and name not in silent}
     if len(proofs) == 1:
         return next(iter(proofs))
     if kind == DATE and proofs:
@@ -186,10 +188,12 @@ def _convention(cells: Cells, name: str, kind: str, filled: Sequence[Spelled], s
     if kind != NUMBER:
         return (cells.date_order or stored) if kind == DATE else None
     if cells.decimal or proofs or not any(one.numeral.is_ambiguous for one in filled):
-        return cells.decimal or stored
+        return DECIMAL_MARKS.get(cells.decimal or "", stored)
     trained = {column: one.convention for column, one in cells.schema.quantities.items()}
     features = text.Names(trained)
-    proven = [(trained.get(features.get(column) or "", "other"), mark) for column, mark in cells.proven_marks]
+    proven = [
+        (trained.get(features.get(one) or "", "other"), mark) for one, mark in cells.proven_marks if one not in silent
+    ]
     if stored and any(own != "other" for own, _ in proven):
         # A feature that is written as it was in training is no sign of a change, whichever mark it has.
         marks = {stored if own == mark else mark for own, mark in proven if own != "other"}
@@ -270,11 +274,12 @@ def _with_limits(
         return fitted
     values: dict[str | None, list[tuple[float, Spelled]]] = {"<": [], ">": []}
     measured = np.full(len(spelled), np.nan)
+    gaps = quantity.gap_values(NUMBER, cells.schema.missing_values)
     for number, one in enumerate(spelled):
         with contextlib.suppress(Unreadable):  # reported later, with its row
             if one and one.numeral.bound:
                 values[one.numeral.bound].append((fitted.value(one.numeral), one))
-            elif one and (value := fitted.value(one.numeral)) not in cells.schema.gap_values[NUMBER]:
+            elif one and (value := fitted.value(one.numeral)) not in gaps:
                 measured[number] = value
 
     def storable(end: float, upwards: bool) -> float:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import decimal
 import functools
 import re
 from collections.abc import Collection, Sequence
@@ -18,6 +19,7 @@ from cwcf_jax.problem import numerals, text
 HEADER_ROWS = 100  # searched for the header
 ROW_NAMES = "(row names)"  # the name of a first column that labels the rows
 REMARK_CELLS = 3  # the most that a column with a heading, set apart from the table, has if it is a remark
+_FRACTIONAL = (float, np.floating, decimal.Decimal)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Sheet:
     separator: str | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)  # on values that may have been misread
     in_memory: bool = False  # its labels are then Python's values, and not text to be read
+    mixed: frozenset[str] = frozenset()  # the columns of text in which some cells were numbers, and got a point
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -41,8 +44,17 @@ class Sheet:
         """The column that `source` means."""
         return self.names.find(wanted, f"{self.origin} has no column {wanted!r} ({source})")
 
+    def renamed(self, names: Collection[str]) -> "Sheet":
+        new = dict(zip(self.columns, names, strict=True))
+        mixed = frozenset(new[name] for name in self.mixed & new.keys())
+        return dataclasses.replace(self, columns={new[name]: one for name, one in self.columns.items()}, mixed=mixed)
+
     def where(self, position: Any) -> str:
         return f"{self.origin}, row {self.row_numbers[position]}"
+
+
+class _Mixed(NamedTuple):
+    texts: pa.Array  # of which some were floats
 
 
 class Header(NamedTuple):
@@ -80,9 +92,11 @@ def without_unit(key: str) -> str:
 def assemble(
     origin: str, header: Sequence[Any], columns: Sequence[Any], row_numbers: np.ndarray | None = None
 ) -> Sheet:
-    """With `row_numbers`, the source is a page, on which empty rows are spacing and not cases."""
+    """Takes Arrow's columns or Python's. With `row_numbers`, the source is a page, whose empty rows are no cases."""
     limits.check("columns", len(columns), origin)
-    columns = [_without_views(column) for column in columns]
+    columns = list(map(_column_of, columns))
+    mixed = frozenset(heading(cell) for cell, one in zip(header, columns, strict=True) if isinstance(one, _Mixed))
+    columns = [_without_views(column.texts if isinstance(column, _Mixed) else column) for column in columns]
     count, notes = len(columns[0]) if columns else 0, []
     limits.check("rows", count, origin)
     written = [heading(cell) for cell in header]
@@ -114,7 +128,7 @@ def assemble(
     for name, times in collections.Counter(text.tidy(name) for name, _ in named).items():
         if times > 1:
             raise CwcfError(f"{origin} has {times} columns named {name!r}; its header must name each column once")
-    return Sheet(origin, dict(named), row_numbers, notes)
+    return Sheet(origin, dict(named), row_numbers, notes, mixed=mixed)
 
 
 def heading(cell: Any) -> str:
@@ -162,14 +176,17 @@ def note_title(sheet: Sheet, rows: Sequence[Sequence[Any]]) -> None:
         sheet.notes.insert(0, f"{sheet.origin}: passed over {above} line(s) above the header")
 
 
-def column_of(values: Any) -> pa.Array | pa.ChunkedArray:
+def _column_of(values: Any) -> pa.Array | pa.ChunkedArray | _Mixed:
     """From an array, a Series or a list, whose cells may be of mixed types."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
     if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
         return pa.chunked_array(values)
     try:
         column = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
-        return _as_texts(values)
+        has_fraction = any(isinstance(value, _FRACTIONAL) and value == value for value in values)
+        return _Mixed(_as_texts(values)) if has_fraction else _as_texts(values)
     is_dictionary = pa.types.is_dictionary(column.type)
     if isinstance(column.type.value_type if is_dictionary else column.type, pa.BaseExtensionType):
         texts = _as_texts(values)  # pandas' intervals and periods
@@ -187,7 +204,7 @@ def _as_text(value: Any) -> str | None:
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return None
     # 1.234 could pass for a thousand and more; 1.2340 cannot.
-    return f"{value}0" if isinstance(value, float) and numerals.parse(str(value)).is_ambiguous else str(value)
+    return f"{value!s}0" if isinstance(value, _FRACTIONAL) and numerals.parse(str(value)).is_ambiguous else str(value)
 
 
 def _blank(column: pa.ChunkedArray) -> np.ndarray:

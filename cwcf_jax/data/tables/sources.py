@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import io
+import os
 import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -53,6 +54,21 @@ def read(path: Path, expected: Collection[str], sheet_name: str | None = None, *
         raise CwcfError(f"{origin} is damaged, or not CSV, Parquet, xlsx or NPZ: {one_line(error)}") from error
 
 
+def sheet_of(source: Any, expected: Collection[str], sheet_name: str | None = None, origin: str = "X") -> Sheet:
+    """Returns the sheet of a path, as `read` does, or of a table in memory."""
+    if is_path(source):
+        return read(Path(source).expanduser(), expected, sheet_name)
+    return source if isinstance(source, Sheet) else from_memory(origin, source)
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def has_names(table: Any) -> bool:
+    return hasattr(table, "columns") or isinstance(table, Mapping) or is_path(table)
+
+
 def from_memory(origin: str, table: Any) -> Sheet:
     """A DataFrame, a mapping of columns, or a matrix, whose columns are named x0, x1 and so on."""
     return dataclasses.replace(_columns(origin, table), in_memory=True)
@@ -87,7 +103,7 @@ def only_counts(index: Any) -> bool:
 
 def _columns(origin: str, table: Any) -> Sheet:
     if hasattr(table, "iloc") and table.ndim == 2:
-        return sheet.assemble(origin, list(table.columns), [sheet.column_of(column) for _, column in table.items()])
+        return sheet.assemble(origin, list(table.columns), [column for _, column in table.items()])
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns"):
         table = pa.table(table)
         return sheet.assemble(origin, table.column_names, table.columns)
@@ -106,7 +122,7 @@ def _columns(origin: str, table: Any) -> Sheet:
         short, long = (pick(lengths, key=lengths.__getitem__) for pick in (min, max))
         raise CwcfError(f"in {origin}, {short!r} has {lengths[short]} rows but {long!r} has {lengths[long]}")
     first = next((column for column in table.values() if hasattr(column, "iloc")), None)
-    columns = [sheet.column_of(aligned(column, first, repr(name))) for name, column in table.items()]
+    columns = [aligned(column, first, repr(name)) for name, column in table.items()]
     return sheet.assemble(origin, list(table), columns)
 
 

@@ -51,7 +51,7 @@ def read(origin: str, content: bytes, expected: Collection[str], wanted: str | N
     columns = [[None if row[number] == "" else row[number] for row in body] for number in range(len(rows[position]))]
     place = f"{origin}, sheet {page.name!r}" if len(book.sheet_names) > 1 else origin
     numbers = position + 2 + np.arange(len(body))
-    found = sheet.assemble(place, rows[position], [sheet.column_of(column) for column in columns], numbers)
+    found = sheet.assemble(place, rows[position], columns, numbers)
     sheet.note_title(found, rows[:position])
     found.notes[:0] = [f"{origin}: read the sheet {page.name!r}"] * (len(pages) > 1) + faults
     return found

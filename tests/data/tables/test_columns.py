@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cwcf_jax import CwcfError
-from cwcf_jax.data.tables import reading, sources
+from cwcf_jax.data.tables import reading, rows, sources
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.config import TableConfig
 from tests.clinic import as_csv, read, write
@@ -20,8 +20,8 @@ def column(tmp_path):
     """Reads a file whose column x repeats the cells."""
 
     def read_cells(cells, separator=",", **flags):
-        rows = [["x", "diagnosis"], *([cell, n % 7 % 2] for n, cell in enumerate(cells.split("|") * 20))]
-        return read(tmp_path / "t.csv", as_csv(rows, delimiter=separator), **flags)
+        lines = [["x", "diagnosis"], *([cell, n % 7 % 2] for n, cell in enumerate(cells.split("|") * 20))]
+        return read(tmp_path / "t.csv", as_csv(lines, delimiter=separator), **flags)
 
     return read_cells
 
@@ -32,7 +32,7 @@ def from_memory(x, y=None, **flags):
 
 
 def later(table, sheet, *flags):
-    return reading.encode(Cells(sheet, table.schema, *flags), table.problem.columns, table.schema)
+    return rows.values(Cells(sheet, table.schema, *flags))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,10 @@ def test_values(cells, values, note, column):
 )
 def test_dates(cells, flags, column):
     table, _ = column(cells, **flags)
-    assert [table.schema.shown("x", value) for value in table.values[:2, 0]] == ["2024-01-25", "2024-02-03 15:30:00"]
+    assert [table.schema.columns["x"].shown(value) for value in table.values[:2, 0]] == [
+        "2024-01-25",
+        "2024-02-03 15:30:00",
+    ]
     assert table.values[1, 0] - table.values[0, 0] == pytest.approx(9 + 15.5 / 24)
 
 
@@ -129,7 +132,7 @@ def test_codes_keep_their_identity_under_categorical(cells, column):
     table, _ = column(cells, categorical=("x",))
     codes = [table.schema.encode("x", cell) for cell in cells.split("|")]
     assert codes == table.values[: len(codes), 0].tolist() and len(set(codes)) == len(codes)
-    assert not table.schema.is_format_1 and not any("as one" in warning for warning in table.warnings)
+    assert not any("as one" in warning for warning in table.warnings)
 
 
 def test_merged_letter_case_names_its_remedy_but_spellings_of_yes_need_none(column):
@@ -174,7 +177,11 @@ def test_dates_among_datetimes_do_not_cut_off_the_time():
 def test_only_a_column_that_float32_would_blur_gets_an_offset():
     random = np.random.RandomState(0)
     table = from_memory(np.array([20240311, 20240312, 20240313] * 20))
-    assert [table.schema.shown("x", value) for value in table.values[:3, 0]] == ["20240311", "20240312", "20240313"]
+    assert [table.schema.columns["x"].shown(value) for value in table.values[:3, 0]] == [
+        "20240311",
+        "20240312",
+        "20240313",
+    ]
     for values in (
         random.normal(size=50_000),
         random.lognormal(17, 2, 50_000).round(),

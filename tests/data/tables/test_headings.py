@@ -8,10 +8,9 @@ import pytest
 import cwcf_jax as cwcf
 from cwcf_jax import CwcfError
 from cwcf_jax.data.dataset import Dataset
-from cwcf_jax.data.tables import in_memory, sources
+from cwcf_jax.data.tables import in_memory, reading, rows, sources
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.problem import text
-from cwcf_jax.problem.schema import Schema
 from tests.clinic import as_csv, read
 
 NAMES = ["glucose ", " age", "blood  pressure", "weight\n(kg)", "doctor\u2019s score", "CRP\uff08mg\uff09", "a\x1b[2J"]
@@ -22,7 +21,7 @@ Y = pd.Series(np.arange(40) % 3, X.index)
 
 def from_objects(**objects):
     config = TableConfig(**{name: in_memory.PLACEHOLDERS[name] for name in objects})
-    return in_memory.read(config, objects, print, ("validation", "test"))
+    return reading.read(config, print, objects)
 
 
 def test_columns_keep_their_names_but_the_account_and_the_digest_have_them_tidied(tmp_path):
@@ -31,7 +30,7 @@ def test_columns_keep_their_names_but_the_account_and_the_digest_have_them_tidie
     assert list(table.problem.columns) == NAMES and "\x1b" not in said and "  weight (kg) " in said
     assert Dataset.from_table(table).digest == Dataset.from_table(tidied).digest
     frame = pd.DataFrame(ROWS).iloc[:, :-1].set_axis(NAMES, axis=1)
-    np.testing.assert_array_equal(in_memory.encode(frame, tidied.problem.columns, tidied.schema), table.values)
+    np.testing.assert_array_equal(rows.read(frame, tidied.schema).values, table.values)
 
 
 def test_fetch_is_asked_for_the_written_names():
@@ -91,7 +90,7 @@ def test_a_series_is_matched_by_its_index():
     table = from_objects(data=X, label=Y[::-1], weight=X["b"][::-1], costs=pd.Series({"b": 2, "a": 1}))
     assert table.labels.tolist() == Y.tolist() and table.extras["weights"].tolist() == X["b"].tolist()
     assert [test.price for test in table.problem.tests] == [1, 2]
-    assert in_memory.stakes_of(X["b"][::-1], X, Schema(), 40).tolist() == X["b"].tolist()
+    assert in_memory.rows_of(X, table.schema, X["b"][::-1]).stakes.tolist() == X["b"].tolist()
     assert sources.from_memory("X", {"a": X["a"], "b": X["b"][::-1]}).columns["b"].to_pylist() == X["b"].tolist()
     assert from_objects(data=X, label=Y.reset_index(drop=True)).labels.tolist() == Y.tolist()
     listed = from_objects(data=X, label=Y, costs=pd.DataFrame({"cost": [2, 1]}, ["b", "a"]))
@@ -116,6 +115,6 @@ def test_categories_as_polars_exports_them():
         return pa.DictionaryArray.from_arrays(pa.array([0, 1] * 20, pa.uint32()), pa.array(words, pa.string_view()))
 
     frame = pa.table({"ward": column("7", "12"), "y": column("well", "ill")})
-    table = in_memory.read(TableConfig(data="table", label="y"), {"data": frame}, print, ("validation",))
+    table = reading.read(TableConfig(data="table", label="y"), print, {"data": frame}, ("validation",))
     assert set(table.schema.categories["ward"].codes) == {"7", "12"} and table.problem.classes == ("ill", "well")
-    np.testing.assert_array_equal(in_memory.encode(frame, ["ward"], table.schema), table.values)
+    np.testing.assert_array_equal(rows.read(frame, table.schema).values, table.values)

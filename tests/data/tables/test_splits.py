@@ -44,7 +44,7 @@ def test_categories_that_behave_alike_are_neighbours_and_only_training_rows_coun
     labels = np.where(random.rand(2001) < 0.9, index % 3, 0)
     fitted, column = fit(index, labels, np.arange(1000))
     assert np.count_nonzero(np.diff([int(name[1]) % 3 for name in sorted(fitted.codes, key=fitted.codes.get)])) == 2
-    np.testing.assert_array_equal(column, [np.nan if n < 0 else fitted.code(f"c{n}") for n in index])
+    np.testing.assert_array_equal(column, [np.nan if n < 0 else fitted.encode("x", f"c{n}", ()) for n in index])
     assert "c9" not in fitted.codes and 0 < column[-1] < 8
     assert fit(index, np.where(np.arange(2001) < 1000, labels, 1), np.arange(1000))[0] == fitted
 

@@ -1,0 +1,112 @@
+"""Reading rows under a schema that is known: a later file, a table in memory, or logged cases."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cwcf_jax.data.tables import labels, privacy, quantities, sources
+from cwcf_jax.data.tables.cells import Cells
+from cwcf_jax.data.tables.prices import Say
+from cwcf_jax.data.tables.sheet import Sheet
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem import text
+from cwcf_jax.problem.quantity import NUMBER, Quantity
+from cwcf_jax.problem.schema import Schema
+
+
+class Rows(NamedTuple):
+    sheet: Sheet  # with the notes and warnings of the reading
+    values: np.ndarray  # [rows, columns], encoded and not scaled
+    unavailable: list[str]  # the columns that were not read, and are gaps
+    labels: np.ndarray  # [rows]: positions among the classes; empty unless they were asked for
+    weights: np.ndarray | None
+    stakes: np.ndarray | None
+
+
+def read(
+    source: Any,
+    schema: Schema,
+    *,
+    label: str | None = None,
+    weight: str | None = None,
+    stakes: str | None = None,
+    unavailable: Iterable[str] = (),
+    sheet: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    say: Say = lambda _: None,
+) -> Rows:
+    """Reads a path, a table in memory or a `Sheet`. The keywords are the flags of `cwcf evaluate`.
+
+    Columns are matched by name, and those of a matrix by position. `say` gets each note and warning.
+    """
+    lacking = [schema.find(name, "unavailable") for name in unavailable]
+    found = sources.sheet_of(source, schema.columns, sheet)
+    if not sources.has_names(source):
+        if len(found.columns) != len(schema.columns):
+            raise CwcfError(f"X has {len(found.columns)} columns, but the policy has {len(schema.columns)}")
+        found = found.renamed(schema.columns)
+    cells = Cells(found, schema, decimal, date_order)
+    stakes = stakes or schema.stakes
+    rows = Rows(
+        found,
+        values(cells, lacking),
+        lacking,
+        labels.positions(cells, found.find(label, "--label"), schema.classes) if label else np.zeros(0, np.int32),
+        factor(cells, weight, "weight") if weight else None,
+        factor(cells, stakes, "stakes") if stakes else None,
+    )
+    for line in [*(f"note: {note}" for note in found.notes), *(f"warning: {warning}" for warning in found.warnings)]:
+        say(line)
+    return rows
+
+
+def values(cells: Cells, unavailable: Collection[str] = ()) -> np.ndarray:
+    """Returns the features [rows, columns], and adds a line to the sheet's warnings for each strange column."""
+    encoded = np.full((len(cells.sheet), len(cells.schema.columns)), np.nan, np.float32, order="F")
+    for number, (name, column) in enumerate(cells.schema.columns.items()):
+        if name not in unavailable:
+            heading = cells.sheet.find(name, "a feature in training")
+            is_amount = isinstance(column, Quantity)
+            encoded[:, number] = (_amounts if is_amount else _by_spelling)(cells, heading, name)
+    return encoded
+
+
+def factor(cells: Cells, name: str, flag: str) -> np.ndarray:
+    """Returns a column of weights or stakes."""
+    name = cells.sheet.find(name, f"--{flag}")
+    values = quantities.fit(cells, name, NUMBER, f"; --{flag} needs a column of numbers")[1]
+    labels.refuse_gaps(cells, name, flag, np.isnan(values))
+    for row in np.flatnonzero(values < 0)[:1]:
+        raise CwcfError(f"{cells.sheet.where(row)}: the {flag} {name!r} is {values[row]:g}, and must be at least 0")
+    return np.asarray(values, np.float64)
+
+
+def _by_spelling(cells: Cells, heading: str, name: str) -> np.ndarray:
+    """Reads each different cell as a session would."""
+    column = cells.schema.columns[name]
+    spellings, index = cells.distinct(heading)
+    codes = np.array([cells.schema.encode(name, spelling) for spelling in spellings])
+    is_strange = ~np.isnan(codes) & list(map(column.is_strange, spellings, codes))
+    if unseen := [text.tidy(spellings[number]) for number in np.flatnonzero(is_strange)]:
+        nearest, _ = column.doubt(unseen[0], codes[is_strange][0])
+        rare = " or rare" if getattr(column, "rare_share", 0) else ""
+        opening = f"{cells.sheet.origin}: {heading!r} has unseen{rare} {column.name}"
+        extent = f"in {np.count_nonzero(is_strange[index]):,} of {len(index):,} rows"
+        hint = f"; is {unseen[0][:40]!r} meant to be {nearest!r}?" if nearest else ""
+        warning = f"{opening}: {text.listing(unseen, 3)}, {extent}{hint}"
+        cells.sheet.warnings.append(privacy.Quoting(warning, f"{opening} {extent}"))
+    return codes[index]
+
+
+def _amounts(cells: Cells, heading: str, name: str) -> np.ndarray:
+    """Reads a whole column at once, since it may have a different value in every row."""
+    column = cells.schema.quantities[name]
+    amounts = quantities.read(cells, heading, column)
+    if len(far := np.flatnonzero(column.are_strange(encoded := amounts - column.offset))):
+        _, doubt = column.doubt(None, encoded[far[0]])
+        extent = f"in {len(far):,} of {len(amounts):,} rows"
+        warning = f"{cells.sheet.where(far[0])}: {heading!r} is {column.text(amounts[far[0]])}, {doubt}, as {extent}"
+        cells.sheet.warnings.append(privacy.Quoting(warning, f"{cells.sheet.origin}: {heading!r} is {doubt} {extent}"))
+    return encoded

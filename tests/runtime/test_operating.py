@@ -145,6 +145,7 @@ def test_a_question_says_what_would_change_the_answer_and_a_decision_what_did(po
 
 
 def test_a_log_line_holds_what_was_bought_and_nothing_else(policy):
+    policy = Policy(dataclasses.replace(policy._saved, gap_shares=(0, 0.1, 0, 0, 0)))  # None is then a blank
     text = policy.classify((CASE | {"na": None, "pain": 'a "b"\n</script>'}).get, budget=6, stakes=2).to_json()
     line = json.loads(text)
     assert "\n" not in text and (line["format"], line["budget"], line["stakes"], line["free"]) == (1, 6, 2, {"age": 50})

@@ -50,12 +50,10 @@ def main(arguments: Sequence[str]) -> None:
     for note in verdict.notes:
         print(f"note: {note}")
     for check in verdict.alarms:
-        details = f", in the lines {check.lines}" * bool(check.lines) + f", such as: {check.example}" * bool(
-            check.example
-        )
-        print(
-            f"alarm: {check.kind} {text.listing([check.name])}: expected {check.expected}; seen {check.seen}{details}"
-        )
+        lines = f", in the lines {check.lines}" if check.lines else ""
+        example = f", such as: {check.example}" if check.example else ""
+        name = text.listing([check.name])
+        print(f"alarm: {check.kind} {name}: expected {check.expected}; seen {check.seen}{lines}{example}")
     if verdict.alarms:
         for refusal in verdict.refusals:
             print(f"not compared: {refusal}")

@@ -50,10 +50,6 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def shares(self, class_count: int) -> np.ndarray:
-        """[classes]: their shares of these rows."""
-        return (counts := np.bincount(self.labels, self.weights, class_count)) / counts.sum()
-
     def take(self, rows: np.ndarray | slice) -> "Split":
         return Split(**{name: field[rows] for name, field in vars(self).items() if field is not None})
 

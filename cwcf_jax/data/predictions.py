@@ -38,15 +38,13 @@ def _from_lines(path: Path, lines: list[tuple[int, str]], classes: Sequence[Labe
     if lines and text.key(_cell(lines[0][1])) == HEADER:
         del lines[0]
     position = {line: _position(known, _cell(line)) for line in {line for _, line in lines}}
-    predictions = []
     for number, line in lines:
         if position[line] is None:
             raise CwcfError(
                 f"{path}, line {number}: {line[:40]!r} is not one of the classes {', '.join(map(str, classes))}; "
                 f"the file must hold one class a line, or a column {HEADER!r}"
             )
-        predictions.append(position[line])
-    return np.array(predictions, np.int32)
+    return np.array([position[line] for _, line in lines], np.int32)
 
 
 def _cell(line: str) -> str:

@@ -52,7 +52,7 @@ def _reference(name: str, dataset: Dataset, columns: np.ndarray, cost: float) ->
     (problem, splits), shown = (dataset.problem, dataset.as_drawn.splits), len(columns)
     train, validation, test = splits["train"].head(MOST_CELLS // max(shown, 1)), splits["validation"], splits["test"]
     columns = columns[~np.isnan(train.values[:, columns]).all(axis=0)]
-    prior = train.shares(len(problem.classes))
+    prior = problem.target.prior(train.labels, train.weights)
     beliefs = {"the best constant guess": np.tile(prior, (len(validation) + len(test), 1))}
     if len(columns):
         with boosted.quietly():

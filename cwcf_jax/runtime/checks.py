@@ -18,9 +18,7 @@ LEAST_SHIFT = 0.05  # of a column's cases, moved between bins
 LEAST_RATE_CHANGE = 0.02
 LEAST_RELATIVE_CHANGE = 0.05  # of the spend or of the errors
 LEAST_MISHAPS = 5  # outages, gaps or strange values
-Histograms = tuple[
-    np.ndarray, np.ndarray, float
-]  # the expected counts, the seen ones, and how many more may be unknown
+Histograms = tuple[np.ndarray, np.ndarray, float]  # the expected counts, the seen ones, and how many may be unknown
 
 
 class Check(NamedTuple):
@@ -133,10 +131,9 @@ def _comparable(saved: SavedPolicy, name: str, old: np.ndarray, new: np.ndarray,
 
 def _shift(name: str, expected: str, histograms: list[Histograms], group_size: float) -> Check:
     pairs = [(old, significance.filled(old, new, unknown)) for old, new, unknown in histograms]
-    statistic, freedom = np.sum([significance.chi_square(old, new / group_size) for old, new in pairs], axis=0)
     count = int(sum(new.sum() for _, new, _ in histograms))
     shift = min(sum(np.abs(new - old * new.sum() / old.sum()).sum() / 2 for old, new in pairs) / count, 1)
-    p_value = significance.chi_square_p_value(statistic, freedom)
+    p_value = significance.chi_square_p_value([(old, new / group_size) for old, new in pairs])
     seen = f"{shift:.0%} of {count:,} values lie in other bins"
     return Check("column", name, expected, seen, p_value, shift > LEAST_SHIFT)
 

@@ -47,10 +47,11 @@ class Cell:
     counts: list[float]  # in each bin, and last the gaps
     strange: float | None = None  # how many are unlike any in training; only a column's cell of all cases says
 
-    def bins(self, saved: SavedPolicy, position: int, scaled: np.ndarray) -> np.ndarray:
-        """Returns each value's place in `counts`. Edges are scaled as the values were, and so are rounded alike."""
+    def count(self, saved: SavedPolicy, position: int, scaled: np.ndarray, weights: Any = None) -> np.ndarray:
+        """Returns the like of `counts` for other values. Edges are scaled as they were, and so are rounded alike."""
         edges = saved.scaling.apply(np.array(self.edges, np.float32).reshape(-1, 1), [position])[:, 0]
-        return np.where(np.isnan(scaled), len(edges) + 1, np.searchsorted(edges, scaled))
+        bins = np.where(np.isnan(scaled), len(edges) + 1, np.searchsorted(edges, scaled))
+        return np.bincount(bins, weights, len(edges) + 2)
 
 
 @dataclasses.dataclass
@@ -166,7 +167,7 @@ def _cell(saved: SavedPolicy, column: str, rows: Rows, among: Any, weights: np.n
         encoded = saved.scaling.invert(scaled[has_value, None], [position])[:, 0]
         mean, deviation = float(saved.scaling.mean[position]), float(saved.scaling.deviation[position])
         cell.edges = _edges(encoded, rows.groups[among][has_value], mean, deviation)
-    cell.counts = np.bincount(cell.bins(saved, position, scaled), weights, len(cell.edges) + 2).round(4).tolist()
+    cell.counts = cell.count(saved, position, scaled, weights).round(4).tolist()
     return cell
 
 

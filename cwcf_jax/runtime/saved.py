@@ -214,24 +214,18 @@ class SavedPolicy:
         if stakes is None or (np.all(stakes <= 1) and self._stand_in(lambda_)):
             return *self.serving(lambda_), None
         model = self.learned(lambda_)[0]
-        level, (low, high) = (
-            over_stakes(lambda_, stakes),
-            model.lambda_range() or (min(self.lambdas), max(self.lambdas)),
-        )
+        level = wanted = over_stakes(lambda_, stakes)
+        low, high = model.lambda_range() or (min(self.lambdas), max(self.lambdas))
         if model.lambda_range() is None:  # It has a model for each λ, and the nearest has to do.
             if np.ndim(level):
                 raise CwcfError("stakes for each row need a policy of the method frontier or cascade; use sessions")
-            model, level = self.serving(
-                min(self.lambdas, key=lambda value: abs(math.log((value + 1e-30) / (level + 1e-30))))
-            )
-        wanted = over_stakes(lambda_, stakes)
+            nearest = min(self.lambdas, key=lambda value: abs(math.log((value + 1e-30) / (wanted + 1e-30))))
+            model, level = self.serving(nearest)
         if not np.any(outside := (wanted < low * (1 - 1e-6)) | (wanted > high * (1 + 1e-6))):
             return model, level, None
-        subject = (
-            f"the stakes of {np.count_nonzero(outside):,} rows are" if np.ndim(stakes) else f"stakes of {stakes:g} are"
-        )
+        subject = f"the stakes of {np.count_nonzero(outside):,} rows" if np.ndim(stakes) else f"stakes of {stakes:g}"
         span = f"{lambda_ / high:.3g} to {lambda_ / low if low else math.inf:.3g}"
-        return model, level, f"{subject} outside the trained range, which at λ={lambda_:g} is {span}"
+        return model, level, f"{subject} are outside the trained range, which at λ={lambda_:g} is {span}"
 
     def terms(self, budget: float | None) -> Terms:
         if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) >= 0):

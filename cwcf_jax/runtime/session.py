@@ -17,7 +17,7 @@ from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Label
 from cwcf_jax.problem.rules import Case, step
 from cwcf_jax.problem.schema import Strange
-from cwcf_jax.runtime import explanations, fetching, logs, rollout
+from cwcf_jax.runtime import explanations, fetching, logs, rollout, storage
 from cwcf_jax.runtime.ledger import Ledger
 from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -214,9 +214,8 @@ class Session:
         problem, case = self._problem, ledger.case
         if unanswered := [test for test in self._saved.free_tests if ledger.open_columns(test)]:
             values = case.values.copy()
-            values[0, [self._saved.position[name] for test in unanswered for name in ledger.open_columns(test)]] = (
-                np.nan
-            )
+            for test in unanswered:
+                values[0, [self._saved.position[name] for name in ledger.open_columns(test)]] = np.nan
             case = case.replace(values=values)
         is_waiting = bool(unanswered or ledger.pending)
         model = self._model if is_waiting and not ledger.stopped else self._guarded(ledger, unanswered)
@@ -355,7 +354,8 @@ class Session:
         return {"saved": self._base, "state": self.to_json(), "external": self._external}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        Session.__init__(self, stored["saved"], json.loads(stored["state"]), stored["external"])
+        saved = storage.migrated(stored["saved"], vars(stored["saved"]))
+        Session.__init__(self, saved, json.loads(stored["state"]), stored["external"])
 
 
 def checked_stakes(stakes: Any) -> float | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 LEAST_EXPECTED = 4  # cases in a bin, below which it joins its neighbour
 Moments = Sequence[float]  # a count, a sum and a sum of squares
@@ -20,8 +21,6 @@ def rise_p_value(old: Moments, new: Moments, top: float) -> float:
     is the z-test on large samples, and unlike it stays honest on rare events. Those may lie at either end of the
     range, so the distance to `top` is tested too.
     """
-    from scipy import special  # Sessions need NumPy only.
-
     count = old[0] + new[0]
     mean = (old[1] + new[1]) / count
     variance = (old[2] + new[2]) / count - mean**2
@@ -37,8 +36,6 @@ def rise_p_value(old: Moments, new: Moments, top: float) -> float:
 
 def excess_p_value(new: Moments, limit: float) -> float:
     """Returns the one-sided p-value of Student's test that a mean lies above a limit."""
-    from scipy import special
-
     count, mean = new[0], new[1] / new[0]
     if count < 2 or mean <= limit:
         return 1.0
@@ -60,8 +57,14 @@ def filled(old: np.ndarray, new: np.ndarray, unknown: float) -> np.ndarray:
     return np.maximum(new, np.interp(unknown, needed, sizes) * shares)
 
 
-def chi_square(old: np.ndarray, new: np.ndarray) -> tuple[float, int]:
-    """Returns Pearson's statistic for two histograms and its degrees of freedom, with thin bins joined."""
+def chi_square_p_value(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    """Returns the p-value of Pearson's test that the two histograms of each pair are alike."""
+    statistic, freedom = np.sum([_chi_square(old, new) for old, new in pairs], axis=0)
+    return float(special.chdtrc(freedom, statistic)) if freedom else 1.0
+
+
+def _chi_square(old: np.ndarray, new: np.ndarray) -> tuple[float, int]:
+    """Returns the statistic and its degrees of freedom, with thin bins joined."""
     least = LEAST_EXPECTED * (old.sum() + new.sum()) / min(old.sum(), new.sum())
     joined = [np.zeros(2)]
     for counts in np.stack([old, new], axis=1):
@@ -73,9 +76,3 @@ def chi_square(old: np.ndarray, new: np.ndarray) -> tuple[float, int]:
     table = np.array(joined)
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     return float(((table - expected) ** 2 / expected).sum()), len(joined) - 1
-
-
-def chi_square_p_value(statistic: float, freedom: float) -> float:
-    from scipy import special
-
-    return float(special.chdtrc(freedom, statistic)) if freedom else 1.0

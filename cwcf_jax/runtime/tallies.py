@@ -18,7 +18,7 @@ def of_columns(saved: SavedPolicy, cells: dict[str, Cell], batches: Iterable[Bat
     for batch in batches:
         for name, position in saved.position.items():
             if len(values := batch.values[batch.has_value[:, position], position]):
-                counts[name] += np.bincount(cells[name].bins(saved, position, values), minlength=len(counts[name]))
+                counts[name] += cells[name].count(saved, position, values)
     return counts
 
 
@@ -75,8 +75,7 @@ class Tally:
         for (column, key), counts in self.counts.items():
             if rows := members.get((self.test_of(column), key), []):
                 position = saved.position[column]
-                bins = self.expected.cells[column][key].bins(saved, position, batch.values[rows, position])
-                counts += np.bincount(bins, minlength=len(counts))
+                counts += self.expected.cells[column][key].count(saved, position, batch.values[rows, position])
 
         is_cut = paths.answer == replay.UNFINISHED
         reached = paths.reached[is_cut]

@@ -35,11 +35,10 @@ DOMINANT_SHARE = 0.85  # of one class, beyond which the least error is had by ne
 
 def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ONLY) -> tuple[RunConfig, Dataset]:
     """Returns the config with its λ and its weighing of the classes, and the data."""
+    costs = sources.objects.get("costs", run.costs)
     if run.logs and not run.data:
-        costs = sources.objects.get("costs", run.costs)
-        table = logged.alone(
-            run, in_memory.price_list(costs, (), run.decimal, say) if run.costs else None, say, sources.held_out
-        )
+        entries = in_memory.price_list(costs, (), run.decimal, say) if run.costs else None
+        table = logged.alone(run, entries, say, sources.held_out)
     elif run.dataset is None:
         table = reading.read(run, say, sources.objects, sources.held_out)
         table = logged.beside(table, run, say) if run.logs else table
@@ -48,15 +47,12 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
         table = run.named_table(store.Store(folder, run.download, say))
     if run.dataset and run.costs:
         columns = table.problem.columns
-        tests = prices.tests(
-            in_memory.price_list(sources.objects.get("costs", run.costs), columns, run.decimal, say), columns, say=say
-        )
+        tests = prices.tests(in_memory.price_list(costs, columns, run.decimal, say), columns, say=say)
         table = dataclasses.replace(table, problem=dataclasses.replace(table.problem, tests=tests), default_lambda=None)
     if run.error_costs:
-        costs = in_memory.error_matrix(
-            sources.objects.get("error_costs", run.error_costs), table.problem.classes, run.decimal
-        )
-        table = dataclasses.replace(table, problem=table.problem.with_target(error_costs=costs), default_lambda=1.0)
+        given = sources.objects.get("error_costs", run.error_costs)
+        matrix = in_memory.error_matrix(given, table.problem.classes, run.decimal)
+        table = dataclasses.replace(table, problem=table.problem.with_target(error_costs=matrix), default_lambda=1.0)
     return prepare(run, table)
 
 

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from scipy import special
 
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.problem import text
@@ -99,8 +100,6 @@ def merged(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
 
 def _beyond_chance(is_found: np.ndarray, expected: np.ndarray) -> bool:
     """Whether more rows were found to repeat than a Poisson count of the unlikely ones allows."""
-    from scipy import special
-
     by_chance = MODEL_ERROR * expected[UNLIKELY * expected < 1].sum()
     return bool(is_found.any() and special.pdtrc(np.count_nonzero(is_found) - 1, by_chance) < FALSE_ALARMS)
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from cwcf_jax.data.tables import quantities, sources
 from cwcf_jax.data.tables.cells import Cells
-from cwcf_jax.data.tables.prices import Say
 from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
@@ -17,13 +16,13 @@ from cwcf_jax.problem.vocabulary import Vocabulary, is_yes_or_no
 Matrix = tuple[tuple[float, ...], ...]
 
 
-def read(path: Path, classes: Sequence[Label], decimal: str | None, say: Say | None = None) -> Matrix:
+def read(path: Path, classes: Sequence[Label], decimal: str | None) -> Matrix:
     is_truth = is_yes_or_no({text.key(label) for label in classes})
     synonyms = ("yes", "no", "true", "false") if is_truth else ()
-    return from_sheet(sources.read(path, [*map(str, classes), *synonyms], is_list=True), classes, decimal, say)
+    return from_sheet(sources.read(path, [*map(str, classes), *synonyms], is_list=True), classes, decimal)
 
 
-def from_sheet(sheet: Sheet, classes: Sequence[Label], decimal: str | None, say: Say | None = None) -> Matrix:
+def from_sheet(sheet: Sheet, classes: Sequence[Label], decimal: str | None) -> Matrix:
     """Reads a matrix whose classes are matched by name, so their order is free. An empty cell on the diagonal is 0."""
     cells, known = Cells(sheet, decimal=decimal), Vocabulary(classes)
     corner, *predicted = sheet.columns
@@ -45,8 +44,6 @@ def from_sheet(sheet: Sheet, classes: Sequence[Label], decimal: str | None, say:
                 raise CwcfError(f"{sheet.origin}: {others[0]!r} is not a class; {hint}")
             if (count := found.count(number)) != 1:
                 raise CwcfError(f"{sheet.origin} must have one {kind} for the class {label!r}, but has {count}")
-        if others:
-            sheet.notes.append(f"{sheet.origin}: passed over the {kind} {text.listing(others)}, which is no class")
         return [found.index(number) for number in range(len(classes))]
 
     rows = positions(cells.text(corner).to_pylist(), "row")
@@ -57,9 +54,6 @@ def from_sheet(sheet: Sheet, classes: Sequence[Label], decimal: str | None, say:
         raise CwcfError(
             f"{sheet.where(rows[row])}: the cost of predicting {classes[column]!r} must be a number of at least 0"
         )
-    if say:
-        for note in sheet.notes:
-            say(f"note: {note}")
     return as_tuples(matrix)
 
 

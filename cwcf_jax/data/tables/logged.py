@@ -89,7 +89,7 @@ def alone(config: TableConfig, entries: Sequence[prices.Entry] | None, say: Say,
         schema=dataclasses.replace(table.schema, label=None),
         warnings=tuple(warning for warning in table.warnings if "has no value in any row" not in warning),
     )
-    return _extended(table, log, [], _others(log, eligible), config, say)
+    return _extended(table, log, eligible, config, say)
 
 
 def beside(table: Table, config: TableConfig, say: Say) -> Table:
@@ -98,7 +98,7 @@ def beside(table: Table, config: TableConfig, say: Say) -> Table:
     if not needed & (seen := {column for case in log.cases for column in case.values}):
         raise CwcfError(f"{log.origin} has none of the table's columns; it has {text.listing(sorted(seen))}")
     eligible = [case for case in log.cases if case.line.get("explored") and needed <= case.values.keys()]
-    return _extended(table, log, eligible, _others(log, eligible), config, say)
+    return _extended(table, log, eligible, config, say)
 
 
 def _read(config: TableConfig, columns: Sequence[str] = (), classes: Sequence[Label] = ()) -> _Log:
@@ -130,11 +130,6 @@ def _read(config: TableConfig, columns: Sequence[str] = (), classes: Sequence[La
 
 def _labelled(cases: Iterable[_Case]) -> list[_Case]:
     return [case for case in cases if case.label is not None]
-
-
-def _others(log: _Log, cases: Iterable[_Case]) -> list[_Case]:
-    numbers = {case.number for case in cases}
-    return [case for case in log.cases if case.number not in numbers]
 
 
 def _with_unified_labels(log: _Log, config: TableConfig) -> _Log:
@@ -229,13 +224,13 @@ def _sheet(
     return dataclasses.replace(sheet, row_numbers=np.array([case.number for case in cases]))
 
 
-def _extended(
-    table: Table, log: _Log, eligible: Sequence[_Case], others: Sequence[_Case], config: TableConfig, say: Say
-) -> Table:
-    """Adds the labelled cases of `eligible` as whole rows, those of `others` as prefixes, and the log's warnings."""
+def _extended(table: Table, log: _Log, eligible: Sequence[_Case], config: TableConfig, say: Say) -> Table:
+    """Adds the log's warnings and its labelled cases: `eligible` ones beside --data as rows, and others as prefixes."""
     free = {column for test in table.problem.tests if not test.price for column in test.columns}
-    whole, weights = _labelled(eligible), _weights(log, eligible, config)
-    partial = _prefixes(log, [case for case in others if free <= case.values.keys()], bool(config.data and not whole))
+    numbers = {case.number for case in eligible}
+    others = [case for case in log.cases if case.number not in numbers and free <= case.values.keys()]
+    whole, weights = (_labelled(eligible), _weights(log, eligible, config)) if config.data else ([], None)
+    partial = _prefixes(log, others, bool(config.data and not whole))
     if whole or partial:
         table = _with_cases(table, log, whole, weights, partial, config, say)
     for warning in log.warnings:

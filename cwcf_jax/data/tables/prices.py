@@ -144,19 +144,17 @@ def tests(
             raise CwcfError(f"{entry.where}: {column!r} is priced a second time")
         else:
             entry_of[column] = entry
+    lacked = text.listing(entry.feature for entry in strays)
     if unpriced := [column for column in columns if column not in entry_of]:
         for entry in strays:
             if meant := text.Names(unpriced).nearest(entry.feature):
                 raise CwcfError(f"{entry.where}: the table has no column {entry.feature!r}; did you mean {meant!r}?")
-        lacking = f", and prices {text.listing(entry.feature for entry in strays)}, which the table lacks" * bool(
-            strays
-        )
+        lacking = f", and prices {lacked}, which the table lacks" if strays else ""
         raise CwcfError(
             f"the price list has no price for {text.listing(unpriced)}{lacking}; "
             "add one (0 if it is free), or use --ignore"
         )
     if strays and say:
-        lacked = text.listing(entry.feature for entry in strays)
         say(f"warning: {strays[0].where}: passed over the price of {lacked}, as the table has no such column")
     panels: dict[str, list[str]] = {}
     for column in columns:

@@ -104,9 +104,8 @@ def _plain(cells: Cells, name: str, kind: str) -> tuple[np.ndarray, str | None] 
     if len(marks) > 1 or (marks and not any(_proves(chunk, marks[0]) for chunk in column.chunks)):
         return None
     try:
-        return _typed(pc.replace_substring(column, ",", ".") if marks == [","] else column, kind), min(
-            marks, default=None
-        )
+        column = pc.replace_substring(column, ",", ".") if marks == [","] else column
+        return _typed(column, kind), min(marks, default=None)
     except pa.ArrowInvalid:
         return None
 

@@ -78,9 +78,8 @@ def assemble(
         tests = tuple(Test(column, (column,), 1.0) for column in columns)
     else:
         used = set(columns)
-        tests = prices.tests(
-            entries, columns, [name for name in main.columns if name not in used], unused_prices.append
-        )
+        spare = [name for name in main.columns if name not in used]
+        tests = prices.tests(entries, columns, spare, unused_prices.append)
     classes = labels.classes_of(readers["train"], label, label in forced)
     targets = np.concatenate(
         [labels.positions(cells, cells.sheet.find(label, "--label"), classes) for cells in readers.values()]

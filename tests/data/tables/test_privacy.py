@@ -93,3 +93,12 @@ def test_category_codes_follow_the_weights(tmp_path):
     )
     codes = table.schema.categories["x"].codes
     assert [int(name[-1]) % 2 for name in sorted(codes, key=codes.get)] in ([0, 0, 0, 1, 1, 1], [1, 1, 1, 0, 0, 0])
+
+
+def test_the_flags_that_an_older_run_inherits_give_codes_without_weights(tmp_path):
+    shop, label = np.arange(240) // 2 % 6, np.arange(240) % 2
+    columns = {"diagnosis": label, "x": [f"shop {n}" for n in shop], "n": np.where(label == shop % 2, 90, 10)}
+    older = {"least_rows": 1, "group_copies": False}
+    weighted, _ = table_of(tmp_path, older | {"weight": "n"}, **columns)
+    plain, _ = table_of(tmp_path, older | {"ignore": ("n",)}, **columns)
+    assert weighted.schema == plain.schema

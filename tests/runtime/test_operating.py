@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import json
 import pickle
+import pickle
 import zipfile
 
 import numpy as np
@@ -191,3 +192,9 @@ def test_help_and_a_mistyped_flag_need_no_jax():
     program = "import sys; sys.modules['jax'] = None; from cwcf_jax.cli import main; main(sys.argv[1:])"
     assert "--members" in spawn("-c", program, "train", "--help").communicate()[0]
     assert "Did you mean: lambda" in spawn("-c", program, "train", "--lamda=1").communicate()[1]
+
+
+def test_a_pickled_session_does_not_use_what_an_earlier_release_had_cached(policy):
+    session = policy.start(known={"age": 50})
+    del policy._saved.rules.constraints
+    assert pickle.loads(pickle.dumps(session)).question.test == session.question.test

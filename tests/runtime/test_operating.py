@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import json
 import pickle
-import pickle
 import zipfile
 
 import numpy as np

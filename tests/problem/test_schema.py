@@ -129,7 +129,7 @@ def test_a_new_kind_of_column_is_one_class(monkeypatch):
     schema = Schema.from_json(stored)
     found = rows.read({"note": ["ab", None, "abcd"]}, schema)
     np.testing.assert_array_equal(found.values[:, 0], [2, np.nan, 4])
-    assert "'abcd', in 1 of 3 rows" in found.sheet.warnings[0]
+    assert "1 of 3 rows; row 3 has 'abcd', too long" in found.sheet.warnings[0]
     assert schema.strange("note", "abcd").message == "'note' is 'abcd', too long"
     del Column.kinds["lengths"]
     with pytest.raises(CwcfError, match="'lengths' that this release lacks"):

@@ -54,7 +54,7 @@ def heart(store: Store) -> Table:
     cells = _rows(store, HEART, HEART_ROWS, 13, ",", range(5))
     columns = _columns(entries, cells) | {"diagnosis": np.where(cells[:, -1] > 0, "disease", "healthy")}
     config = dataclasses.replace(_PUBLISHED, categorical=("cp", "restecg", "slope", "thal"))
-    return reading.assemble({"train": sources.from_memory("heart", columns)}, config, entries, _quiet)
+    return reading.assemble({"train": sources.from_memory("heart", columns)}, config, entries)
 
 
 def thyroid(store: Store) -> Table:
@@ -63,19 +63,15 @@ def thyroid(store: Store) -> Table:
     for name, source, rows in zip(("train", "test"), (THYROID_TRAIN, THYROID_TEST), THYROID_ROWS, strict=True):
         cells = _rows(store, source, rows, 21, None, range(1, 4))
         sheets[name] = sources.from_memory("thyroid", _columns(entries, cells) | {"diagnosis": cells[:, -1]})
-    return reading.assemble(sheets, _PUBLISHED, entries, _quiet)
+    return reading.assemble(sheets, _PUBLISHED, entries)
 
 
 def spam(store: Store) -> Table:
     cells = _rows(store, SPAM, SPAM_ROWS, len(_SPAM_COLUMNS), ",", range(2))
     columns = dict(zip(_SPAM_COLUMNS, cells.T, strict=False)) | {"class": np.where(cells[:, -1], "spam", "ham")}
     config = dataclasses.replace(_PUBLISHED, label="class")
-    table = reading.assemble({"train": sources.from_memory("spam", columns)}, config, None, _quiet)
+    table = reading.assemble({"train": sources.from_memory("spam", columns)}, config, None)
     return dataclasses.replace(table, default_lambda=Table.default_lambda)
-
-
-def _quiet(message: str) -> None:
-    """A published table needs no account of how it was read."""
 
 
 def _columns(entries: Sequence[prices.Entry], cells: np.ndarray) -> dict[str, np.ndarray]:

@@ -45,10 +45,8 @@ def read(cells: Cells, name: str, is_categorical: bool, basis: Basis) -> Feature
     else:
         column = _quantity(cells, name, kind, basis)
     if not is_categorical and (doubt := kinds.doubt(cells, name, kind)):
-        column.warnings = [
-            doubt,
-            *(warning for warning in column.warnings if kind != kinds.TEXT or warning != _LIKE_AN_ID),
-        ]
+        others = [warning for warning in column.warnings if kind != kinds.TEXT or warning != _LIKE_AN_ID]
+        column.warnings = [doubt, *others]
     if gaps := np.count_nonzero(np.isnan(column.values)):
         column.description += f", {gaps:,} missing"
     if leakage.copies_label(column.values[basis.train], basis.targets[basis.train]):

@@ -58,7 +58,7 @@ def assemble(
     sheets: dict[str, Sheet],
     config: TableConfig,
     entries: Sequence[prices.Entry] | None,
-    say: Say,
+    say: Say = lambda _: None,
     held_out: Sequence[str] = ("validation", "test"),
 ) -> Table:
     """A split in `held_out` that has no sheet is drawn from that of `train`. Rows are numbered through all sheets."""

@@ -65,11 +65,9 @@ def read(
 def values(cells: Cells, unavailable: Collection[str] = ()) -> np.ndarray:
     """Returns the features [rows, columns], and adds a line to the sheet's warnings for each strange column."""
     encoded = np.full((len(cells.sheet), len(cells.schema.columns)), np.nan, np.float32, order="F")
-    for number, (name, column) in enumerate(cells.schema.columns.items()):
+    for number, name in enumerate(cells.schema.columns):
         if name not in unavailable:
-            heading = cells.sheet.find(name, "a feature in training")
-            is_amount = isinstance(column, Quantity)
-            encoded[:, number] = (_amounts if is_amount else _by_spelling)(cells, heading, name)
+            encoded[:, number] = _feature(cells, name)
     return encoded
 
 
@@ -83,30 +81,20 @@ def factor(cells: Cells, name: str, flag: str) -> np.ndarray:
     return np.asarray(values, np.float64)
 
 
-def _by_spelling(cells: Cells, heading: str, name: str) -> np.ndarray:
-    """Reads each different cell as a session would."""
-    column = cells.schema.columns[name]
-    spellings, index = cells.distinct(heading)
-    codes = np.array([cells.schema.encode(name, spelling) for spelling in spellings])
-    is_strange = ~np.isnan(codes) & list(map(column.is_strange, spellings, codes))
-    if unseen := [text.tidy(spellings[number]) for number in np.flatnonzero(is_strange)]:
-        nearest, _ = column.doubt(unseen[0], codes[is_strange][0])
-        rare = " or rare" if getattr(column, "rare_share", 0) else ""
-        opening = f"{cells.sheet.origin}: {heading!r} has unseen{rare} {column.name}"
-        extent = f"in {np.count_nonzero(is_strange[index]):,} of {len(index):,} rows"
-        hint = f"; is {unseen[0][:40]!r} meant to be {nearest!r}?" if nearest else ""
-        warning = f"{opening}: {text.listing(unseen, 3)}, {extent}{hint}"
-        cells.sheet.warnings.append(privacy.Quoting(warning, f"{opening} {extent}"))
-    return codes[index]
-
-
-def _amounts(cells: Cells, heading: str, name: str) -> np.ndarray:
-    """Reads a whole column at once, since it may have a different value in every row."""
-    column = cells.schema.quantities[name]
-    amounts = quantities.read(cells, heading, column)
-    if len(far := np.flatnonzero(column.are_strange(encoded := amounts - column.offset))):
-        _, doubt = column.doubt(None, encoded[far[0]])
-        extent = f"in {len(far):,} of {len(amounts):,} rows"
-        warning = f"{cells.sheet.where(far[0])}: {heading!r} is {column.text(amounts[far[0]])}, {doubt}, as {extent}"
-        cells.sheet.warnings.append(privacy.Quoting(warning, f"{cells.sheet.origin}: {heading!r} is {doubt} {extent}"))
-    return encoded
+def _feature(cells: Cells, name: str) -> np.ndarray:
+    column, heading = cells.schema.columns[name], cells.sheet.find(name, "a feature in training")
+    if isinstance(column, Quantity):  # It may have another value in every row, so it is read as a whole.
+        encoded = quantities.read(cells, heading, column) - column.offset
+        is_strange = column.are_strange(encoded)
+    else:
+        spellings, index = cells.distinct(heading)
+        codes = np.array([cells.schema.encode(name, spelling) for spelling in spellings])
+        encoded = codes[index]
+        is_strange = (~np.isnan(codes) & list(map(column.is_strange, spellings, codes)))[index]
+    if len(strange := np.flatnonzero(is_strange)):
+        cell = text.tidy(cells.text(heading)[strange[0]].as_py())
+        _, doubt = column.doubt(cell, encoded[strange[0]])
+        summary = f"{cells.sheet.origin}: {heading!r} is unlike training in {len(strange):,} of {len(encoded):,} rows"
+        example = f"row {cells.sheet.row_numbers[strange[0]]} has {cell[:40]!r}, {doubt}"
+        cells.sheet.warnings.append(privacy.Quoting(f"{summary}; {example}", summary))
+    return np.asarray(encoded)

@@ -242,8 +242,9 @@ def test_a_later_file_gets_one_warning_for_each_strange_column(tmp_path):
     sheet = sources.from_memory("X", {"age": [30, 630, 700], "ward": ["nort", "nort", None]})
     later(table, sheet)
     assert sheet.warnings == [
-        "X, row 2: 'age' is 630, far outside the training range of 20 to 80, as in 2 of 3 rows",
-        "X: 'ward' has unseen categories: 'nort', in 2 of 3 rows; is 'nort' meant to be 'north'?",
+        "X: 'age' is unlike training in 2 of 3 rows; row 2 has '630', far outside the training range of 20 to 80",
+        "X: 'ward' is unlike training in 2 of 3 rows; row 1 has 'nort', a category that the policy does not know; "
+        "did you mean 'north'?",
     ]
 
 

@@ -118,7 +118,7 @@ def test_logs_beside_a_table_are_matched_and_checked_as_a_given_file_is(beside, 
     lines = [*map(line, ROWS[100:200]), line(["1,500", *ROWS[200][1:]])]
     table = beside(ROWS[:100], lines, names, test_data=test_data, decimal="point")
     assert [len(rows) for rows in table.split_rows.values()] == pytest.approx([160, 40, 100], abs=1)
-    assert table.values[-1, 0] == 1500 and "'Age ' is far outside" in table.warnings[-1]
+    assert table.values[-1, 0] == 1500 and "'Age ' is unlike training" in table.warnings[-1]
 
 
 def test_one_log_may_have_a_name_both_tidied_and_as_written(alone):

@@ -246,7 +246,7 @@ def test_given_files_are_matched_by_name_and_shape_no_encoder(tmp_path):
     table, said = read(tmp_path / "t.csv", CLEAN, test_data=other)
     assert {name: len(rows) for name, rows in table.split_rows.items()} == {"train": 48, "validation": 12, "test": 40}
     assert table.values[table.split_rows["test"], 0].tolist() == [row[0] for row in rows]
-    assert "west" not in table.schema.categories["région"].codes and "unseen categories: 'west'" in said
+    assert "west" not in table.schema.categories["région"].codes and "has 'west', a category that" in said
     third = write(tmp_path / "validation.csv", patients(20, seed=2))
     assert len(read(tmp_path / "t.csv", None, test_data=other, validation_data=third)[0].split_rows["train"]) == 60
     with pytest.raises(CwcfError, match=r"has rows both in .*t.csv and in .*test.csv"):

@@ -18,8 +18,13 @@ def apply(layers: Layers, inputs: Array) -> Array:
     return flat.reshape(*inputs.shape[:-1], flat.shape[-1])
 
 
+def is_jax(array: Array) -> bool:
+    return bool(array.__array_namespace__().__name__ != "numpy")
+
+
 def relu(array: Array) -> Array:
-    return array.__array_namespace__().where(array <= 0, 0, array)  # in this order, NaN stays visible
+    xp = array.__array_namespace__()
+    return xp.where(array <= 0, 0, array) if is_jax(array) else xp.maximum(array, 0)  # In both, NaN stays visible.
 
 
 def sigmoid(array: Array) -> Array:
@@ -34,21 +39,30 @@ def log_softmax(logits: Array) -> Array:
 
 
 def softmax(logits: Array) -> Array:
-    return logits.__array_namespace__().exp(log_softmax(logits))
+    weights = logits.__array_namespace__().exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def probabilities(logits: Array, temperature: Array = 1.0) -> Array:
     """Returns the softmax, in float64 under NumPy so that likely classes do not all round to 1."""
-    return softmax((logits.astype(np.float64) if isinstance(logits, np.ndarray) else logits) / temperature)
+    return softmax((logits if is_jax(logits) else logits.astype(np.float64)) / temperature)
 
 
 def best(values: Array, legal: Array) -> tuple[Array, Array]:
     """Each row's first legal maximum, and its value. On a CPU, XLA's argmax takes several times as long."""
     xp = values.__array_namespace__()
-    values = xp.where(legal & ~xp.isnan(values), values, -xp.inf)
+    values = xp.where(legal, xp.fmax(values, -xp.inf), -xp.inf)  # NaN counts as −inf.
+    if not is_jax(values):
+        first = values.argmax(axis=1)
+        return first, pick(values, first)
     top = values.max(axis=-1)
     numbers = xp.broadcast_to(xp.arange(values.shape[-1], dtype=xp.float32), values.shape)
     return xp.where(values == top[..., None], numbers, xp.inf).min(axis=-1).astype(xp.int32), top
+
+
+def pick(values: Array, index: Array) -> Array:
+    """Returns one entry [cases] of each row of `values` [cases, n]."""
+    return index.__array_namespace__().take_along_axis(values, index[:, None], axis=1)[:, 0]
 
 
 def after_buying(layers: Layers, rules: Rules, features: Array, tests: Array, values: Array) -> Array:

@@ -12,12 +12,12 @@ from cwcf_jax.core.environment import Rows, select
 from cwcf_jax.methods.frontier import lanes
 from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.methods.frontier.lanes import Deck, below
-from cwcf_jax.methods.frontier.parameters import Restraints
+from cwcf_jax.methods.frontier.lanes import RowSampler, below
+from cwcf_jax.methods.frontier.parameters import Hyperparameters
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import FrontierNetwork, Opinion, Sums
+from cwcf_jax.models.frontier.network import EnsembleOutputs, FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Offer, Planner, Scales
-from cwcf_jax.models.layers import best
+from cwcf_jax.models.layers import best, sigmoid
 from cwcf_jax.problem.rules import Array, Case, Terms, order, receive, step
 
 FIRST_EPSILON = 0.6
@@ -37,18 +37,18 @@ class Constants(NamedTuple):
     scales: Scales
     terms: Terms
     basis: Basis
-    restraints: Restraints
-    deck: Deck
-    jittered: Array  # [columns]: 0 for categories
+    hyper: Hyperparameters
+    sampler: RowSampler
+    jitter_scale: Array  # [columns]: 0 for categories
     log_tilts: Array | None  # [2]: the ends of their range
 
-    def shaken(self, positions: jax.Array, columns: jax.Array, noise: jax.Array, bins: int) -> jax.Array:
+    def jittered(self, positions: jax.Array, columns: jax.Array, noise: jax.Array, bins: int) -> jax.Array:
         """Returns the positions of values in those columns, with jitter made from standard normal `noise`."""
-        shake = self.restraints.jitter * bins * jnp.asarray(self.jittered)[columns] * noise
-        return jnp.clip(positions + shake, 0, bins)
+        shift = self.hyper.jitter * bins * jnp.asarray(self.jitter_scale)[columns] * noise
+        return jnp.clip(positions + shift, 0, bins)
 
 
-class Dice(NamedTuple):
+class Uniforms(NamedTuple):
     """One step's uniform numbers, each [lanes]."""
 
     row: jax.Array
@@ -117,7 +117,7 @@ class Player:
     ) -> None:
         self._config, self._planner, self._constants, self._network = config, planner, constants, network
         self._rows, self._product, self._rules = rows, product, planner.rules
-        (place, budgeted, budget, rounds, tilt), self._dice, self._noise = self._draw(key)
+        (place, budgeted, budget, rounds, tilt), self._uniforms, self._noise = self._draw(key)
         self._place, self._lane = jnp.clip(EDGE * (2 * place - 1), -1, 1), np.arange(len(place))
         self._level, self._member = planner.level_at(self._place), (self._lane % config.members)[:, None]
         self._terms, self._tilt = self._draw_terms(budgeted, budget, rounds), None
@@ -125,53 +125,57 @@ class Player:
             self._tilt = jnp.exp(ends[0] + tilt * (ends[1] - ends[0]))
 
     def play(self, progress: jax.Array) -> Steps:
-        warmth = jnp.maximum(1 - progress / self._constants.restraints.warm_up, 0)
-        first, later = (jax.tree.map(lambda leaf, part=part: leaf[part], self._dice) for part in (0, slice(1, None)))
+        warmth = jnp.maximum(1 - progress / self._constants.hyper.warm_up, 0)
+        first = Uniforms(*(field[0] for field in self._uniforms))
+        later = Uniforms(*(field[1:] for field in self._uniforms))
         advance = functools.partial(self._step, warmth)
         steps, states = jax.lax.scan(advance, self._begin(first, warmth), (later, self._noise))[1]
         if not self._config.probes:
             return steps
         return steps._replace(probe=jax.vmap(self._probe)(states, steps.assessment.test, later, self._noise))
 
-    def _begin(self, dice: Dice, warmth: jax.Array) -> _Running:
-        row, count = self._constants.deck.draw(dice.row), len(self._lane)
+    def _begin(self, uniforms: Uniforms, warmth: jax.Array) -> _Running:
+        row, count = self._constants.sampler.draw(uniforms.row), len(self._lane)
         case = self._rules.case(self._rows.values[row])
         sums = Sums(*(jnp.zeros((count, table.shape[-1])) for table in self._network.tables))
-        habits = dice.lasting < LASTING_SHARE + warmth, dice.detour < self._constants.restraints.detours
+        habits = uniforms.lasting < LASTING_SHARE + warmth, uniforms.detour < self._constants.hyper.detours
         pending = None if self._terms.rounds is None else sums
         return _Running(row, self._carried(case), jnp.zeros(count, jnp.int32), sums, pending, *habits)
 
     def _step(
-        self, warmth: jax.Array, running: _Running, drawn: tuple[Dice, jax.Array]
+        self, warmth: jax.Array, running: _Running, drawn: tuple[Uniforms, jax.Array]
     ) -> tuple[_Running, tuple[Steps, _Running]]:
-        config, lane, (dice, noise) = self._config, self._lane, drawn
+        config, lane, (uniforms, noise) = self._config, self._lane, drawn
         assessment, advantages, offer = self._assess(running)
         legal = offer.legal_tests
 
-        test, outage = assessment.test, running.detours & (dice.mishap < OUTAGE_SHARE) & (assessment.surplus > 0)
+        test = assessment.test
+        outage = running.detours & (uniforms.mishap < OUTAGE_SHARE) & (assessment.surplus > 0)
         if config.detours:
             closed = running.case.closed | (self._mask(test) & outage[:, None])
             running = running._replace(case=running.case.replace(closed=closed))
             legal = legal & ~closed
             test = best(advantages, legal)[0]
-        gift = running.detours & (running.depth < 2) & (dice.mishap > 1 - GIFT_SHARE)
-        other = self._other(assessment.test, dice.pick, (dice.copy < COPY_SHARE) & ~gift)
+        gift = running.detours & (running.depth < 2) & (uniforms.mishap > 1 - GIFT_SHARE)
+        other = self._other(assessment.test, uniforms.pick, (uniforms.copy < COPY_SHARE) & ~gift)
         epsilon = config.epsilon + warmth * max(FIRST_EPSILON - config.epsilon, 0)
-        test = jnp.where(((dice.explore < epsilon) | gift) & legal[lane, other], other, test)
+        test = jnp.where(((uniforms.explore < epsilon) | gift) & legal[lane, other], other, test)
         # The cost of stopping is known in every state, so going on past the greedy stop loses no information.
-        goes_on = (assessment.surplus > 0) | running.lasting | (dice.overrun < config.overrun)
+        goes_on = (assessment.surplus > 0) | running.lasting | (uniforms.overrun < config.overrun)
         hindsight, pending = assessment, jnp.zeros_like(goes_on)
         if running.case.pending is not None:
             hindsight, pending = self._assess(self._settled(running))[0], running.case.pending.any(axis=1)
-            adds = (assessment.surplus > 0) | (dice.overrun < jnp.maximum(config.overrun / 2, 0.8 * warmth))
-            goes_on = jnp.where(pending, adds & (dice.overrun < 1 - EARLY_WAIT_SHARE), goes_on)
-        if (script := self._constants.deck.script) is not None:
+            adds = (assessment.surplus > 0) | (uniforms.overrun < jnp.maximum(config.overrun / 2, 0.8 * warmth))
+            goes_on = jnp.where(pending, adds & (uniforms.overrun < 1 - EARLY_WAIT_SHARE), goes_on)
+        if (script := self._constants.sampler.script) is not None:
             logged = jnp.asarray(script)[running.row, jnp.minimum(running.depth, script.shape[1] - 1)]
-            test, goes_on = jnp.where(logged >= 0, logged, test), (goes_on | (logged >= 0) & ~pending) & (logged != -1)
+            test = jnp.where(logged >= 0, logged, test)
+            goes_on = (goes_on | (logged >= 0) & ~pending) & (logged != -1)
         buys = goes_on & legal[lane, test]
 
         following, positions = self._buy(running, test, noise)
-        otherwise, waits = self._begin(dice, warmth), pending & ~buys
+        otherwise = self._begin(uniforms, warmth)
+        waits = pending & ~buys
         if running.pending is not None:
             otherwise = select(waits, self._settled(running), otherwise)
         setting = running.row, self._place, self._tilt, offer.context
@@ -179,12 +183,12 @@ class Player:
         record = Steps(*setting, assessment, hindsight, buys, waits, pending, *bought)
         return select(buys, following, otherwise), (record, running)
 
-    def _probe(self, running: _Running, wanted: jax.Array, dice: Dice, noise: jax.Array) -> Purchases:
+    def _probe(self, running: _Running, wanted: jax.Array, uniforms: Uniforms, noise: jax.Array) -> Purchases:
         """Tries out one more test in each state, so that the heads also learn of those that are not chosen."""
-        test, lane = self._other(wanted, dice.probe, dice.copy > 0.5), self._lane
+        test, lane = self._other(wanted, uniforms.probe, uniforms.copy > 0.5), self._lane
         offer = self._planner.offer(self._case(running), self._tilt)
         is_real = offer.legal_tests[lane, test]
-        if (script := self._constants.deck.script) is not None:
+        if (script := self._constants.sampler.script) is not None:
             is_real &= jnp.asarray(script)[running.row, 0] == -2
         following = self._buy(running, test, noise)[0]
         after = self._assess(following)[0]
@@ -213,23 +217,25 @@ class Player:
         if case.pending is not None and network.pending_table is not None:
             sums = sums._replace(deep=sums.deep + spread(case.pending).astype(jnp.float32) @ network.pending_table)
         outputs = net.forward(network, sums, spread(self._place), spread(offer.context), self._product)
-        opinion = Opinion(
-            network, outputs, lanes.from_players, spread, lanes.from_players(outputs.logits), self._product
-        )
-        return *planner.assess(opinion, self._level, offer), offer
+
+        def worth_share(test: jax.Array) -> jax.Array:
+            """Computes the one test's alone, so that XLA drops the others' unless the ranking reads them."""
+            return lanes.from_players(sigmoid(outputs.worth.logits(spread(test[:, None]))))[:, 0]
+
+        ensemble = EnsembleOutputs.of(outputs, lanes.from_players)._replace(worth_share=worth_share)
+        return *planner.assess(ensemble, self._level, offer), offer
 
     def _buy(self, running: _Running, test: jax.Array, noise: jax.Array) -> tuple[_Running, jax.Array]:
         planner, tests = self._planner, self._mask(test)
         columns, present = planner.columns_of(test)
         positions = net.positions(planner.scales.knots, columns, self._rows.values[running.row[:, None], columns])
-        positions = self._constants.shaken(positions, columns, noise, planner.bins)
+        positions = self._constants.jittered(positions, columns, noise, planner.bins)
         added = net.embed(self._network.tables, planner.bins, self._member, columns, positions, present)
         running = running._replace(depth=running.depth + 1)
         if running.pending is None:
             case = step(self._case(running), tests, self._rows.values[running.row])
-            return running._replace(
-                case=self._carried(case), sums=jax.tree.map(jnp.add, running.sums, added)
-            ), positions
+            sums = jax.tree.map(jnp.add, running.sums, added)
+            return running._replace(case=self._carried(case), sums=sums), positions
         pending = jax.tree.map(jnp.add, running.pending, added)
         return running._replace(case=order(running.case, tests), pending=pending), positions
 
@@ -255,24 +261,22 @@ class Player:
             unit = jnp.maximum(jnp.where(terms.price > 0, terms.price, terms.price.max()).min(), 1)
             ceiling = NO_BUDGET if terms.budget is None else terms.budget
             tighter = jnp.minimum((drawn + unit // 2) // unit * unit, ceiling)
-            terms = terms._replace(
-                budget=jnp.where(budgeted < self._constants.restraints.budget_share, tighter, ceiling)
-            )
+            terms = terms._replace(budget=jnp.where(budgeted < self._constants.hyper.budget_share, tighter, ceiling))
         if terms.rounds is not None:
             others = 1 + below(rounds / OTHER_ROUNDS_SHARE, terms.rounds + 1)
             terms = terms._replace(rounds=jnp.where(rounds < OTHER_ROUNDS_SHARE, others, terms.rounds))
         return terms
 
-    def _draw(self, key: jax.Array) -> tuple[jax.Array, Dice, jax.Array]:
+    def _draw(self, key: jax.Array) -> tuple[jax.Array, Uniforms, jax.Array]:
         """Returns each shard's own numbers, with the shards side by side along the lanes."""
         config, widest = self._config, self._rules.columns_of_test.shape[1]
-        steps, fields = config.lane_steps, len(Dice._fields)
+        steps, fields = config.lane_steps, len(Uniforms._fields)
 
         def in_shard(key: jax.Array) -> jax.Array:
             size = 5 + (steps + 1) * fields + steps * widest
             return jax.random.uniform(key, (config.lanes_per_shard, size))
 
         uniform = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards))).T
-        own, dice, noise = jnp.split(uniform, [5, 5 + (steps + 1) * fields])
+        own, uniforms, noise = jnp.split(uniform, [5, 5 + (steps + 1) * fields])
         noise = lanes.normal(noise).reshape(steps, widest, -1).swapaxes(1, 2)
-        return own, Dice(*dice.reshape(fields, steps + 1, -1)), noise
+        return own, Uniforms(*uniforms.reshape(fields, steps + 1, -1)), noise

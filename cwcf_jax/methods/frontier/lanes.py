@@ -20,7 +20,7 @@ MOST_SLOTS = 2**23
 PREFIX_SHARE = 0.4  # the most of the episodes that replay a logged case
 
 
-class Deck(NamedTuple):
+class RowSampler(NamedTuple):
     """The rows that lanes draw from."""
 
     rows: Array  # [folds, slots]

@@ -14,7 +14,7 @@ from cwcf_jax.methods.compiled import Inputs, Learner, Report
 from cwcf_jax.methods.frontier import calibration, episodes, knots, losses, parameters, targets
 from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.methods.frontier.lanes import Deck
+from cwcf_jax.methods.frontier.lanes import RowSampler
 from cwcf_jax.methods.frontier.rehearsal import Rehearsals
 from cwcf_jax.methods.method import Task
 from cwcf_jax.models.frontier.model import FrontierModel
@@ -56,8 +56,8 @@ class FrontierLearner(Learner):
             self.planner.scales,
             task.rules.terms,
             Basis.of(config, edges, distinct, is_nominal, problem.has_gaps),
-            parameters.Restraints.of(config),
-            Deck.of(train, task.prefixes, config.folds),
+            parameters.Hyperparameters.of(config),
+            RowSampler.of(train, task.prefixes, config.folds),
             (~is_nominal).astype(np.float32),
             np.log([min(task.tilts), min(max(task.tilts), HIGHEST_TILT)], dtype=np.float32) if task.tilts else None,
         )
@@ -94,15 +94,15 @@ class FrontierLearner(Learner):
         player = episodes.Player(
             self.config, planner, constants, network.stacked(), inputs.rows, inputs.key, self._product
         )
-        return player.play(inputs.step / constants.restraints.steps)
+        return player.play(inputs.step / constants.hyper.steps)
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, FrontierNetwork]:
         """Returns the loss and raw gradients of a fresh batch from all shards."""
         config, constants = self.config, inputs.constants
         planner = self.planner.with_scales(constants.scales)
         steps = self.play(constants.basis.network(state.shared.average, config.bins), inputs)
-        wanted = targets.of(planner, constants.restraints, config.trace_decay, steps, inputs.rows.labels[steps.row])
-        lessons = losses.Lessons.of(config, steps, wanted)
+        wanted = targets.of(planner, constants.hyper, config.trace_decay, steps, inputs.rows.labels[steps.row])
+        batch = losses.Batch.of(config, steps, wanted)
         rehearsals = None
         if config.rehearsals:
             key = jax.random.fold_in(inputs.key, config.shards)  # which no shard plays with
@@ -110,7 +110,7 @@ class FrontierLearner(Learner):
 
         def loss(online: FrontierNetwork) -> jax.Array:
             network = constants.basis.network(online, config.bins).stacked()
-            total = losses.loss(network, planner, lessons, inputs.rows, self._product, config.shielding)
+            total = losses.loss(network, planner, batch, inputs.rows, self._product, config.shielding)
             if rehearsals is not None:
                 total += rehearsals.loss(network, planner, inputs.rows, self._product)
             return total
@@ -118,14 +118,14 @@ class FrontierLearner(Learner):
         return sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared.online))
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        (online, average, optimiser, long_average), restraints = state.shared, inputs.constants.restraints
-        (loss, gradients), progress = self.gradients(state, inputs), inputs.step / restraints.steps
-        rate = restraints.learning_rate * inputs.rate_scale * jnp.minimum((inputs.step + 1) / WARM_UP_STEPS, 1)
+        (online, average, optimiser, long_average), hyper = state.shared, inputs.constants.hyper
+        (loss, gradients), progress = self.gradients(state, inputs), inputs.step / hyper.steps
+        rate = hyper.learning_rate * inputs.rate_scale * jnp.minimum((inputs.step + 1) / WARM_UP_STEPS, 1)
         rate *= jnp.minimum((1 - progress) / DECAY_SHARE, 1)
-        online, optimiser = self._optimiser.descend(online, gradients, optimiser, restraints, rate, progress)
+        online, optimiser = self._optimiser.descend(online, gradients, optimiser, hyper, rate, progress)
         average = _pulled(average, online, jnp.maximum(self.config.target_rate, 2 / (inputs.step + 2)))
         if long_average:
-            long_average = _pulled(long_average, average, 1 / (1 + restraints.averaging * inputs.step))
+            long_average = _pulled(long_average, average, 1 / (1 + hyper.averaging * inputs.step))
         return Sharded(FrontierState(online, average, optimiser, long_average)), Report(loss / self.config.members)
 
 

@@ -19,7 +19,7 @@ POLICY_WEIGHT = 3.0  # of the gain and worth heads, against the classifier
 LOGIT_BOUND = 5.0
 
 
-class Lessons(NamedTuple):
+class Batch(NamedTuple):
     """What each member learns from. Each field is [members, lanes, steps, ...]."""
 
     row: jax.Array
@@ -33,26 +33,26 @@ class Lessons(NamedTuple):
     targets: Targets
 
     @classmethod
-    def of(cls, config: FrontierConfig, steps: Steps, targets: Targets) -> "Lessons":
+    def of(cls, config: FrontierConfig, steps: Steps, targets: Targets) -> "Batch":
         state = steps.row, steps.place, steps.context, steps.assessment.entropy, steps.assessment.risk
         played = cls(*state, steps.buys, steps.waits, steps.positions, targets)
-        lessons: Lessons = jax.tree.map(lambda array: lanes.to_learners(array.swapaxes(0, 1), config), played)
-        return lessons
+        batch: Batch = jax.tree.map(lambda array: lanes.to_learners(array.swapaxes(0, 1), config), played)
+        return batch
 
 
 def loss(
-    network: FrontierNetwork, planner: Planner, lessons: Lessons, rows: Rows, product: net.Product, shielding: float = 0
+    network: FrontierNetwork, planner: Planner, batch: Batch, rows: Rows, product: net.Product, shielding: float = 0
 ) -> jax.Array:
     """Returns the sum over the members, so that each has the gradient that it would have alone."""
-    flat: Lessons = jax.tree.map(flattened, lessons)
+    flat: Batch = jax.tree.map(flattened, batch)
     labels, wanted = rows.labels[flat.row], flat.targets
     opening = planner.opening(network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
-    sums = jax.tree.map(jnp.add, running_sums(planner, network, lessons, product), opening)
+    sums = jax.tree.map(jnp.add, running_sums(planner, network, batch, product), opening)
     outputs = net.forward(network, sums, flat.place, flat.context, product, jax.lax.stop_gradient, shielding)
 
     total = cross_entropy(outputs.logits, labels)
-    heads = share_loss(net.gain_logit(network, outputs, wanted.test, product), flat.entropy[..., None], wanted.gain)
-    heads += share_loss(net.worth_logit(network, outputs, wanted.test, product), flat.risk[..., None], wanted.worth)
+    heads = share_loss(outputs.gain.logits(wanted.test), flat.entropy[..., None], wanted.gain)
+    heads += share_loss(outputs.worth.logits(wanted.test), flat.risk[..., None], wanted.worth)
     total += POLICY_WEIGHT * jnp.where(wanted.is_real, heads, 0).mean(axis=-1)
     if planner.rules.problem.has_external:
         errors = jnp.asarray(planner.scales.errors)
@@ -60,21 +60,21 @@ def loss(
     return total.mean(axis=1).sum()
 
 
-def running_sums(planner: Planner, network: FrontierNetwork, lessons: Lessons, product: net.Product) -> Sums:
+def running_sums(planner: Planner, network: FrontierNetwork, batch: Batch, product: net.Product) -> Sums:
     """Returns for each step the embeddings of the earlier purchases in its episode, by one small product per lane."""
-    test, member = lessons.targets.test[..., 0], _members(lessons.row)[:, None, None]
+    test, member = batch.targets.test[..., 0], _members(batch.row)[:, None, None]
     columns, present = planner.columns_of(test)
-    embedded = net.embed(network.tables, planner.bins, member[..., None], columns, lessons.positions, present)
+    embedded = net.embed(network.tables, planner.bins, member[..., None], columns, batch.positions, present)
 
     def earlier_in(breaks: jax.Array) -> jax.Array:
         """[..., steps, steps]: whether the second is a purchase before the first, with no break between them."""
         part, before = numbered(breaks), np.tri(breaks.shape[-1], k=-1, dtype=bool)
-        return (part[..., :, None] == part[..., None, :]) & before[None, None] & lessons.buys[..., None, :]
+        return (part[..., :, None] == part[..., None, :]) & before[None, None] & batch.buys[..., None, :]
 
-    is_in = earlier_in(~lessons.buys & ~lessons.waits)
+    is_in = earlier_in(~batch.buys & ~batch.waits)
     if network.pending_table is None:
         return Sums(*(flattened(product(is_in.astype(part.dtype), part)) for part in embedded))
-    pending = earlier_in(~lessons.buys)
+    pending = earlier_in(~batch.buys)
     deep, additive = (product((is_in & ~pending).astype(part.dtype), part) for part in embedded)
     return Sums(flattened(deep + pending.astype(deep.dtype) @ network.pending_table[member, test]), flattened(additive))
 

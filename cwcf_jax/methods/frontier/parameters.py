@@ -23,7 +23,7 @@ QUINTICS = (8.1369, -23.404, 16.9722), (3.7847, -2.8005, 0.537), (2.9297, -2.172
 _HEAD_DECAY = 0.05
 
 
-class Restraints(NamedTuple):
+class Hyperparameters(NamedTuple):
     """The settings that vary with the table and shape no array. As arguments, they cause no new compilation."""
 
     steps: Array
@@ -109,22 +109,22 @@ class Optimiser:
         parameters: FrontierNetwork,
         gradients: FrontierNetwork,
         state: Any,
-        restraints: Restraints,
+        hyper: Hyperparameters,
         rate: jax.Array,
         progress: jax.Array,
     ) -> tuple[FrontierNetwork, Any]:
         direction, adam = self._adam.update(gradients._replace(hidden_kernels=()), state[0])
         hidden, muon = (_muon if self._has_muon else self._adam.update)(gradients.hidden_kernels, state[1])
         decays = parameters.map(lambda _: 0.0)._replace(
-            tables=Sums(restraints.table_decay, 0.0),
-            hidden_kernels=(restraints.weight_decay,) * len(hidden),
-            class_kernel=restraints.weight_decay,
-            branch_kernel=restraints.weight_decay,
+            tables=Sums(hyper.table_decay, 0.0),
+            hidden_kernels=(hyper.weight_decay,) * len(hidden),
+            class_kernel=hyper.weight_decay,
+            branch_kernel=hyper.weight_decay,
             gain_kernel=_HEAD_DECAY,
             worth_kernel=_HEAD_DECAY,
         )
         rates = parameters.map(lambda _: rate)._replace(
-            tables=Sums(restraints.table_rate * rate, restraints.additive_rate * rate)
+            tables=Sums(hyper.table_rate * rate, hyper.additive_rate * rate)
         )
         parameters = jax.tree.map(
             lambda weight, change, decay, rate: weight - rate * (change + decay * weight),
@@ -135,7 +135,7 @@ class Optimiser:
         )
         if self._is_sparse:
             # Late, since columns that tell something only together have no gradient until they have been met.
-            strength = restraints.sparsity * jnp.clip(10 * progress - 1, 0, 1)
+            strength = hyper.sparsity * jnp.clip(10 * progress - 1, 0, 1)
             tables = jax.tree.map(lambda table, rate: shrink(table, rate * strength), parameters.tables, rates.tables)
             parameters = parameters._replace(tables=tables)
         return parameters, (adam, muon)

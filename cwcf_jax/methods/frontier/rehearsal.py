@@ -38,7 +38,7 @@ class Rehearsals(NamedTuple):
         cls, config: FrontierConfig, planner: Planner, constants: Constants, steps: Steps, rows: Rows, key: jax.Array
     ) -> Self:
         """A row is of its lane's fold, so that it too is kept from the member that holds it out."""
-        rules, script, shortlist = planner.rules, constants.deck.script, _most_bought(planner, steps)
+        rules, script, shortlist = planner.rules, constants.sampler.script, _most_bought(planner, steps)
         columns = jnp.arange(len(rules.test_of_column)) if shortlist is None else shortlist
         tests = jnp.asarray(rules.test_of_column)[columns]
 
@@ -47,33 +47,26 @@ class Rehearsals(NamedTuple):
             return jax.random.uniform(key, (config.lanes_per_shard, config.rehearsals, size))
 
         uniform = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards)))
-        row = jax.vmap(constants.deck.draw, 1, 1)(uniform[..., 0])
+        row = jax.vmap(constants.sampler.draw, 1, 1)(uniform[..., 0])
         shown = _bought_in_episodes(steps, uniform[..., 1], tests)
         if rules.gaps_are_known:
             shown &= ~rules.case(rows.values[row]).closed[..., tests]
         values = rows.values[row] if shortlist is None else rows.values[row[..., None], columns[None, None]]
         positions = net.positions(planner.scales.knots, columns[None, None], values)
         if config.jitter:
-            positions = constants.shaken(positions, columns[None, None], lanes.normal(uniform[..., 2:]), planner.bins)
+            positions = constants.jittered(positions, columns[None, None], lanes.normal(uniform[..., 2:]), planner.bins)
         is_whole = jnp.ones(row.shape, bool) if script is None else jnp.asarray(script)[row, 0] == -2
         fields = row, jnp.broadcast_to(steps.place[0][:, None], row.shape), shown, positions, is_whole
         return cls(shortlist, *(losses.flattened(lanes.to_learners(field, config)) for field in fields))
 
     def logits(self, network: FrontierNetwork, planner: Planner, rows: Rows, product: net.Product) -> jax.Array:
         """[members, cases, classes]. A dense product embeds the columns, as the gradient of many gathers is slow."""
-        members, entries, _, _ = network.tables.deep.shape
-        # A gap has the entry after the last knot, and none if the training rows had no gaps.
-        positions = jnp.where(jnp.isnan(self.positions), planner.bins + 1, self.positions)[:, :, None]
-        shares = jnp.maximum(1 - jnp.abs(positions - np.arange(entries, dtype=np.float32)[None, None, :, None]), 0)
-        shares = jnp.where(self.shown[:, :, None], shares, 0).reshape(*self.row.shape, -1)
-
-        def bought(table: jax.Array) -> jax.Array:
-            table = table if self.columns is None else table[:, :, self.columns]
-            return jnp.asarray(product(shares, table.reshape(members, -1, table.shape[-1])))
-
-        opening = planner.opening(network.tables, np.arange(members)[:, None, None], rows.values[self.row])
-        sums = Sums(*(bought(table) + free for table, free in zip(network.tables, opening, strict=True)))
-        return jnp.asarray(net.forward(network._replace(context_kernel=None), sums, self.place, None, product).logits)
+        tables = network.tables
+        shortlisted = tables if self.columns is None else Sums(*(table[:, :, self.columns] for table in tables))
+        bought = net.embed_all(shortlisted, planner.bins, self.positions, self.shown, product)
+        opening = planner.opening(tables, np.arange(len(self.row))[:, None, None], rows.values[self.row])
+        sums = jax.tree.map(jnp.add, bought, opening)
+        return jnp.asarray(net.forward(network, sums, self.place, None, product).logits)
 
     def loss(self, network: FrontierNetwork, planner: Planner, rows: Rows, product: net.Product) -> jax.Array:
         """Returns the sum of the members' mean cross-entropies."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from cwcf_jax.core import returns
 from cwcf_jax.methods.frontier.episodes import Purchases, Steps
-from cwcf_jax.methods.frontier.parameters import Restraints
+from cwcf_jax.methods.frontier.parameters import Hyperparameters
 from cwcf_jax.models.frontier.planner import Planner
 
 
@@ -20,25 +20,25 @@ class Targets(NamedTuple):
     worth: jax.Array
 
 
-def of(planner: Planner, restraints: Restraints, trace_decay: float, steps: Steps, labels: jax.Array) -> Targets:
+def of(planner: Planner, hyper: Hyperparameters, trace_decay: float, steps: Steps, labels: jax.Array) -> Targets:
     after, hindsight = jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), (steps.assessment, steps.hindsight))
     made = Purchases(steps.test, steps.charge, steps.buys.at[-1].set(False), after, hindsight)
 
     def one_step(bought: Purchases) -> tuple[jax.Array, jax.Array]:
-        return jax.vmap(lambda *each: _gain_and_saving(planner, restraints, *each))(steps, bought, labels)
+        return jax.vmap(lambda *each: _gain_and_saving(planner, hyper, *each))(steps, bought, labels)
 
     gain, saving = one_step(made)
-    found = [Targets(made.test, made.is_real, gain, _worth(restraints, trace_decay, steps, made, saving))]
+    found = [Targets(made.test, made.is_real, gain, _worth(hyper, trace_decay, steps, made, saving))]
     if (probe := steps.probe) is not None:
         gain, saving = one_step(probe)
-        worth = saving + restraints.discount * jnp.maximum(probe.after.surplus, 0)
+        worth = saving + hyper.discount * jnp.maximum(probe.after.surplus, 0)
         found.append(Targets(probe.test, probe.is_real, gain, worth))
     targets: Targets = jax.tree.map(lambda *parts: jnp.stack(parts, axis=-1), *found)
     return targets
 
 
 def _gain_and_saving(
-    planner: Planner, restraints: Restraints, step: Steps, bought: Purchases, labels: jax.Array
+    planner: Planner, hyper: Hyperparameters, step: Steps, bought: Purchases, labels: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Returns two falls from before a purchase to after it, both as they look once every result is in.
 
@@ -47,12 +47,10 @@ def _gain_and_saving(
     """
     before, after, tilt = step.hindsight, bought.hindsight, step.tilt
     rise = planner.log_belief(after.logits, tilt) - planner.log_belief(before.logits, tilt)
-    gain = (_outcome(after.logits, labels, restraints.gain_label_share) * planner.class_weights(tilt) * rise).sum(
-        axis=1
-    )
-    gain += restraints.lookahead * jnp.maximum(jnp.maximum(after.advantage, bought.after.advantage), 0)
+    gain = (_outcome(after.logits, labels, hyper.gain_label_share) * planner.class_weights(tilt) * rise).sum(axis=1)
+    gain += hyper.lookahead * jnp.maximum(jnp.maximum(after.advantage, bought.after.advantage), 0)
 
-    costs = planner.decision_costs(_outcome(after.logits, labels, restraints.worth_label_share), tilt)
+    costs = planner.decision_costs(_outcome(after.logits, labels, hyper.worth_label_share), tilt)
     costs = jnp.concatenate([costs, after.ending_costs[:, costs.shape[1] :]], axis=1)
     endings = jnp.arange(costs.shape[1])[None]
     saving = (costs * (endings == before.ending[:, None]) - costs * (endings == after.ending[:, None])).sum(axis=1)
@@ -63,7 +61,7 @@ def _gain_and_saving(
     return gain, saving
 
 
-def _worth(restraints: Restraints, trace_decay: float, steps: Steps, made: Purchases, saving: jax.Array) -> jax.Array:
+def _worth(hyper: Hyperparameters, trace_decay: float, steps: Steps, made: Purchases, saving: jax.Array) -> jax.Array:
     """Returns how much of the objective a test saved, its own price aside, if the greedy policy goes on from there.
 
     Savings are summed by Retrace, which cuts a trace where the greedy policy would stop and at an exploratory step.
@@ -72,7 +70,7 @@ def _worth(restraints: Restraints, trace_decay: float, steps: Steps, made: Purch
     on_policy = made.is_real & (made.test == steps.assessment.test) & (surplus > 0)
     trace = returns.Trace(
         reward=saving - made.charge,
-        discount=restraints.discount * made.is_real,
+        discount=hyper.discount * made.is_real,
         expected_value=surplus,
         taken_value=surplus,
         target_prob=on_policy.astype(jnp.float32),

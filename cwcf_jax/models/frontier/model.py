@@ -9,13 +9,13 @@ import numpy as np
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import FrontierNetwork, Opinion, Sums
+from cwcf_jax.models.frontier.network import EnsembleOutputs, FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Design, Planner
-from cwcf_jax.models.frontier.single import Single
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.serialisation import Stored
+from cwcf_jax.models.tracing import Replayed
 from cwcf_jax.models.trees import Trees, tree_inputs
-from cwcf_jax.problem.rules import Array, Case, Rules, order
+from cwcf_jax.problem.rules import Array, Case, Rules, Terms, order
 
 _SINGLE_ARRAYS = [name for name in FrontierNetwork._fields if name not in ("tables", "hidden_kernels", "hidden_biases")]
 
@@ -49,44 +49,53 @@ class FrontierModel(Model):
 
     def start(self, case: Case) -> tuple[Array, ...]:
         """Returns the running sums [cases, members, ...], and which tests are in them."""
-        counted = case.seen.__array_namespace__().broadcast_to(case.rules.free, case.seen.shape)
+        counted = case.xp.broadcast_to(case.rules.free, case.seen.shape)
         sums = self.planner.opening(self.stacked.tables, self._members, case.values[None])
         return *(part.swapaxes(0, 1) for part in sums), counted
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
-        xp, planner = case.seen.__array_namespace__(), self.planner
-        problem = planner.rules.problem
-        is_plain = case.terms.rounds is None and not (problem.has_external or problem.constraints)
-        if xp is np and len(case.seen) == 1 and is_plain:
-            return self._single.decide(case, lambda_ if isinstance(lambda_, float) else float(np.ravel(lambda_)[0]))
-        *earlier, counted = case.cache or self.start(case)
-        columns, present = self._new_columns(case.seen & ~counted)
-        places = net.positions(planner.scales.knots, columns, case.values[xp.arange(len(columns))[:, None], columns])
-        added = net.embed(self.stacked.tables, planner.bins, self._members, columns[None], places[None], present[None])
-        sums = Sums(*(old.swapaxes(0, 1) + new for old, new in zip(earlier, added, strict=True)))
-        level = xp.full(len(counted), lambda_, dtype=xp.float32) * planner.level_per_lambda
+        """For a session's one case, the time would go into Python and not into arithmetic, so a trace is replayed."""
+        deep, additive, counted = case.cache or self.start(case)
+        new = case.seen > counted
         from_trees = None if self.trees is None else self.trees.outputs(tree_inputs(case))
+        is_plain = case.terms.rounds is None and case.pending is None and not case.rules.problem.constraints
+        if is_plain and len(new) == 1 and isinstance(new, np.ndarray):
+            columns = case.rules.columns_of(new).nonzero()[1]
+            if len(columns) <= case.rules.columns_of_test.shape[1]:  # Each number of columns has its own trace.
+                settings = lambda_ if isinstance(lambda_, float) else float(np.ravel(lambda_)[0]), *case.terms
+                fields = case.values, case.seen, case.paid, case.closed, case.spent, case.rounds
+                *choice, deep, additive = self._replayed(settings, (deep, additive, columns, from_trees, *fields))
+                return Choice._make([*choice, (deep, additive, case.seen), None])
+        return self.choose(case, self._added(case, deep, additive, *self._new_columns(new)), lambda_, from_trees)
 
-        assessment, advantages, opinion = self._assess(case, sums, level, from_trees)
-        gains = planner.error_unit * assessment.risk[:, None] * opinion.worth_shares()
+    def choose(self, case: Case, sums: Sums, lambda_: Array, from_trees: Array | None) -> Choice:
+        """`decide`, given the embeddings [members, cases, ...] of what is known and any trees' logits."""
+        xp, planner = case.xp, self.planner
+        level = xp.broadcast_to(xp.asarray(lambda_, dtype=xp.float32), (len(case.seen),)) * planner.level_per_lambda
+        assessment, advantages, outputs = self._assess(case, sums, level, from_trees)
+        gains = planner.error_unit * assessment.risk[:, None] * outputs.worth_shares
         probabilities = dense.probabilities(assessment.logits, self.temperature)
         tests = None if case.terms.rounds is None else self._round(case, sums, level, from_trees, assessment)
         cache = *(part.swapaxes(0, 1) for part in sums), case.seen
         return Choice(assessment.action, probabilities, assessment.logits, advantages, gains, cache, tests)
 
+    def _added(self, case: Case, deep: Array, additive: Array, columns: Array, present: Array) -> Sums:
+        """Adds the `columns` [cases, n] that are present to a cache's sums. Returns [members, cases, ...]."""
+        planner = self.planner
+        positions = net.positions(planner.scales.knots, columns, case.xp.take_along_axis(case.values, columns, axis=1))
+        new = net.embed(self.stacked.tables, planner.bins, self._members, columns[None], positions[None], present[None])
+        return Sums(deep.swapaxes(0, 1) + new.deep, additive.swapaxes(0, 1) + new.additive)
+
     def _assess(
         self, case: Case, sums: Sums, level: Array, from_trees: Array | None
-    ) -> tuple[Assessment, Array, Opinion]:
-        xp, planner, count = level.__array_namespace__(), self.planner, len(self._members)
-        offer = planner.offer(case, None if self.tilt is None else xp.full_like(level, self.tilt))
-        outputs = net.forward(self.stacked, sums, planner.place_of(level)[None], offer.context[None])
-
-        def mean(array: Array) -> Array:
-            return array[0] if count == 1 else array.sum(axis=0) / count
-
-        logits = mean(outputs.logits) if from_trees is None else self.network_share * mean(outputs.logits) + from_trees
-        opinion = Opinion(self.stacked, outputs, mean, lambda array: array[None], logits)
-        return *planner.assess(opinion, level, offer), opinion
+    ) -> tuple[Assessment, Array, EnsembleOutputs]:
+        planner, count = self.planner, len(self._members)
+        offer = planner.offer(case, None if self.tilt is None else case.xp.full(len(level), self.tilt, np.float32))
+        each = net.forward(self.stacked, sums, planner.place_of(level)[None], offer.context[None])
+        outputs = EnsembleOutputs.of(each, lambda array: array[0] if count == 1 else array.sum(axis=0) / count)
+        if from_trees is not None:
+            outputs = outputs._replace(logits=self.network_share * outputs.logits + from_trees)
+        return *planner.assess(outputs, level, offer), outputs
 
     def _round(self, case: Case, sums: Sums, level: Array, from_trees: Array | None, first: Assessment) -> np.ndarray:
         """Adds one test after another to the order, for as long as that is worth more than waiting for results."""
@@ -99,8 +108,16 @@ class FrontierModel(Model):
         return tests
 
     @functools.cached_property
-    def _single(self) -> Single:
-        return Single(self)
+    def _replayed(self) -> Replayed:
+        return Replayed(self._decide_on_arrays)
+
+    def _decide_on_arrays(self, settings: list[Array], arrays: list[Array]) -> tuple[Array, ...]:
+        lambda_, *terms = settings
+        deep, additive, columns, from_trees, *fields = arrays
+        case = Case(self.planner.rules, *fields, terms=Terms(*terms))  # type: ignore[misc]
+        sums = self._added(case, deep, additive, columns[None], np.ones((1, 1), bool))
+        choice = self.choose(case, sums, lambda_, from_trees)
+        return *choice[:5], *(part.swapaxes(0, 1) for part in sums)
 
     @functools.cached_property
     def _members(self) -> np.ndarray:

@@ -1,4 +1,5 @@
-"""The network of `frontier`. The same functions run on NumPy arrays in deployment and on JAX tracers in training.
+"""The network of `frontier`. Training runs these functions under JAX, batches under NumPy, and sessions and ONNX
+trace them.
 
 Its first layer is a running sum: a bought value adds one embedding, so nothing here grows with the columns on
 offer except the last product, which ranks the tests.
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.models.layers import log_softmax, relu, sigmoid
+from cwcf_jax.models.layers import pick, relu, sigmoid, softmax
 from cwcf_jax.problem.rules import Array
 
 Product = Callable[[Array, Array], Array]
@@ -37,7 +38,7 @@ class FrontierNetwork(NamedTuple):
     branch_kernel: Array  # [width, branch]
     belief_kernel: Array  # [classes, branch]
     branch_bias: Array
-    state_kernel: Array  # [branch, 3]: see `Outputs`
+    state_kernel: Array  # [branch, 3]: for the gain, the worth and the external classifier's error
     state_bias: Array
     gain_kernel: Array  # [tests, branch]
     gain_bias: Array
@@ -54,59 +55,108 @@ class FrontierNetwork(NamedTuple):
 
         return FrontierNetwork(*map(apply, self))
 
-    def folded_heads(self) -> list[tuple[Array, Array]]:
-        """Returns the gain's and the worth's head as plain layers on the branch, the part that tests share included."""
-        heads = (self.gain_kernel, self.gain_bias), (self.worth_kernel, self.worth_bias)
-        return [
-            (kernel.mT + self.state_kernel[:, :, number, None], (bias + self.state_bias[:, number, None])[:, None])
-            for number, (kernel, bias) in enumerate(heads)
-        ]
-
     def stacked(self) -> "FrontierNetwork":
         """Returns it with the axis of members, which a single network is stored without."""
         return self if self.class_bias.ndim == 2 else self.map(lambda array: array[None])
 
 
+class Head(NamedTuple):
+    """A last layer with one logit for each test. Training needs only a few of them, so it is applied on demand."""
+
+    branch: Array  # [cases, branch]: its input
+    kernel: Array  # [tests, branch]
+    bias: Array  # [tests]
+    product: Product
+
+    def logits(self, tests: Array | None = None) -> Array:
+        """Returns [cases, n] for the `tests` [cases, n], or by default [cases, tests] for all."""
+        members, count, width = self.kernel.shape
+        if tests is None or count <= FEW_TESTS:
+            every = self.product(self.branch, self.kernel.mT) + self.bias[:, None]
+            return every if tests is None else every.__array_namespace__().take_along_axis(every, tests, axis=-1)
+        rows = tests + count * np.arange(members, dtype=np.int32)[:, None, None]
+        # On a CPU, XLA sums the rows of a matrix ten times as fast as the last axis of these four.
+        terms = (self.branch[:, :, None] * self.kernel.reshape(-1, width)[rows]).reshape(-1, width)
+        return terms.sum(axis=1).reshape(rows.shape) + self.bias.reshape(-1)[rows]
+
+
 class Outputs(NamedTuple):
+    """Each member's own."""
+
     logits: Array  # [cases, classes]
-    branch: Array  # [cases, branch]: what the heads for single tests read
-    gain: Array  # [cases]: the part of the gain's logit that all tests share
-    worth: Array  # [cases]: the same for the worth
+    gain: Head
+    worth: Head
     external: Array  # [cases]: the logit of the external classifier's error
+
+
+class EnsembleOutputs(NamedTuple):
+    """The members' outputs as one, without their axis."""
+
+    logits: Array  # [cases, classes]
+    gain_shares: Array  # [cases, tests]: the share of the entropy that each removes
+    worth_shares: Array  # [cases, tests]: the share of the risk that each saves
+    external_share: Array  # [cases]: the external classifier's error, over the largest
+    worth_share: Callable[[Array], Array]  # from one test for each case to its entry of `worth_shares`
+
+    @classmethod
+    def of(cls, outputs: Outputs, merge: Callable[[Array], Array]) -> "EnsembleOutputs":
+        """`merge` turns [members, their cases, ...] into [cases, ...]."""
+        heads = outputs.gain.logits(), outputs.worth.logits(), outputs.external
+        gain, worth, external = (merge(sigmoid(logits)) for logits in heads)
+        return cls(merge(outputs.logits), gain, worth, external, lambda test: pick(worth, test))
 
 
 def positions(knots: Array, columns: Array, values: Array) -> Array:
     """Where values lie among their columns' knots, from 0 at the first to the number of bins. A gap stays NaN."""
     xp = values.__array_namespace__()
-    edges = xp.asarray(knots)[columns]
-    widths = xp.maximum(edges[..., 1:] - edges[..., :-1], 1e-12)
-    return xp.clip((values[..., None] - edges[..., :-1]) / widths, 0, 1).sum(axis=-1)
+    starts = xp.asarray(knots[:, :-1])
+    widths = xp.maximum(knots[:, 1:] - starts, 1e-12)
+    return xp.minimum(xp.maximum((values[..., None] - starts[columns]) / widths[columns], 0), 1).sum(axis=-1)
 
 
-def embed(tables: Sums, bins: int, member: Array, columns: Array, places: Array, present: Array) -> Sums:
-    """Returns the sum of the embeddings of those of the `columns` [..., n] that are present, at their `places`.
+def embed(tables: Sums, bins: int, member: Array, columns: Array, positions: Array, present: Array) -> Sums:
+    """Returns the sum of the embeddings of a few columns, by reading two rows of the tables for each.
 
-    `member` says whose tables serve each, and has as many axes. An embedding is linear between knots (Gorishniy et
-    al., 2022). A gap in data that had none adds nothing.
+    Args:
+      member: whose tables serve each, with as many axes as `columns`.
+      columns: [..., n].
+      positions: [..., n], of their values among the knots.
+      present: [..., n], False for those that add nothing.
     """
-    xp = places.__array_namespace__()
-    _, entries, column_count, _ = tables.deep.shape
-    gap = xp.isnan(places)
-    places = xp.where(gap, 0, places)
-    lower = xp.minimum(xp.floor(places), bins - 1)
-    upper_share = ((places - lower) * present)[..., None]
-    lower_share = ((1 - (places - lower)) * (present if entries > bins + 1 else present & ~gap))[..., None]
-    first_row = member * (entries * column_count) + columns
-    lower_row = xp.where(gap, entries - 1, lower).astype(xp.int32) * column_count + first_row
-    upper_row = (lower.astype(xp.int32) + 1) * column_count + first_row
-    both = xp.stack([lower_row, upper_row])
+    xp = positions.__array_namespace__()
+    _, entry_count, column_count, _ = tables.deep.shape
+    positions = _with_gaps_last(positions, bins)[None]
+    lower = xp.minimum(xp.floor(positions), entry_count - 2)
+    neighbours = np.arange(2, dtype=np.float32).reshape(2, *[1] * (lower.ndim - 1))
+    weights = (_interpolation(positions, lower + neighbours) * present[None])[..., None]
+    row = lower.astype(xp.int32) * column_count + (member * (entry_count * column_count) + columns)[None]
+    rows = xp.concat([row, row + column_count])  # With a broadcast in its place, an update on a CPU is 8 % slower.
 
     def summed(table: Array) -> Array:
-        below, above = table.reshape(-1, table.shape[-1])[both]
-        parts = below * lower_share + above * upper_share
+        below, above = xp.asarray(table.reshape(-1, table.shape[-1]))[rows]
+        parts = below * weights[0] + above * weights[1]
         return parts[..., 0, :] if parts.shape[-2] == 1 else parts.sum(axis=-2)
 
     return Sums(*map(summed, tables))
+
+
+def embed_all(tables: Sums, bins: int, positions: Array, present: Array, product: Product = operator.matmul) -> Sums:
+    """The same by one product, for `positions` and `present` [members or 1, cases, columns] of all columns."""
+    members, entry_count, column_count, _ = tables.deep.shape
+    entries = np.arange(entry_count, dtype=np.float32)[None, None, :, None]
+    weights = _interpolation(_with_gaps_last(positions, bins)[:, :, None], entries) * present[:, :, None]
+    weights = weights.reshape(len(weights), -1, entry_count * column_count)
+    return Sums(*(product(weights, table.reshape(members, -1, table.shape[-1])) for table in tables))
+
+
+def _with_gaps_last(positions: Array, bins: int) -> Array:
+    """A gap has the entry after the last knot. Where the training rows had none, there is none, and it adds nothing."""
+    return positions.__array_namespace__().fmin(positions, bins + 1)
+
+
+def _interpolation(positions: Array, entries: Array) -> Array:
+    """Returns the weights of a table's entries: an embedding is linear between knots (Gorishniy et al., 2022)."""
+    return positions.__array_namespace__().maximum(1 - abs(positions - entries), 0)
 
 
 def forward(
@@ -118,76 +168,31 @@ def forward(
     detach: Callable[[Array], Array] = lambda array: array,
     shielding: float = 0,
 ) -> Outputs:
-    """Runs each member on its own `sums`. `place` [cases] is where λ lies in the trained range, from −1 to 1.
+    """Runs each member on its own cases.
 
-    The branch reads the belief through `detach`, and the share `shielding` of the last hidden layer too.
+    Args:
+      sums: [cases, ...], the embeddings of what is known.
+      place: [cases], where λ lies in the trained range, from −1 to 1.
+      context: [cases, `context_size`], which only the heads read.
+      product: multiplies inputs with a kernel.
+      detach: stops gradients. The heads read the belief through it, and the share `shielding` of the last layer.
     """
-    xp, place = sums.deep.__array_namespace__(), place[..., None]
-    hidden = relu(sums.deep + product(xp.concat([place * 0 + 1, place, place * place], axis=-1), network.level_kernel))
+    place = place[..., None]
+    powers = place.__array_namespace__().concat([place * 0 + 1, place, place * place], axis=-1)
+    hidden = relu(sums.deep + product(powers, network.level_kernel))
     for kernel, bias in zip(network.hidden_kernels, network.hidden_biases, strict=True):
         hidden = relu(product(hidden, kernel) + bias[:, None])
     logits = product(hidden, network.class_kernel) + network.class_bias[:, None] + sums.additive
-    branch = product(BELIEF_GAIN * xp.exp(log_softmax(detach(logits))), network.belief_kernel)
-    if network.context_kernel is not None:
+
+    branch = product(softmax(detach(logits)) * BELIEF_GAIN, network.belief_kernel)
+    if context is not None and network.context_kernel is not None:
         branch = branch + product(context, network.context_kernel)
     if shielding:
         hidden = hidden + shielding * (detach(hidden) - hidden)
     branch = relu(product(hidden, network.branch_kernel) + branch + network.branch_bias[:, None])
-    shared = product(branch, network.state_kernel) + network.state_bias[:, None]
-    return Outputs(logits, branch, shared[..., 0], shared[..., 1], shared[..., 2])
 
-
-def every_gain_logit(network: FrontierNetwork, outputs: Outputs, product: Product = operator.matmul) -> Array:
-    """[cases, tests]."""
-    return product(outputs.branch, network.gain_kernel.mT) + network.gain_bias[:, None] + outputs.gain[..., None]
-
-
-def every_worth_logit(network: FrontierNetwork, outputs: Outputs, product: Product = operator.matmul) -> Array:
-    return product(outputs.branch, network.worth_kernel.mT) + network.worth_bias[:, None] + outputs.worth[..., None]
-
-
-def gain_logit(network: FrontierNetwork, outputs: Outputs, tests: Array, product: Product = operator.matmul) -> Array:
-    """[cases, n], for so many `tests` each."""
-    return _chosen(network.gain_kernel, network.gain_bias, outputs.branch, tests, product) + outputs.gain[..., None]
-
-
-def worth_logit(network: FrontierNetwork, outputs: Outputs, tests: Array, product: Product = operator.matmul) -> Array:
-    return _chosen(network.worth_kernel, network.worth_bias, outputs.branch, tests, product) + outputs.worth[..., None]
-
-
-def _chosen(kernel: Array, bias: Array, branch: Array, tests: Array, product: Product) -> Array:
-    members, count, width = kernel.shape
-    if count <= FEW_TESTS:
-        xp, every = branch.__array_namespace__(), product(branch, kernel.mT) + bias[:, None]
-        return xp.take_along_axis(every, xp.broadcast_to(tests, (members, *tests.shape[1:])), axis=-1)
-    rows = tests + count * np.arange(members, dtype=np.int32)[:, None, None]
-    # On a CPU, XLA sums the rows of a matrix ten times as fast as the last axis of these four.
-    terms = (branch[:, :, None] * kernel.reshape(-1, width)[rows]).reshape(-1, width)
-    return terms.sum(axis=1).reshape(rows.shape) + bias.reshape(-1)[rows]
-
-
-class Opinion(NamedTuple):
-    """What the members make of a batch of cases. A head is computed only when it is asked for."""
-
-    network: FrontierNetwork
-    outputs: Outputs
-    merge: Callable[[Array], Array]  # from [members, their cases, ...] to [cases, ...]
-    spread: Callable[[Array], Array]  # the other way
-    logits: Array  # [cases, classes]
-    product: Product = operator.matmul
-
-    def gain_shares(self) -> Array:
-        """[cases, tests]: the share of the entropy that each removes."""
-        return self.merge(sigmoid(every_gain_logit(self.network, self.outputs, self.product)))
-
-    def worth_shares(self) -> Array:
-        """[cases, tests]: the share of the risk that each saves."""
-        return self.merge(sigmoid(every_worth_logit(self.network, self.outputs, self.product)))
-
-    def worth_share(self, test: Array) -> Array:
-        return self.merge(sigmoid(worth_logit(self.network, self.outputs, self.spread(test[:, None]), self.product)))[
-            :, 0
-        ]
-
-    def external_share(self) -> Array:
-        return self.merge(sigmoid(self.outputs.external))
+    # Each head has a part that all tests share. Added to the weights, it costs nothing for each case.
+    kernel, bias = network.state_kernel, network.state_bias
+    gain = Head(branch, network.gain_kernel + kernel[:, None, :, 0], network.gain_bias + bias[:, :1], product)
+    worth = Head(branch, network.worth_kernel + kernel[:, None, :, 1], network.worth_bias + bias[:, 1:2], product)
+    return Outputs(logits, gain, worth, external=product(branch, kernel[..., 2:])[..., 0] + bias[:, 2:])

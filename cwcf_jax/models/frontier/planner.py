@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import Opinion, Sums
-from cwcf_jax.models.layers import best, log_softmax
+from cwcf_jax.models.frontier.network import EnsembleOutputs, Sums
+from cwcf_jax.models.layers import best, log_softmax, pick, softmax
 from cwcf_jax.problem.rules import Array, Case, Rules
 
 LEVEL_FLOOR = 1e-5  # added before the logarithm, so that a range may begin at λ = 0
@@ -115,16 +115,10 @@ class Planner:
         legal = legal & (billed.paid.sum(axis=1, keepdims=True) < self._most_paid)
         external_price, prices = xp.zeros((), dtype=xp.float32), billed.relative_prices
         if rules.problem.has_external:
-            external_price = case.bill(case.remaining) / case.terms.ticks_per_price
+            external_price = case.bill(case.remaining).astype(xp.float32) / case.terms.ticks_per_price
         if tilt is not None:
             prices = prices / self._typical_error(tilt)
         return Offer(case.legal_endings, legal, prices, external_price, self._context(case, tilt), tilt)
-
-    def constant_terms(self, tilt: Array | None) -> tuple[float, np.ndarray]:
-        """Returns what one tilt makes of every offer with no budget or rounds: a factor on prices, and the context."""
-        case = self.rules.case(np.zeros((1, len(self.rules.problem.columns)), np.float32))
-        context = self._context(case.replace(terms=case.terms._replace(budget=None, rounds=None)), tilt)
-        return 1.0 if tilt is None else 1 / float(self._typical_error(tilt)[0, 0]), context
 
     def opening(self, tables: Sums, member: Array, values: Array) -> Sums:
         """Returns the sums before any purchase: the free columns of `values` [..., columns], and gaps that show."""
@@ -134,10 +128,14 @@ class Planner:
             columns = xp.broadcast_to(self.free_columns, (*values.shape[:-1], len(self.free_columns)))
             places = net.positions(self.scales.knots, columns, values[..., self.free_columns])
             sums = net.embed(tables, self.bins, member, columns, places, columns >= 0)
-        if self.rules.gaps_are_known:
-            gaps = xp.isnan(values).astype(xp.float32)
-            sums = Sums(*(part + gaps @ table[:, -1] for part, table in zip(sums, tables, strict=True)))
-        return sums
+        return self.with_known_gaps(sums, tables, values)
+
+    def with_known_gaps(self, sums: Sums, tables: Sums, values: Array) -> Sums:
+        """Adds the embeddings of the gaps in `values` [..., columns], if those show before any purchase."""
+        if not self.rules.gaps_are_known:
+            return sums
+        gaps = values.__array_namespace__().isnan(values).astype(np.float32)
+        return Sums(*(part + gaps @ table[:, -1] for part, table in zip(sums, tables, strict=True)))
 
     def columns_of(self, test: Array) -> tuple[Array, Array]:
         """Turns tests [...] into their columns [..., widest panel], and which of those are not padding."""
@@ -162,26 +160,26 @@ class Planner:
         referral = self.scales.errors[0, -1] / self._typical_error(tilt)
         return costs.__array_namespace__().concat([costs[:, :-1], referral], axis=1)
 
-    def assess(self, opinion: Opinion, level: Array, offer: Offer) -> tuple[Assessment, Array]:
-        """Returns the assessment, and every test's advantage."""
+    def assess(self, outputs: EnsembleOutputs, level: Array, offer: Offer) -> tuple[Assessment, Array]:
+        """The decision rule. Returns the assessment at a `level` [cases], and every test's advantage [cases, tests]."""
         xp, design = level.__array_namespace__(), self.design
-        probabilities, weights = xp.exp(log_softmax(opinion.logits)), self.class_weights(offer.tilt)
-        entropy = -(probabilities * weights * self.log_belief(opinion.logits, offer.tilt)).sum(axis=1)
-        ending_costs = self.decision_costs(probabilities, offer.tilt)
+        belief = softmax(outputs.logits)
+        entropy = -(belief * self.class_weights(offer.tilt) * self.log_belief(outputs.logits, offer.tilt)).sum(axis=1)
+        ending_costs = self.decision_costs(belief, offer.tilt)
         if self.rules.problem.has_external:
-            handing_over = self.scales.errors.max() * opinion.external_share() + level * offer.external_price
+            handing_over = self.scales.errors.max() * outputs.external_share + level * offer.external_price
             ending_costs = xp.concat([ending_costs, handing_over[:, None]], axis=1)
-        ending, least = best(-ending_costs, offer.legal_endings)
+        ending, reward = best(-ending_costs, offer.legal_endings)
+        risk = -reward
 
-        gains = entropy[:, None] * opinion.gain_shares()
+        gains = entropy[:, None] * outputs.gain_shares
         if design.worth_share:
-            gains += design.worth_share * (design.price_weight * -least[:, None] * opinion.worth_shares() - gains)
+            gains += design.worth_share * (design.price_weight * risk[:, None] * outputs.worth_shares - gains)
         advantages = gains - design.price_weight * level[:, None] * offer.prices
         test, advantage = best(advantages, offer.legal_tests)
-        worth = -least * (opinion.worth_share(test) - design.worth_floor)
-        price = offer.prices[xp.arange(len(test)), test]
-        surplus = xp.where(advantage > -xp.inf, worth - level * price, -xp.inf)
-        return Assessment(opinion.logits, entropy, ending_costs, ending, -least, test, advantage, surplus), advantages
+        worth = risk * (outputs.worth_share(test) - design.worth_floor)
+        surplus = xp.where(advantage > -xp.inf, worth - level * pick(offer.prices, test), -xp.inf)
+        return Assessment(outputs.logits, entropy, ending_costs, ending, risk, test, advantage, surplus), advantages
 
     def _typical_error(self, tilt: Array) -> Array:
         """[cases, 1]. Everything is divided by it, so that tilted cases weigh no more in training than others."""

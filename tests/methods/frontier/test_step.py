@@ -95,11 +95,11 @@ def test_a_row_is_played_by_the_member_that_never_learns_from_it(played):
 def test_learning_rebuilds_the_states_that_were_played(played):
     frontier, network, split, steps = played
     wanted = targets.Targets(*[steps.test[..., None]] * 4)
-    lessons = losses.Lessons.of(dataclasses.replace(frontier.config, folds=1), jax.device_put(steps), wanted)
-    row, place, context = (leaf.reshape(2, -1, *leaf.shape[3:]) for leaf in lessons[:3])
+    batch = losses.Batch.of(dataclasses.replace(frontier.config, folds=1), jax.device_put(steps), wanted)
+    row, place, context = (leaf.reshape(2, -1, *leaf.shape[3:]) for leaf in batch[:3])
     opening = frontier.planner.opening(network.tables, np.arange(2)[:, None, None], jnp.asarray(split.values)[row])
-    sums = jax.tree.map(operator.add, losses.running_sums(frontier.planner, network, lessons, jnp.matmul), opening)
-    logits = net.forward(network, sums, place, context).logits.reshape(*lessons.row.shape, -1)
+    sums = jax.tree.map(operator.add, losses.running_sums(frontier.planner, network, batch, jnp.matmul), opening)
+    logits = net.forward(network, sums, place, context).logits.reshape(*batch.row.shape, -1)
     own = np.arange(steps.row.shape[1])
     np.testing.assert_allclose(logits[own % 2, own].swapaxes(0, 1), steps.assessment.logits, atol=1e-4)
 
@@ -107,7 +107,7 @@ def test_learning_rebuilds_the_states_that_were_played(played):
 def test_targets_equal_plain_loops(played):
     frontier, _, split, steps = played
     config, planner, labels = frontier.config, frontier.planner, split.labels[steps.row]
-    found = targets.of(planner, frontier.constants.restraints, config.trace_decay, jax.device_put(steps), labels)
+    found = targets.of(planner, frontier.constants.hyper, config.trace_decay, jax.device_put(steps), labels)
     now, settled, last, classes = steps.assessment, steps.hindsight, len(steps.buys) - 1, np.eye(3, dtype="f")
 
     def tilt(lane):
@@ -216,7 +216,7 @@ def test_shielding_scales_only_the_gradient_that_the_heads_send_to_the_hidden_la
     def slopes(field, shielding):
         def total(network):
             outputs = net.forward(network, sums, jnp.zeros((1, 9)), None, jnp.matmul, jax.lax.stop_gradient, shielding)
-            return (getattr(outputs, field) ** 2).sum()
+            return ((outputs.gain.logits() if field == "gain" else outputs.logits) ** 2).sum()
 
         return jax.grad(total)(network._replace(context_kernel=None))
 

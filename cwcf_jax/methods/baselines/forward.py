@@ -61,9 +61,9 @@ def single_tests(task: Task, rows: int) -> list[list[int]]:
     return sorted(_options(task, []), key=lambda tests: -by_column[plans.columns(rules, tests, free=False)].max())
 
 
-def promising_columns(task: Task, train: Split, most: int) -> np.ndarray:
-    """Returns the columns that can be had or, if those are too many, the ones that a forest leans on most."""
-    columns = np.flatnonzero(~task.rules.columns_of(task.rules.unlearned))
+def promising_columns(task: Task, train: Split, most: int, tests: np.ndarray | bool = True) -> np.ndarray:
+    """Returns the columns of the `tests` in a mask that can be had. Of too many, those that a forest leans on most."""
+    columns = np.flatnonzero(task.rules.columns_of(tests & ~task.rules.unlearned))
     if len(columns) <= most:
         return columns
     train = train.head(5000)

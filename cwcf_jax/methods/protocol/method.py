@@ -6,17 +6,22 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from cwcf_jax.data import folds
+from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods.baselines import forward
 from cwcf_jax.methods.frontier.method import Frontier
 from cwcf_jax.methods.method import Candidate, Context, Method, Task
 from cwcf_jax.methods.protocol.pruning import Pruner
 from cwcf_jax.methods.protocol.search import Search
+from cwcf_jax.models.protocol import ProtocolModel
 from cwcf_jax.settings import setting
 
 MOST_ROWS = 20_000
 MOST_COLUMNS = 40
 BREADTHS = (4, 3, 2, 2, 1, 1, 1, 1)
 ROUND_BREADTHS = (3, 2, 1, 1, 1, 1, 1, 1)  # Under rounds, each question also comes in several bundles.
+FREE_BREADTHS = (2, 1, 1)  # of the flowchart that buys nothing
+FOLDS = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,6 +44,28 @@ class Protocol(Method):
             task = dataclasses.replace(task, may_pool=False)
             for candidate in Frontier().resolved(task, context).fit(task, context):
                 yield candidate._replace(settings={"method": "frontier"}, is_yardstick=True)
+
+    def guess(self, task: Task, context: Context) -> Candidate:
+        """Returns a flowchart on the free columns, with as many questions as help on held-out training rows."""
+        train = task.train.head(MOST_ROWS)
+        columns = forward.promising_columns(task, train, MOST_COLUMNS, task.rules.free)
+        most = min(len(FREE_BREADTHS), (self.max_nodes - 1) // 2)
+        costs = task.problem.decision_costs
+
+        def by_questions(rows: Split, most: int) -> list[ProtocolModel]:
+            search = Search(task, rows, columns, FREE_BREADTHS[:most])
+            pruner = Pruner(search, task.rules, costs[None], np.zeros(1), most)
+            return [pruner.model(0, questions) for questions in range(most + 1)]
+
+        errors = np.zeros(most + 1)
+        fold_of_row = folds.assign(train.labels, train.groups, FOLDS)
+        for fold in range(FOLDS if len(columns) and folds.most_folds(train) >= 2 * FOLDS else 0):
+            held_out = train.take(fold_of_row == fold)
+            for questions, model in enumerate(by_questions(train.take(fold_of_row != fold), most)):
+                answers = model.decide(task.rules.case(held_out.values), 0.0).action
+                weights = 1 if held_out.weights is None else held_out.weights
+                errors[questions] += (weights * costs[held_out.labels, answers]).sum()
+        return Candidate(by_questions(train, int(errors.argmin()))[-1])
 
 
 def candidates(task: Task, max_nodes: int, rows: int, breadths: Sequence[int]) -> Iterator[Candidate]:

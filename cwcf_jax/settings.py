@@ -21,6 +21,11 @@ _KINDS: dict[Any, tuple[Any, str]] = {
     str: (str, "text"),
 }
 FLAG_KINDS = (*_KINDS, tuple[int, ...], tuple[float, ...], tuple[str, ...])
+# Former settings by the name of their config, each with the value that is now a constant. Stored runs name them.
+_RETIRED: dict[str, dict[str, float]] = {
+    "JointConfig": {"return_steps": 4, "epsilon_end": 0.1},
+    "QConfig": {"discount": 1.0, "eta_start": 0.5, "eta_end": 0.0, "min_learning_rate": 1e-7, "max_gradient_norm": 1.0},
+}
 
 
 class _Auto(enum.Enum):
@@ -45,6 +50,7 @@ class Setting(NamedTuple):
     at_most: float | None = None
     choices: Collection[str] = ()
     changes_result: bool = True
+    is_retired: bool = False  # Then it is no field, and only its default is accepted.
 
     @property
     def flag(self) -> str:
@@ -67,9 +73,8 @@ class Setting(NamedTuple):
         return tuple(self._item(kind, str(item) if kind is str else item) for item in items)
 
     def _item(self, kind: Any, item: Any) -> Any:
-        item = (
-            os.fspath(item) if isinstance(item, os.PathLike) else item.item() if getattr(item, "ndim", 1) == 0 else item
-        )
+        item = os.fspath(item) if isinstance(item, os.PathLike) else item
+        item = item.item() if getattr(item, "ndim", 1) == 0 else item
         accepted, demand = _KINDS[kind]
         if isinstance(item, accepted) or (kind is bool and item in (0, 1)):
             item = kind(item)
@@ -79,6 +84,8 @@ class Setting(NamedTuple):
         raise CwcfError(f"--{self.flag} must be {demand}, not {item!r}")
 
     def _unmet_limit(self, item: Any) -> str | None:
+        if self.is_retired and item != self.default:
+            return f"{self.default} (it is no longer a setting)"
         if self.choices and item not in self.choices:
             return "one of " + ", ".join(self.choices)
         if isinstance(item, str):
@@ -114,12 +121,21 @@ class Settings:
     """Base of every config."""
 
     def __post_init__(self) -> None:
-        for field in self.settings().values():
+        for field in self.live_settings().values():
             object.__setattr__(self, field.name, field.checked(getattr(self, field.name)))
 
     @classmethod
     @functools.cache
     def settings(cls) -> dict[str, Setting]:
+        """Returns what a user or a stored run may name: the fields, and the retired settings."""
+        retired = (item for base in cls.__mro__ for item in _RETIRED.get(base.__name__, {}).items())
+        return {
+            name: Setting(name, type(value), value, is_retired=True) for name, value in retired
+        } | cls.live_settings()
+
+    @classmethod
+    @functools.cache
+    def live_settings(cls) -> dict[str, Setting]:
         """Returns the fields by flag name. One that a subclass gives a new default keeps its help and limits."""
         hints, found = typing.get_type_hints(cls), {}
         for field in dataclasses.fields(cls):
@@ -128,9 +144,8 @@ class Settings:
                 (one.metadata["setting"] for one in versions if one and "setting" in one.metadata), Setting()
             )
             kind = hints[field.name]
-            if typing.get_origin(kind) in (types.UnionType, typing.Union) and typing.get_args(kind)[1:] == (
-                type(None),
-            ):
+            is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+            if is_union and typing.get_args(kind)[1:] == (type(None),):
                 kind = typing.get_args(kind)[0]
             described = described._replace(name=field.name, kind=kind, default=field.default)
             found[described.flag] = described
@@ -140,22 +155,21 @@ class Settings:
         """Returns values by flag name: the ones that change the result, or the ones that do not."""
         return {
             flag: getattr(self, field.name)
-            for flag, field in self.settings().items()
+            for flag, field in self.live_settings().items()
             if field.is_flag and field.changes_result == changes_result
         }
 
     @classmethod
     def field_defaults(cls) -> dict[str, Any]:
         """Returns the defaults that need no preset, by flag name."""
-        defaults = {flag: field.default for flag, field in cls.settings().items()}
-        return {
-            flag: value for flag, value in defaults.items() if value is not dataclasses.MISSING and value is not AUTO
-        }
+        defaults = ((flag, field.default) for flag, field in cls.settings().items())
+        return {flag: value for flag, value in defaults if value is not dataclasses.MISSING and value is not AUTO}
 
     @classmethod
     def pick(cls, flags: dict[str, Any]) -> dict[str, Any]:
-        """Returns the entries of `flags` that belong to this config, by field name."""
-        return {field.name: flags[flag] for flag, field in cls.settings().items() if flag in flags}
+        """Returns the entries of `flags` that belong to this config, by field name, once they are checked."""
+        checked = {flag: field.checked(flags[flag]) for flag, field in cls.settings().items() if flag in flags}
+        return {field.name: checked[flag] for flag, field in cls.live_settings().items() if flag in flags}
 
 
 def flag_text(value: Any) -> str:

@@ -111,7 +111,7 @@ def _read(values: flags.FlagValues, arguments: Sequence[str], known_only: bool =
 
 def describe(config: type[settings.Settings]) -> str:
     entries = []
-    for field in (field for field in config.settings().values() if field.is_flag):
+    for field in (field for field in config.live_settings().values() if field.is_flag):
         text = field.help + (f" One of {', '.join(field.choices)}." if field.choices else "")
         if field.default not in (None, (), dataclasses.MISSING, settings.AUTO):
             text += f" Default: {settings.flag_text(field.default)}."

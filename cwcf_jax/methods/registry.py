@@ -53,7 +53,7 @@ def name_of(method: Method) -> str:
 
 
 def methods_with(flag: str) -> list[str]:
-    return [name for name, method in METHODS.items() if flag in method.settings()]
+    return [name for name, method in METHODS.items() if flag in method.live_settings()]
 
 
 def kinds(names: Iterable[Any]) -> list[type[Method]]:

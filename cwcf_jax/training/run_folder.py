@@ -86,7 +86,7 @@ class RunFolder:
     ) -> Iterator[None]:
         """Holds the folder for one run, which must be the run that the folder already has, if any.
 
-        A setting that is newer than that run had its value in `defaults`.
+        A setting that is newer than that run had its value in `defaults`, and one that is retired has it now.
         """
         if self.path.exists() and not self.path.is_dir():
             raise CwcfError(f"--workdir={self.path} is a file, not a folder")
@@ -101,7 +101,7 @@ class RunFolder:
                 files.write_json(self.record, {"format": FORMAT} | record)
             else:
                 implied = {name: defaults[name] for name in given if name in defaults}
-                self._refuse_other_config(implied | from_json(record["config"]), config)
+                self._refuse_other_config(implied | from_json(record["config"]), defaults | config)
                 self._refuse_other_data(record["data"], data)
             yield
 

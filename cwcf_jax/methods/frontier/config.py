@@ -33,17 +33,17 @@ class FrontierConfig(CompiledMethod):
     boosting: bool = setting("Add boosted trees to the belief, if held-out rows show a gain.", AUTO)
     width: int = setting("Units in a hidden layer.", AUTO, at_least=1)
     depth: int = setting("Hidden layers, the running sum included.", AUTO, at_least=1)
-    bins: int = setting("Linear pieces in a column's embedding.", AUTO, at_least=1, at_most=1024)
-    cliffs: bool = setting("Give a value at which the class changes at once knots of its own.", True)
+    bins: int = setting("Linear pieces in each column's embedding, between quantiles.", AUTO, at_least=1, at_most=1024)
+    cliffs: bool = setting("Put more pieces where the class changes abruptly along a column.", True)
     ramp: float = setting("The size of an embedding's part that is linear in the value itself.", 2.0, at_least=0)
     category_scale: float = setting("The size of a category's own embedding; 0 orders categories.", 1.0, at_least=0)
-    cover_stakes: bool = setting("Widen the range of λ for the stakes that the run expects.", True)
+    cover_stakes: bool = setting("Train on a wider range of λ, so that a case can have other --stakes.", True)
     horizon: int = setting("The most tests that the policy buys for one case.", AUTO, at_least=1)
     environments: int = setting(
         "Cases in progress. In an update each takes --horizon + 1 steps, at least 12.", AUTO, at_least=1
     )
     epsilon: float = setting("The share of purchases that explore.", 0.1, at_least=0, at_most=1)
-    warm_up: float = setting("The share of the run over which exploration falls to that.", AUTO, above=0, at_most=1)
+    warm_up: float = setting("The share of the run over which exploration falls.", AUTO, above=0, at_most=1)
     overrun: float = setting(
         "The chance that training goes on where the policy would stop.", 0.5, at_least=0, at_most=1
     )
@@ -53,8 +53,10 @@ class FrontierConfig(CompiledMethod):
     )
     detours: float = setting("The share of episodes with outages and unasked results.", AUTO, at_least=0, at_most=1)
     budget_share: float = setting("The share of episodes under a random budget.", AUTO, at_least=0, at_most=1)
-    discount: float = setting("A factor on later savings, so that a delay is never free.", 0.97, above=0, at_most=1)
-    worth_floor: float = setting("This share of the risk is taken off every worth.", 0.005, at_least=0, at_most=1)
+    discount: float = setting("A factor on the savings of each later step.", 0.97, above=0, at_most=1)
+    worth_floor: float = setting(
+        "The share of the risk that a test must save beyond its price.", 0.005, at_least=0, at_most=1
+    )
     lookahead: float = setting(
         "The share of the next test's advantage that counts as gain.", AUTO, at_least=0, at_most=1
     )
@@ -63,8 +65,10 @@ class FrontierConfig(CompiledMethod):
     gain_label_share: float = setting(
         "The share of the gain's target taken from the label.", 0.7, at_least=0, at_most=1
     )
-    worth_label_share: float = setting("The same share of the worth's target.", AUTO, at_least=0, at_most=1)
-    trace_decay: float = setting("Retrace's own λ.", 0.8, at_least=0, at_most=1)
+    worth_label_share: float = setting(
+        "How far a test's worth is learned from the label, not the belief.", AUTO, at_least=0, at_most=1
+    )
+    trace_decay: float = setting("Retrace's own λ: 0 learns from one step, 1 from all.", 0.8, at_least=0, at_most=1)
     target_rate: float = setting("The averaged network's step towards the online one.", AUTO, above=0, at_most=1)
     averaging: float = setting(
         "The policy is a mean over about this share of the updates so far; 0 keeps the network that plays.",
@@ -75,18 +79,20 @@ class FrontierConfig(CompiledMethod):
     shielding: float = setting(
         "The share of the gain's and worth's gradient that is kept from the hidden layers.", AUTO, at_least=0, at_most=1
     )
-    learning_rate: float = setting("The peak rate.", AUTO, above=0)
-    table_rate: float = setting("A factor on the rate of the embeddings.", AUTO, at_least=0)
-    additive_rate: float = setting("A factor on the rate of the additive path; 0 removes it.", AUTO, at_least=0)
+    learning_rate: float = setting("The peak learning rate.", AUTO, above=0)
+    table_rate: float = setting("A factor on the learning rate of the embeddings.", AUTO, at_least=0)
+    additive_rate: float = setting(
+        "The same for their direct path to the class logits; 0 removes it.", AUTO, at_least=0
+    )
     muon: bool = setting("Move the hidden layers with Muon, not Adam.", True)
-    initial_scale: float = setting("The deviation of the first embeddings.", AUTO, at_least=0)
+    initial_scale: float = setting("The standard deviation of the embeddings at the start.", AUTO, at_least=0)
     smoothness: float = setting(
         "An embedding's nth frequency is damped by n to this power.", AUTO, at_least=0, at_most=8
     )
     jitter: float = setting("Noise on a training value, as a share of its column's quantile range.", AUTO, at_least=0)
     sparsity: float = setting("The strength of the group lasso that silences columns.", AUTO, at_least=0)
-    weight_decay: float = setting("Decoupled decay of the dense layers.", AUTO, at_least=0)
-    table_decay: float = setting("Decoupled decay of the embeddings.", AUTO, at_least=0)
+    weight_decay: float = setting("Weight decay of the dense layers.", AUTO, at_least=0)
+    table_decay: float = setting("Weight decay of the embeddings.", AUTO, at_least=0)
     precision: str = setting("Number type of the matrix products in training.", "float32", choices=tuple(PRECISIONS))
 
     def __post_init__(self) -> None:

@@ -18,6 +18,9 @@ from cwcf_jax.methods.method import Task
 from cwcf_jax.models import joint
 from cwcf_jax.models.joint import Elements, JointModel, JointNetwork
 
+RETURN_STEPS = 4  # n: the steps that each case takes in an update, and so the longest return
+LAST_EPSILON = 0.1  # Exploration falls from 1 to this over half the run.
+
 
 class Parameters(NamedTuple):
     """Those of the three Flax modules."""
@@ -159,9 +162,9 @@ class JointLearner(Learner):
 
     def _play(self, network: Parameters, cases: State, inputs: Inputs) -> tuple[State, Played]:
         config, env, rows = self.config, self.env, inputs.rows
-        epsilon = optax.linear_schedule(1.0, config.epsilon_end, max(config.steps // 2, 1))(inputs.step)
+        epsilon = optax.linear_schedule(1.0, LAST_EPSILON, max(config.steps // 2, 1))(inputs.step)
         nats_per_price = config.price_weight * inputs.lambda_ / self._error_unit
-        shape = config.environments // config.shards, config.return_steps
+        shape = config.environments // config.shards, RETURN_STEPS
         keys = jax.vmap(lambda key: jax.random.split(key, shape))(sharding.shard_keys(inputs.key, config.shards))
 
         def step(cases: State, keys: jax.Array) -> tuple[State, Played]:

@@ -21,6 +21,9 @@ from cwcf_jax.models.q import QModel, within
 from cwcf_jax.models.waves import Waves
 
 FIRST_LAG = 0.1  # errors, by which a pessimistic agent first values a test below a guess
+FIRST_ETA = 0.5  # the randomness of Retrace's target policy, which then falls to 0
+MIN_LEARNING_RATE = 1e-7
+MAX_GRADIENT_NORM = 1.0
 
 
 class QState(NamedTuple):
@@ -52,7 +55,7 @@ class QLearner(Learner):
         self._prior = task.prior
         self.precision = config.precision
         self.q = QFunction(module, problem.observation_size, config.precision)
-        self._optimiser = optax.chain(optax.clip_by_global_norm(config.max_gradient_norm), optax.scale_by_adam())
+        self._optimiser = optax.chain(optax.clip_by_global_norm(MAX_GRADIENT_NORM), optax.scale_by_adam())
         self.warm_up = [Stage("pre-training", self._pretrain)] * config.pretrain + [
             Stage("filling the replay memory", self._fill)
         ]
@@ -91,7 +94,7 @@ class QLearner(Learner):
         steps = sharding.join_shards(steps._replace(episode=steps.episode + first_slot))
         episodes = sharding.join_shards(actors.memory.episodes)
 
-        eta = self._anneal(config.eta_start, config.eta_end, inputs.step)
+        eta = self._anneal(FIRST_ETA, 0.0, inputs.step)
         q_loss = QLoss(config, self.env, self.q, self.q.prepare(learner.target), eta, inputs)
         online, to_parameters = jax.vjp(self.q.prepare, learner.online)
         loss, gradients = q_loss.value_and_grad(online, episodes, steps)
@@ -102,7 +105,7 @@ class QLearner(Learner):
         rate = config.learning_rate * rate_scale
         if config.cosine_decay:
             rate *= optax.cosine_decay_schedule(1.0, config.steps)(step)
-        return jnp.maximum(rate, min(config.min_learning_rate, config.learning_rate))
+        return jnp.maximum(rate, min(MIN_LEARNING_RATE, config.learning_rate))
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, (learner, actors) = self.config, state

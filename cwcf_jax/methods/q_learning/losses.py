@@ -112,7 +112,7 @@ class QLoss:
         trace = returns.Trace(
             # A cut step's target is its own value, so it adds no correction to the steps before it.
             reward=jnp.where(batch.cut, taken_value, batch.reward),
-            discount=jnp.where(batch.cut | batch.following.done, 0.0, self._config.discount),
+            discount=jnp.where(batch.cut | batch.following.done, 0.0, 1.0),
             expected_value=jax.vmap(exploration.epsilon_greedy_value, per_step)(values, best, legal, self._eta),
             taken_value=taken_value,
             target_prob=jax.vmap(exploration.epsilon_greedy_prob, per_step)(batch.action, best, legal, self._eta),
@@ -125,7 +125,7 @@ class QLoss:
         case = self._observe(batch.following)
         values = self._q(self._target, case.features).every
         best = self._best(self._q(online, case.features).every, values, case.legal)
-        return batch.reward + jnp.where(batch.following.done, 0, self._config.discount * _pick(values, best))
+        return batch.reward + jnp.where(batch.following.done, 0, _pick(values, best))
 
     def _shrinkage_loss(self, values: jax.Array, batch: Transitions) -> jax.Array:
         """The squared distance of each legal test's value from paying for it and then classifying as now.

@@ -20,7 +20,6 @@ import numpy as np
 
 from benchmarks.updates import Updates, configured, peak_gigabytes
 from cwcf_jax.cli import train as command
-from cwcf_jax.core import exploration
 from cwcf_jax.core.environment import Environment, Rows, State
 from cwcf_jax.core.sharding import Devices, Sharded
 from cwcf_jax.data.dataset import Split
@@ -29,6 +28,7 @@ from cwcf_jax.methods.compiled import PRECISIONS
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.parameters import MOST_BRANCH_UNITS
 from cwcf_jax.methods.method import Task
+from cwcf_jax.methods.neural import exploration
 from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.models.waves import Waves
 from cwcf_jax.problem.problem import Problem

@@ -8,7 +8,8 @@ import pytest
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data import folds
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods.baselines import blends, ensembles
+from cwcf_jax.methods import ensembles
+from cwcf_jax.methods.baselines import blends
 from cwcf_jax.methods.baselines.adapt_gbrt import AdaptGBRT
 from cwcf_jax.methods.baselines.budget_prune import BudgetPrune
 from cwcf_jax.methods.baselines.cegb import CEGB

@@ -1,4 +1,4 @@
-"""Dense layers in JAX: their products and their first weights."""
+"""Dense layers in JAX: their products, their loss and their first weights."""
 
 import functools
 import itertools
@@ -40,6 +40,11 @@ def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
     product = jax.custom_vjp(lambda inputs, kernel: times(inputs, kernel))
     product.defvjp(lambda inputs, kernel: (times(inputs, kernel), (inputs, kernel)), backward)
     return product
+
+
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """Returns the loss [rows] of `logits` [rows, classes]."""
+    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[-1])).sum(axis=-1)
 
 
 def first_layers(

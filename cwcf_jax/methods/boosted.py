@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import threadpoolctl
 
-from cwcf_jax.methods.baselines import ensembles
+from cwcf_jax.methods import ensembles
 from cwcf_jax.models.trees import Trees
 
 Item = TypeVar("Item")

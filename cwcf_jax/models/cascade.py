@@ -79,11 +79,7 @@ class CascadeModel(Model):
         test, each = np.append(self.order, 0)[upcoming], np.arange(count)
         level = lambda_ * (case.prices[each, test] + 1e-30) / (np.append(self.prices, 1)[upcoming] + 1e-30)
         nearest = np.abs(np.log(self.lambdas + 1e-30)[None] - np.log(level + 1e-30)[:, None]).argmin(axis=1)
-        limits, risks = (
-            np.pad(self.thresholds, ((0, 0), (0, 1)), constant_values=np.inf),
-            probabilities @ problem.decision_costs,
-        )
-        action = np.where(
-            risks.min(axis=1) > limits[nearest, upcoming], problem.terminal_count + test, risks.argmin(axis=1)
-        )
-        return Choice(action, probabilities)
+        limits = np.pad(self.thresholds, ((0, 0), (0, 1)), constant_values=np.inf)
+        risks = probabilities @ problem.decision_costs
+        goes_on = risks.min(axis=1) > limits[nearest, upcoming]
+        return Choice(np.where(goes_on, problem.terminal_count + test, risks.argmin(axis=1)), probabilities)

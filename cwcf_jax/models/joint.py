@@ -12,6 +12,7 @@ from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.problem.rules import Array, Case, Rules
 
 READS = 5
+_PARTS = ("element", "lstm", "class", "q")  # the stacks of layers, as a policy file names them
 
 
 class Encoder(NamedTuple):
@@ -48,17 +49,14 @@ def encode(encoder: Encoder, bought: Elements) -> tuple[Array, Array]:
     """The code of each set [cases, 2 × memory], and the attention [cases, reads, slots] (Vinyals et al., 2016)."""
     xp = bought.values.__array_namespace__()
     gaps, (value_row, gap_row) = xp.isnan(bought.values)[..., None], encoder.reading[:, None, None]
-    first = encoder.identity[bought.columns] + xp.where(
-        gaps, gap_row, xp.nan_to_num(bought.values)[..., None] * value_row
-    )
-    memory = dense.apply(encoder.element, relu(first))
+    reading = xp.where(gaps, gap_row, xp.nan_to_num(bought.values)[..., None] * value_row)
+    memory = dense.apply(encoder.element, relu(encoder.identity[bought.columns] + reading))
     memory = memory / xp.sqrt((memory**2).sum(axis=-1, keepdims=True) + 1e-8)
     read = state = cell = xp.zeros((len(memory), memory.shape[-1]), dtype=memory.dtype)
     attention = []
     for _ in range(READS):
-        enter, forget, leave, candidate = xp.split(
-            dense.apply(encoder.lstm, xp.concat([read, state], axis=1)), 4, axis=1
-        )
+        gates = dense.apply(encoder.lstm, xp.concat([read, state], axis=1))
+        enter, forget, leave, candidate = xp.split(gates, 4, axis=1)
         cell = sigmoid(forget) * cell + sigmoid(enter) * xp.tanh(candidate)
         state = sigmoid(leave) * xp.tanh(cell)
         # Both sides of the product are short vectors, so the exponential cannot overflow.
@@ -117,17 +115,12 @@ class JointModel(Model):
     def to_stored(self) -> Stored:
         encoder, classifier, q_head = self.network
         arrays = {"identity": encoder.identity, "reading": encoder.reading}
-        for name, layers in {
-            "element": encoder.element,
-            "lstm": encoder.lstm,
-            "class": classifier,
-            "q": q_head,
-        }.items():
+        for name, layers in zip(_PARTS, (encoder.element, encoder.lstm, classifier, q_head), strict=True):
             arrays |= dense.to_arrays(layers, f"{name}_")
         return {"horizon": self.horizon}, arrays
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
-        element, lstm, *heads = (dense.from_arrays(arrays, f"{name}_") for name in ("element", "lstm", "class", "q"))
+        element, lstm, *heads = (dense.from_arrays(arrays, f"{name}_") for name in _PARTS)
         network = JointNetwork(Encoder(arrays["identity"], arrays["reading"], element, lstm), *heads)
         return cls(network, entry["horizon"])

@@ -127,9 +127,7 @@ class TreeModel(Model):
     def to_stored(self) -> Stored:
         entry = {"ensembles": len(self.ensembles), "logits": self.gives_logits}
         numbered = enumerate(self.ensembles)
-        return entry, {
-            f"{name}{number}": array for number, trees in numbered for name, array in trees._asdict().items()
-        }
+        return entry, {f"{name}{n}": array for n, trees in numbered for name, array in trees._asdict().items()}
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:

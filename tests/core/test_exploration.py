@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cwcf_jax.core import exploration
+from cwcf_jax.methods.neural import exploration
 
 VALUES = jnp.array([jnp.inf, -3e9, -1e9, jnp.nan, -2e9])
 LEGAL = jnp.array([False, True, True, False, True])

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cwcf_jax.core.q_network import QFunction, QNetwork
+from cwcf_jax.methods.q_learning.q_network import QFunction, QNetwork
 
 
 @pytest.mark.parametrize("has_every", [False, True])

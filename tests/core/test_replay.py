@@ -3,8 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cwcf_jax.core import exploration, replay
 from cwcf_jax.core.environment import Environment
+from cwcf_jax.methods.neural import exploration
+from cwcf_jax.methods.q_learning import replay
 from tests.helpers import random_problem, random_split, rows_of, slow_but
 
 PROBLEM = random_problem(7)

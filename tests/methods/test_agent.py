@@ -6,11 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cwcf_jax.core import replay
-from cwcf_jax.core.q_network import Layer
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods import Inputs
-from cwcf_jax.methods.q_learning import losses, pretraining
+from cwcf_jax.methods.q_learning import losses, pretraining, replay
+from cwcf_jax.methods.q_learning.q_network import Layer
 from cwcf_jax.models import layers as dense
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import PAPER_LOSS, make_agent, random_problem, random_split, rows_of, trained_state

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 import scipy
 
-from cwcf_jax.methods.baselines import ensembles, search
+from cwcf_jax.methods import Candidate, Context, Task, ensembles, setting
+from cwcf_jax.methods.baselines import search
 from cwcf_jax.methods.baselines.boosting import Grower
 from cwcf_jax.methods.baselines.search import Search
-from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.trees import TreeModel, Trees
-from cwcf_jax.settings import setting
 
 MOST_ROWS = 100_000
 TOLLS = (0.03, 0.01, 0.004)  # in nats for a mean price, as shares of the class entropy
@@ -27,11 +26,8 @@ def routing(expensive: np.ndarray, cheap: np.ndarray, gate: np.ndarray, share: f
     """q = γpσ(g) / (γpσ(g) + p_f (1 − σ(g))), from the label's log-probabilities. γ makes mean q `share`."""
     odds = expensive - cheap + gate
     span = np.abs(odds).max() + 20
-    return np.asarray(
-        scipy.special.expit(
-            odds + scipy.optimize.brentq(lambda shift: scipy.special.expit(odds + shift).mean() - share, -span, span)
-        )
-    )
+    shift = scipy.optimize.brentq(lambda shift: scipy.special.expit(odds + shift).mean() - share, -span, span)
+    return np.asarray(scipy.special.expit(odds + shift))
 
 
 class _Ensemble:

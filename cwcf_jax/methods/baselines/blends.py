@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import boosted
-from cwcf_jax.methods.baselines import ensembles
+from cwcf_jax.methods import Split, boosted, ensembles
 from cwcf_jax.models.cascade import Blend, linear_inputs
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.trees import Trees
@@ -77,9 +75,8 @@ def fit(train: Split, columns: np.ndarray, class_weights: np.ndarray, held_out: 
     def learners(fold: int, rounds: int) -> Fit:
         rows, checks = ((values[part], labels[part], weights[part]) for part in (folds != fold, folds == fold))
         booster = _booster(rows, checks if fold >= 0 else None, classes, rounds, seed) if wanted[1] else None
-        return Fit(
-            logistic_kernel(rows, classes), booster, forest(rows, classes, FOREST_TREES, seed) if wanted[2] else None
-        )
+        trees = forest(rows, classes, FOREST_TREES, seed) if wanted[2] else None
+        return Fit(logistic_kernel(rows, classes), booster, trees)
 
     fits = boosted.side_by_side(lambda fold: learners(fold, rounds), range(held_out))
     beliefs = np.zeros((3, len(train), classes), np.float32)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.baselines import ensembles
-from cwcf_jax.methods.method import Task
+from cwcf_jax.methods import Task, ensembles
 from cwcf_jax.models.trees import Trees
 
 BINS = 32
@@ -27,9 +26,7 @@ class Grower:
             if len(known := column[~np.isnan(column)]):
                 distinct, shares = np.unique(known), np.arange(1, BINS) / BINS
                 # Half at quantiles of the rows and half of the distinct values, so that rare values get edges too.
-                edges = [
-                    np.quantile(part, shares[start::2], method="lower") for start, part in enumerate((known, distinct))
-                ]
+                edges = [np.quantile(part, shares[n::2], method="lower") for n, part in enumerate((known, distinct))]
                 self._edges[number] = ensembles.between_values(np.sort(np.concatenate(edges)), known)
             self._bins[:, number] = np.where(np.isnan(column), BINS, np.searchsorted(self._edges[number], column))
 

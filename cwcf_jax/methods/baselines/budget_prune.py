@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.baselines import ensembles, pruning, search
+from cwcf_jax.methods import Candidate, Context, Task, ensembles, setting
+from cwcf_jax.methods.baselines import pruning, search
 from cwcf_jax.methods.baselines.search import Search
-from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.trees import TreeModel, Trees
-from cwcf_jax.settings import setting
 
 BAG_ROWS, BAG_CELLS = 20_000, 12_000_000  # a tree is grown on as many rows as either allows
 PRICED_ROWS = 5_000  # over which the mean price is taken

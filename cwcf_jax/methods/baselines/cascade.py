@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.data import folds as folding
+from cwcf_jax.methods import AUTO, Candidate, Context, Method, Task, most_folds, setting
 from cwcf_jax.methods.baselines import blends, forward, plans
-from cwcf_jax.methods.method import Candidate, Context, Method, Task
 from cwcf_jax.models.cascade import CascadeModel
-from cwcf_jax.settings import AUTO, setting
 
 SELECTION_ROWS, MOST_ROWS = 5000, 100_000
 SHORTLIST = 6
@@ -34,7 +32,7 @@ class Cascade(Method):
         return self.folds, self.folds
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
-        return {"folds": max(min(5 if len(task.train) < 5000 else 3, folding.most_folds(task.train)), 2)}
+        return {"folds": max(min(5 if len(task.train) < 5000 else 3, most_folds(task.train)), 2)}
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         rules, train, order = task.rules, task.train.head(MOST_ROWS), self._order(task, context.seed)
@@ -48,10 +46,8 @@ class Cascade(Method):
         risks = beliefs @ task.problem.decision_costs
         errors = task.problem.decision_costs[train.labels[None], risks.argmin(axis=2)]
         risks = risks.min(axis=2)
-        losses, weights = (
-            risks + LABEL_SHARE * (errors - risks),
-            np.ones(len(train)) if train.weights is None else train.weights,
-        )
+        losses = risks + LABEL_SHARE * (errors - risks)
+        weights = np.ones(len(train)) if train.weights is None else train.weights
         limits = np.array([thresholds(risks, losses, weights, lambda_ * prices) for lambda_ in lambdas])
         model, *held_out = (
             CascadeModel(np.array(order, np.int32), stages, prices, lambdas, limits)
@@ -63,10 +59,7 @@ class Cascade(Method):
         order, risk = list[int](), task.problem.guess_risk(task.prior) * task.stakes[1]
         for addition in forward.selection(task, SELECTION_ROWS, SHORTLIST, seed):
             order += addition.tests
-            if (
-                len(order) >= self.horizon
-                or min(task.lambdas) * task.rules.money(plans.ticks(task.rules, order)) > risk
-            ):
+            if len(order) >= self.horizon or plans.least_charge(task, order) > risk:
                 break
         return order[: self.horizon]
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods import boosted
-from cwcf_jax.methods.baselines import ensembles, search
+from cwcf_jax.methods import Candidate, Context, Task, boosted, ensembles
+from cwcf_jax.methods.baselines import search
 from cwcf_jax.methods.baselines.search import Search
-from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.trees import TreeModel
 
 SNAPSHOTS = (0.125, 0.35, 1.0)  # shares of the rounds

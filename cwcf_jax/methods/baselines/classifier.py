@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cwcf_jax.core import dropping, networks
-from cwcf_jax.core.environment import Rows
+from cwcf_jax import Rows
+from cwcf_jax.core import networks
+from cwcf_jax.methods import Task
 from cwcf_jax.methods.baselines.search import NetworkConfig
-from cwcf_jax.methods.method import Task
+from cwcf_jax.methods.neural import dropping
 from cwcf_jax.models import layers as dense
 
 BATCH_ROWS = 256
@@ -45,17 +46,12 @@ class Fitter:
             layers, average, optimiser = state
             drawn, kept = dropping.draw(jax.random.fold_in(self._key, number), rules, rows, BATCH_ROWS, halves=False)
             features = rules.features(rows.values[drawn], jnp.where(at_random, kept, planned[None]))
-            labels = jax.nn.one_hot(rows.labels[drawn], len(rules.problem.classes))
-            gradients = jax.grad(lambda own: optax.softmax_cross_entropy(dense.apply(own, features), labels).mean())(
-                layers
-            )
+            labels = rows.labels[drawn]
+            gradients = jax.grad(lambda own: networks.cross_entropy(dense.apply(own, features), labels).mean())(layers)
             direction, optimiser = self._optimiser.update(gradients, optimiser, layers)
             layers = optax.tree.add_scale(layers, -config.learning_rate * (1 - number / config.steps), direction)
-            return (
-                layers,
-                optax.incremental_update(layers, average, jnp.maximum(AVERAGING, 4 / (number + 4))),
-                optimiser,
-            )
+            average = optax.incremental_update(layers, average, jnp.maximum(AVERAGING, 4 / (number + 4)))
+            return layers, average, optimiser
 
         with jax.default_matmul_precision("highest"):
             return jax.lax.fori_loop(start, end, step, state)

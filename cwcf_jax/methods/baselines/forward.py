@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import boosted
+from cwcf_jax.methods import Split, Task, boosted
 from cwcf_jax.methods.baselines import blends, plans
-from cwcf_jax.methods.method import Task
 
 BINS = 8
 PRIOR_ROWS = 10
@@ -24,12 +22,11 @@ class Addition(NamedTuple):
 def selection(task: Task, rows: int, shortlist: int, seed: int) -> Iterator[Addition]:
     """Yields the best next test, again and again. A quick screen picks a `shortlist`, and small forests judge those."""
     rules, train, chosen = task.rules, task.train.head(rows), list[int]()
-    _, class_weights = task.problem.error_weights(task.prior)
-    weights = class_weights[train.labels] * (1 if train.weights is None else train.weights + 1e-9)
-    truth, bins = np.eye(len(class_weights), dtype=np.float32)[train.labels], _binned(train.values)
+    weights = row_weights(task, train)
+    truth, bins = np.eye(len(task.prior), dtype=np.float32)[train.labels], _binned(train.values)
 
     def judged(tests: list[int]) -> tuple[float, np.ndarray]:
-        belief = held_out_belief(train, plans.columns(rules, tests), weights, len(class_weights), seed)
+        belief = held_out_belief(train, plans.columns(rules, tests), weights, len(task.prior), seed)
         return float(np.average(((truth - belief) ** 2).sum(axis=1), weights=weights)), belief
 
     with boosted.quietly():
@@ -53,10 +50,9 @@ def single_tests(task: Task, rows: int) -> list[list[int]]:
     """Returns each test that can be had, after its prerequisites. The most telling by a quick screen come first."""
     rules = task.rules
     train = task.train.head(rows)
-    _, class_weights = task.problem.error_weights(task.prior)
-    weights = class_weights[train.labels] * (1 if train.weights is None else train.weights + 1e-9)
-    belief = held_out_belief(train, plans.columns(rules, []), weights, len(class_weights), 0)
-    residuals = (np.eye(len(class_weights))[train.labels] - belief) * weights[:, None]
+    weights = row_weights(task, train)
+    belief = held_out_belief(train, plans.columns(rules, []), weights, len(task.prior), 0)
+    residuals = (np.eye(len(task.prior))[train.labels] - belief) * weights[:, None]
     by_column = _screen(_binned(train.values), residuals, [belief.argmax(axis=1)])
     return sorted(_options(task, []), key=lambda tests: -by_column[plans.columns(rules, tests, free=False)].max())
 
@@ -74,6 +70,12 @@ def promising_columns(task: Task, train: Split, most: int, tests: np.ndarray | b
     return np.sort(columns[np.argsort(-merit, kind="stable")[:most]])
 
 
+def row_weights(task: Task, train: Split) -> np.ndarray:
+    """Returns [rows]: each row's own weight, times the cost of missing its class."""
+    _, class_weights = task.problem.error_weights(task.prior)
+    return np.asarray(class_weights[train.labels] * (1 if train.weights is None else train.weights + 1e-9))
+
+
 def held_out_belief(train: Split, columns: np.ndarray, weights: np.ndarray, classes: int, seed: int) -> np.ndarray:
     """Returns [rows, classes] by the trees of a small forest that did not see each row, under the rows' `weights`."""
     prior = np.bincount(train.labels, weights, classes) / weights.sum()
@@ -84,9 +86,8 @@ def held_out_belief(train: Split, columns: np.ndarray, weights: np.ndarray, clas
         grown = blends.forest(rows, classes, JUDGE_TREES, seed, bootstrap=True, min_samples_leaf=leaf)
         for tree, drawn in zip(grown.estimators_, grown.estimators_samples_, strict=True):
             unseen = np.flatnonzero(np.bincount(drawn, minlength=len(train)) == 0)
-            totals[unseen[:, None], grown.classes_] += tree.tree_.predict(values[unseen]).reshape(
-                len(unseen), len(grown.classes_)
-            )
+            shares = tree.tree_.predict(values[unseen]).reshape(len(unseen), len(grown.classes_))
+            totals[unseen[:, None], grown.classes_] += shares
         totals *= prior / np.maximum(np.bincount(train.labels, minlength=classes), 1)
     return np.asarray(totals / totals.sum(axis=1, keepdims=True))
 
@@ -110,9 +111,8 @@ def _screen(bins: np.ndarray, residuals: np.ndarray, partners: list[np.ndarray])
     for partner in [np.zeros(count, int), *partners]:
         size = (int(partner.max()) + 1) * (BINS + 1)
         cells = (partner[:, None] * (BINS + 1) + bins + size * np.arange(columns)).ravel()
-        members = scipy.sparse.csr_array(
-            (np.ones(len(cells)), cells, np.arange(count + 1) * columns), (count, size * columns)
-        ).T
+        starts = np.arange(count + 1) * columns
+        members = scipy.sparse.csr_array((np.ones(len(cells)), cells, starts), (count, size * columns)).T
         agreement = ((members @ residuals) ** 2).sum(axis=1) - members @ squares
         found.append((agreement / (members.sum(axis=1) + PRIOR_ROWS)).reshape(columns, size).sum(axis=1))
     return np.asarray(np.max(found, axis=0))

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from cwcf_jax.methods import AUTO, Candidate, Context, Task, setting
 from cwcf_jax.methods.baselines import plans, search
 from cwcf_jax.methods.baselines.search import Search
-from cwcf_jax.methods.method import WITH_PAPER, Candidate, Context, Task
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.plan import PlanModel, planned_features
-from cwcf_jax.settings import AUTO, setting
 
 MOST_CELLS = 10_000_000
 PATH_RATIO = 0.93  # from one penalty to the next, unless that would take in several tests at once
@@ -56,7 +55,7 @@ class Regression:
 class Lasso(Search):
     """Logistic regression along an L1 path. Every case buys the same tests."""
 
-    presets = WITH_PAPER
+    presets = ("default", "paper")
 
     steps: int = 200
     join_classes: bool = setting("Select a test for all classes at once (a group lasso), not for each.", AUTO)
@@ -83,9 +82,8 @@ class Lasso(Search):
         prices = search.relative_prices(task)
         weights = np.zeros((len(used) + 1, len(problem.classes)), np.float32)
         weights = regression.solve(weights, np.where(rules.free, 0, 1e9), self.steps)
-        highest = np.max(
-            regression.norms(regression.gradient(weights)).max(axis=1) / np.where(rules.free, np.inf, prices)
-        )
+        pulls = regression.norms(regression.gradient(weights)).max(axis=1)
+        highest = np.max(pulls / np.where(rules.free, np.inf, prices))
         risk, order = problem.guess_risk(task.prior), plans.ordered(rules, [])
         yield Candidate(model(weights, order), {"tests": 0})
         strength, ratio, repeats = highest, PATH_RATIO, 0
@@ -96,7 +94,7 @@ class Lasso(Search):
             if len(wider) > 1.1 * len(order) + 1 and ratio < 0.998:
                 ratio **= 0.5
                 continue
-            if not plans.affordable(rules, wider) or min(task.lambdas) * rules.money(plans.ticks(rules, wider)) > risk:
+            if not plans.affordable(rules, wider) or plans.least_charge(task, wider) > risk:
                 return
             repeats = repeats + 1 if np.array_equal(wider, order) else 0
             weights, order, strength, ratio = solved, wider, ratio * strength, PATH_RATIO

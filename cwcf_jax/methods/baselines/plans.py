@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.method import Task
-from cwcf_jax.problem.rules import Rules
+from cwcf_jax import CwcfError
+from cwcf_jax.methods import Rules, Task
 
 
 def ordered(rules: Rules, tests: Iterable[int]) -> np.ndarray:
@@ -18,6 +17,11 @@ def ordered(rules: Rules, tests: Iterable[int]) -> np.ndarray:
 
 def ticks(rules: Rules, tests: Iterable[int]) -> int:
     return rules.price_of(np.isin(np.arange(len(rules.free)), list(tests)))
+
+
+def least_charge(task: Task, tests: Iterable[int]) -> float:
+    """Returns what the tests add to the objective at the lowest λ."""
+    return float(min(task.lambdas) * task.rules.money(ticks(task.rules, tests)))
 
 
 def affordable(rules: Rules, tests: Iterable[int]) -> bool:

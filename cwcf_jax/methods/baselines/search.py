@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.method import Context, Method, Task, round_up
-from cwcf_jax.settings import AUTO, setting
+from cwcf_jax.methods import AUTO, Context, Method, Task, round_up, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cwcf_jax.methods import Candidate, Context, Task
 from cwcf_jax.methods.baselines import plans
 from cwcf_jax.methods.baselines.search import NetworkConfig
-from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.plan import PlanModel, planned_features
@@ -58,7 +58,7 @@ def _beginnings(fitter: "Fitter", task: Task, tests: Iterator[int]) -> Iterator[
     for test in tests:
         if not plans.affordable(rules, [*chosen, test]):
             continue
-        if min(task.lambdas) * rules.money(plans.ticks(rules, [*chosen, test])) > risk:
+        if plans.least_charge(task, [*chosen, test]) > risk:
             break
         chosen.append(test)
         if len(chosen) >= int(GROWTH * fitted):

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.data.external import SVM_ROWS
-from cwcf_jax.errors import CwcfError
+from cwcf_jax import CwcfError
+from cwcf_jax.methods import Candidate, Context, Task
 from cwcf_jax.methods.baselines import blends, plans
 from cwcf_jax.methods.baselines.search import Search
-from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.plan import PlanModel, likeness, planned_features
 
 FOLDS = 3
+MOST_ROWS = 10_000
 MOST_CLASSES = 100  # there is a machine for each pair
 
 
@@ -60,18 +60,14 @@ class FullSVM(Search):
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:
         plans.everything(task)
         if len(task.problem.classes) > MOST_CLASSES:
-            raise CwcfError(
-                f"full_svm fits a machine for each pair of classes, and takes at most {MOST_CLASSES} classes"
-            )
+            raise CwcfError(f"full_svm takes at most {MOST_CLASSES} classes, as it fits a machine for each pair")
         return {"steps": 1_000_000}
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         from sklearn.exceptions import ConvergenceWarning
 
-        order, train = (
-            plans.everything(task),
-            task.train.take(np.random.RandomState(context.seed).permutation(len(task.train))[:SVM_ROWS]),
-        )
+        order = plans.everything(task)
+        train = task.train.take(np.random.RandomState(context.seed).permutation(len(task.train))[:MOST_ROWS])
         features, problem = planned_features(task.rules, order, train.values), task.problem
         for strength, width in itertools.product((1, 10, 100), (0.1, 1, 4)):
             settings = {"C": strength, "gamma": float(f"{width / len(problem.columns):.3g}")}

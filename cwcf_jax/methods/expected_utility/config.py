@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.compiled import CompiledMethod
-from cwcf_jax.methods.method import WITH_PAPER, Context, Task, round_up
-from cwcf_jax.settings import AUTO, setting
+from cwcf_jax.methods import AUTO, CompiledMethod, Context, Task, round_up, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExpectedUtilityConfig(CompiledMethod):
-    presets = WITH_PAPER
+    presets = ("default", "paper")
     spans_lambdas = True
     per_shard = ("batch_rows",)
 
@@ -29,13 +27,10 @@ class ExpectedUtilityConfig(CompiledMethod):
         given = self.given
         rows, paper, shards = task.effective_rows, context.preset == "paper", given.get("shards", context.shards)
         steps = given.get("steps", 10_000 if paper else round_up(np.clip(0.6 * rows, 500, 10_000), 500))
-        return {
+        return super().defaults(task, context) | {
             "steps": steps,
             "evaluate_every": math.ceil(steps / 3),  # an evaluation costs more than the training
             "epoch_length": steps,
-            "patience": 0,
-            "rate_decay": 1.0,
-            "shards": shards,
             "width": 32 if paper else 64,
             "batch_rows": round_up(256, 2 * shards),
             "learning_rate": 1e-3 if paper else 5e-3,

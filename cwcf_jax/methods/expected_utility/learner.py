@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from chex import ArrayTree
 from scipy import special
 
-from cwcf_jax.core import dropping, networks, sharding
-from cwcf_jax.core.environment import Rows
-from cwcf_jax.core.sharding import Sharded, Tree
-from cwcf_jax.methods.compiled import Inputs, Learner, Report
+from cwcf_jax import Rows
+from cwcf_jax.core import networks
+from cwcf_jax.methods import Inputs, Learner, Report, Sharded, Task, mean_over_devices
 from cwcf_jax.methods.expected_utility.config import ExpectedUtilityConfig
-from cwcf_jax.methods.method import Task
+from cwcf_jax.methods.neural import dropping
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import utility as utility_model
 from cwcf_jax.models.utility import Design, UtilityModel, UtilityNetwork
@@ -24,9 +24,8 @@ class UtilityLearner(Learner):
         self.config, self.env = config, task.env
         error_unit, class_weights = task.problem.error_weights(task.prior)
         # One draw from each of equally likely strata, in another order for each column of a panel.
-        strata = np.tile(
-            (np.arange(config.samples)[:, None] + 0.5) / config.samples, task.rules.columns_of_test.shape[1]
-        )
+        middles = (np.arange(config.samples)[:, None] + 0.5) / config.samples
+        strata = np.tile(middles, task.rules.columns_of_test.shape[1])
         normal, uniform = (np.random.default_rng(seed).permuted(strata, axis=0) for seed in (0, 1))
         parts = special.ndtri(normal), uniform, class_weights, config.price_weight / error_unit
         self.design = Design(*(np.asarray(part, np.float32) for part in parts))
@@ -45,7 +44,7 @@ class UtilityLearner(Learner):
         )
         return Sharded({"network": network, "optimiser": self._optimiser.init(network)})
 
-    def weights(self, shared: Tree) -> UtilityNetwork:
+    def weights(self, shared: ArrayTree) -> UtilityNetwork:
         network: UtilityNetwork = shared["network"]
         return network
 
@@ -54,11 +53,9 @@ class UtilityLearner(Learner):
         return UtilityModel(weights, self.design, jax.lax.map if is_compiled else utility_model.in_turn)
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, UtilityNetwork]:
-        config, rules = self.config, self.env.rules
-        count, keys = config.batch_rows // config.shards, sharding.shard_keys(inputs.key, config.shards)
-        drawn = jax.vmap(lambda key: dropping.draw(key, rules, inputs.rows, count, config.drop_halves))(keys)
-        loss = jax.value_and_grad(self._loss)(self.weights(state.shared), inputs.rows, *sharding.join_shards(drawn))
-        return sharding.mean_over_devices(loss)
+        config, rules, rows = self.config, self.env.rules, inputs.rows
+        drawn = dropping.draw_in_shards(inputs.key, config.shards, rules, rows, config.batch_rows, config.drop_halves)
+        return mean_over_devices(jax.value_and_grad(self._loss)(self.weights(state.shared), rows, *drawn))
 
     def _loss(self, network: UtilityNetwork, rows: Rows, numbers: jax.Array, kept: jax.Array) -> jax.Array:
         """Cross-entropy, and the negative log-likelihood of what was dropped."""
@@ -70,10 +67,7 @@ class UtilityLearner(Learner):
         if rules.problem.has_gaps:
             surprise += optax.sigmoid_binary_cross_entropy(gap_logit, gaps)
         imputation = jnp.where(kept[:, rules.test_of_column], 0, surprise).mean()
-        return (
-            optax.softmax_cross_entropy(logits, jax.nn.one_hot(rows.labels[numbers], logits.shape[1])).mean()
-            + imputation
-        )
+        return networks.cross_entropy(logits, rows.labels[numbers]).mean() + imputation
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         (loss, gradients), network = self.gradients(state, inputs), self.weights(state.shared)

@@ -1,8 +1,7 @@
 """The method `expected_utility`."""
 
-from cwcf_jax.methods.compiled import Learner
+from cwcf_jax.methods import Learner, Task
 from cwcf_jax.methods.expected_utility.config import ExpectedUtilityConfig
-from cwcf_jax.methods.method import Task
 
 
 class ExpectedUtility(ExpectedUtilityConfig):

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import boosted
-from cwcf_jax.methods.baselines import ensembles
-from cwcf_jax.methods.method import Candidate, Context, Task
+from cwcf_jax import methods
+from cwcf_jax.methods import Candidate, Context, Split, Task, boosted, ensembles
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.trees import tree_inputs
-from cwcf_jax.runtime import rollout
 
+BATCH_ROWS = 1024
 MOST_WORK = 400_000  # states × trees in a round
 LEAST_STATES = 10_000  # with fewer than this, of all that there are, trees would have no chance
 MOST_ROUNDS, MOST_TREES = 300, 1000
@@ -80,13 +78,15 @@ def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Ge
     for number, member in enumerate(members):
         own = np.flatnonzero(train.folds % len(members) == number)
         own = np.tile(own, int(np.clip(4000 // len(train), 1, 3)))
-        for rows in np.array_split(own, -(-len(own) // rollout.BATCH_ROWS)):
+        for rows in np.array_split(own, -(-len(own) // BATCH_ROWS)):
             values, strays = train.values[rows], random.random((len(rows), 1)) < 0.25
             case = task.rules.case(values)
             case = case.replace(closed=case.closed | (strays & ~case.seen & (random.random(case.seen.shape) < 0.25)))
-            case = rollout.wander(case, values, random, 1, strays * 0.5)
+            drawn = np.where(case.legal_tests, random.random(case.seen.shape), -1).argmax(axis=1)
+            unasked = case.orders(task.problem.terminal_count + drawn) & (random.random(strays.shape) < strays * 0.5)
+            case = methods.receive(methods.order(case, unasked & case.legal_tests), values)
             lambdas = np.exp(random.uniform(np.log(low + 1e-30), np.log(high + 1e-30), len(rows))) / 2
-            for step in rollout.steps(member, case, values, lambdas):
+            for step in methods.play(member, case, values, lambdas):
                 parts.append((tree_inputs(case), step.choice.logits, rows[step.rows]))
                 case = step.case.take(np.flatnonzero(step.choice.action >= task.problem.terminal_count))
     inputs, logits, row = map(np.concatenate, zip(*parts, strict=True))

@@ -6,12 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from cwcf_jax.data.folds import most_folds
-from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.compiled import PRECISIONS, CompiledMethod
-from cwcf_jax.methods.frontier import capacity
-from cwcf_jax.methods.method import RULES, Context, Task, round_up
-from cwcf_jax.settings import AUTO, setting
+from cwcf_jax import CwcfError
+from cwcf_jax.methods import AUTO, PRECISIONS, CompiledMethod, Context, Task, capacity, most_folds, round_up, setting
 
 LEAST_LANE_STEPS = 12  # so that several short episodes fit, and few are cut
 LONGEST_HORIZON = 128  # by default
@@ -23,7 +19,7 @@ STRONG_SIGNAL = 50_000
 class FrontierConfig(CompiledMethod):
     spans_lambdas = hands_over = weighs_rows = True
     presets = ("default", "fast", "best")
-    obeys = RULES
+    obeys = ("rounds", "prerequisites", "referral", "sensitivity", "stakes")
     per_shard = ("environments",)
 
     members: int = setting("Networks that train together, and whose mean is the policy.", AUTO, at_least=1, at_most=32)
@@ -131,9 +127,8 @@ class FrontierConfig(CompiledMethod):
         horizon = min(given.get("horizon", _horizon(task)), tests)
         lane_steps = _lane_steps(horizon)
         # Each member of an ensemble learns from all environments but its own, so fewer serve.
-        steps_at_once = {1: 2560 if is_hungry and not is_vast else 1536, 2: 1280}.get(values["members"], 640) * (
-            1.5 if context.preset == "best" else 1
-        )
+        steps_at_once: float = {1: 2560 if is_hungry and not is_vast else 1536, 2: 1280}.get(values["members"], 640)
+        steps_at_once *= 1.5 if context.preset == "best" else 1
         environments = max(steps_at_once / lane_steps, 48 if is_vast else 40)
         environments *= 8 * context.accelerators or 1
         unit = shards * max(values["folds"], values["members"])
@@ -179,10 +174,7 @@ class FrontierConfig(CompiledMethod):
             numbers |= {"learning_rate": 0.0045, "target_rate": 0.05, "additive_rate": 1, "initial_scale": 0.1}
         if is_hungry:  # Its detail is real, so little holds the network back.
             numbers |= {"jitter": 0, "sparsity": 0, "weight_decay": 0.1, "table_decay": min(3000 / rows, 0.1)}
-            numbers |= {
-                "table_rate": 3,
-                "worth_label_share": 0.3 if values["folds"] > 1 else numbers["worth_label_share"],
-            }
+            numbers |= {"table_rate": 3} | ({"worth_label_share": 0.3} if values["folds"] > 1 else {})
         if is_vast:  # Of many tests, each is met too seldom for large steps.
             numbers["learning_rate"] *= np.clip(200 / tests, 0.4, 1)
             numbers["table_rate"] = np.clip(600 / tests, 1, 3)

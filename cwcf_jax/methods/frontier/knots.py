@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from cwcf_jax.problem.scaling import LEAST_SHARED
+from cwcf_jax.methods import LEAST_SHARED
 
 MOST_ROWS = 20_000
 TAIL = 0.01  # the share of rows beyond each outer knot, so that one outlier cannot stretch a bin

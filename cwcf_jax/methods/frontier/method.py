@@ -3,13 +3,11 @@
 import dataclasses
 from collections.abc import Iterator
 
-from cwcf_jax.methods.compiled import Learner
+from cwcf_jax import Model
+from cwcf_jax.methods import Candidate, Context, Learner, Record, Task
 from cwcf_jax.methods.frontier import blending, calibration
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.methods.method import Candidate, Context, Task
-from cwcf_jax.models import FrontierModel
-from cwcf_jax.models.model import Model
-from cwcf_jax.problem.scores import Record
+from cwcf_jax.models.frontier.model import FrontierModel
 
 
 class Frontier(FrontierConfig):

@@ -6,15 +6,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from chex import ArrayTree
 
-from cwcf_jax.core import dropping, exploration, sharding
-from cwcf_jax.core.environment import Rows, State, select
-from cwcf_jax.core.mlp import MLP
-from cwcf_jax.core.set_encoder import SetEncoder
-from cwcf_jax.core.sharding import Sharded, Tree
-from cwcf_jax.methods.compiled import Inputs, Learner, Report, Stage
+from cwcf_jax import Rows, State
+from cwcf_jax.core import networks
+from cwcf_jax.methods import (
+    Inputs,
+    Learner,
+    Report,
+    Sharded,
+    Stage,
+    Task,
+    join_shards,
+    mean_over_devices,
+    select,
+    shard_keys,
+)
+from cwcf_jax.methods.joint.modules import MLP, SetEncoder
 from cwcf_jax.methods.joint.settings import JointConfig
-from cwcf_jax.methods.method import Task
+from cwcf_jax.methods.neural import dropping, exploration
 from cwcf_jax.models import joint
 from cwcf_jax.models.joint import Elements, JointModel, JointNetwork
 
@@ -25,9 +35,9 @@ LAST_EPSILON = 0.1  # Exploration falls from 1 to this over half the run.
 class Parameters(NamedTuple):
     """Those of the three Flax modules."""
 
-    encoder: Tree
-    classifier: Tree
-    q_head: Tree
+    encoder: ArrayTree
+    classifier: ArrayTree
+    q_head: ArrayTree
 
 
 class JointState(NamedTuple):
@@ -90,9 +100,9 @@ class JointLearner(Learner):
         )
         return JointModel(network, self.config.horizon)
 
-    def gradients(self, state: Sharded, inputs: Inputs) -> tuple[State, tuple[jax.Array, Tree, Tree]]:
+    def gradients(self, state: Sharded, inputs: Inputs) -> tuple[State, tuple[jax.Array, ArrayTree, ArrayTree]]:
         """Plays n steps. Gives the cases after them, the loss, and the raw gradients of Q and of the classifier."""
-        (online, target, *_), cases = state.shared, sharding.join_shards(state.local)
+        (online, target, *_), cases = state.shared, join_shards(state.local)
         cases, played = self._play(online, cases, inputs)
         bought, allowed = self._look(inputs.rows, cases)
         last_code = self._encode(online.encoder, bought)
@@ -103,19 +113,19 @@ class JointLearner(Learner):
             at_last = self._at_stop(online, last_code, inputs.rows.labels[cases.row])
             reward += jnp.where(played.action > 0, jnp.concat([played.at_stop[1:], at_last[None]]), 0) - played.at_stop
         returns = n_step_returns(reward, played.action > 0, last_value[jnp.arange(len(best)), best]).ravel()
-        played = sharding.join_shards(played)
+        played = join_shards(played)
 
-        def q_loss(head: Tree, code: jax.Array) -> jax.Array:
+        def q_loss(head: ArrayTree, code: jax.Array) -> jax.Array:
             return ((returns - self._values(head, code)[jnp.arange(len(code)), played.action]) ** 2).mean()
 
         # Both losses read one code, and each sends its own gradient back through the encoder.
         code, to_encoder = jax.vjp(lambda encoder: self._encode(encoder, played.bought), online.encoder)
         q_value, (q_head, q_code) = jax.value_and_grad(q_loss, (0, 1))(online.q_head, code)
-        class_value, (class_head, class_code) = jax.value_and_grad(self._class_loss, (0, 1))(
-            online.classifier, code, played.label
-        )
+        class_loss = jax.value_and_grad(self._class_loss, (0, 1))
+        class_value, (class_head, class_code) = class_loss(online.classifier, code, played.label)
         found = q_value + class_value, (to_encoder(q_code)[0], q_head), (to_encoder(class_code)[0], class_head)
-        return sharding.split_evenly(cases, len(state.local.row)), sharding.mean_over_devices(found)
+        by_shard = jax.tree.map(lambda new, old: new.reshape(old.shape), cases, state.local)
+        return by_shard, mean_over_devices(found)
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, learner = self.config, state.shared
@@ -125,34 +135,32 @@ class JointLearner(Learner):
             rate *= optax.cosine_decay_schedule(1.0, config.steps)(inputs.step)
         direction, optimiser = self._adam.update(q_gradients, learner.q_optimiser)
         encoder, q_head = optax.tree.add_scale((learner.online.encoder, learner.online.q_head), -rate, direction)
-        learner = learner._replace(
-            online=learner.online._replace(encoder=encoder, q_head=q_head), q_optimiser=optimiser
-        )
-        learner = self._teach_classifier(learner, class_gradients, rate)
+        online = learner.online._replace(encoder=encoder, q_head=q_head)
+        learner = self._teach_classifier(learner._replace(online=online, q_optimiser=optimiser), class_gradients, rate)
         target = optax.periodic_update(learner.online, learner.target, inputs.step + 1, config.target_every)
         return Sharded(learner._replace(target=target), cases), Report(loss)
 
     def _pretrain(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, rules, rows, online = self.config, self.env.rules, inputs.rows, state.shared.online
-        count, keys = 2 * config.environments // config.shards, sharding.shard_keys(inputs.key, config.shards)
+        count, keys = 2 * config.environments // config.shards, shard_keys(inputs.key, config.shards)
         drawn = jax.vmap(lambda key: dropping.draw(key, rules, rows, count, config.drop_halves))(keys)
-        numbers, kept = sharding.join_shards(drawn)
+        numbers, kept = join_shards(drawn)
         if config.horizon < np.count_nonzero(~rules.free):
             # Thinned evenly, or the slots would favour the first columns.
             noise = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), (count, len(rules.free))))(keys)
             share = jnp.minimum(0.8 * config.horizon / jnp.maximum(kept.sum(axis=1, keepdims=True), 1), 1)
-            kept = (kept & (sharding.join_shards(noise) < share)) | rules.free[None]
+            kept = (kept & (join_shards(noise) < share)) | rules.free[None]
         bought = joint.elements(rules, rows.values[numbers], kept, self._slots)
 
-        def loss(parts: tuple[Tree, Tree]) -> jax.Array:
+        def loss(parts: tuple[ArrayTree, ArrayTree]) -> jax.Array:
             return self._class_loss(parts[1], self._encode(parts[0], bought), rows.labels[numbers])
 
-        value, gradients = sharding.mean_over_devices(jax.value_and_grad(loss)((online.encoder, online.classifier)))
+        value, gradients = mean_over_devices(jax.value_and_grad(loss)((online.encoder, online.classifier)))
         learner = self._teach_classifier(state.shared, gradients, config.learning_rate)
         finished = inputs.step + 1 >= config.pretrain_steps
         return state._replace(shared=learner._replace(target=learner.online)), Report(value, finished)
 
-    def _teach_classifier(self, learner: JointState, gradients: Tree, rate: jax.Array | float) -> JointState:
+    def _teach_classifier(self, learner: JointState, gradients: ArrayTree, rate: jax.Array | float) -> JointState:
         direction, optimiser = self._adam.update(gradients, learner.class_optimiser)
         parts = learner.online.encoder, learner.online.classifier
         direction = optax.tree.add_scale(direction, self.config.weight_decay, parts)
@@ -165,7 +173,7 @@ class JointLearner(Learner):
         epsilon = optax.linear_schedule(1.0, LAST_EPSILON, max(config.steps // 2, 1))(inputs.step)
         nats_per_price = config.price_weight * inputs.lambda_ / self._error_unit
         shape = config.environments // config.shards, RETURN_STEPS
-        keys = jax.vmap(lambda key: jax.random.split(key, shape))(sharding.shard_keys(inputs.key, config.shards))
+        keys = jax.vmap(lambda key: jax.random.split(key, shape))(shard_keys(inputs.key, config.shards))
 
         def step(cases: State, keys: jax.Array) -> tuple[State, Played]:
             (bought, allowed), label = self._look(rows, cases), rows.labels[cases.row]
@@ -179,13 +187,12 @@ class JointLearner(Learner):
             following = select(action > 0, following, fresh)
             return following, Played(bought, label, action, charge, self._at_stop(network, code, label))
 
-        return jax.lax.scan(step, cases, sharding.join_shards(keys).T)
+        return jax.lax.scan(step, cases, join_shards(keys).T)
 
     def _look(self, rows: Rows, cases: State) -> tuple[Elements, jax.Array]:
         case = jax.vmap(self.env.observe, (None, 0))(rows, cases)
-        return joint.elements(case.rules, case.values, case.seen, self._slots), joint.open_actions(
-            case, self.config.horizon
-        )
+        bought = joint.elements(case.rules, case.values, case.seen, self._slots)
+        return bought, joint.open_actions(case, self.config.horizon)
 
     def _at_stop(self, network: Parameters, code: jax.Array, label: jax.Array) -> jax.Array:
         """Returns the label's log-probability, with more weight on classes that are costly to miss."""
@@ -193,15 +200,14 @@ class JointLearner(Learner):
         log_belief = jax.nn.log_softmax(self._logits(network.classifier, code) + np.log(weights))
         return (weights * log_belief)[jnp.arange(len(label)), label]
 
-    def _class_loss(self, classifier: Tree, code: jax.Array, labels: jax.Array) -> jax.Array:
-        logits = self._logits(classifier, code)
-        return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[1])).mean()
+    def _class_loss(self, classifier: ArrayTree, code: jax.Array, labels: jax.Array) -> jax.Array:
+        return networks.cross_entropy(self._logits(classifier, code), labels).mean()
 
-    def _encode(self, encoder: Tree, bought: Elements) -> Any:
+    def _encode(self, encoder: ArrayTree, bought: Elements) -> Any:
         return self._encoder.apply({"params": encoder}, bought)
 
-    def _logits(self, classifier: Tree, code: jax.Array) -> Any:
+    def _logits(self, classifier: ArrayTree, code: jax.Array) -> Any:
         return self._classifier.apply({"params": classifier}, code)
 
-    def _values(self, q_head: Tree, code: jax.Array) -> Any:
+    def _values(self, q_head: ArrayTree, code: jax.Array) -> Any:
         return joint.dueling(self._q_head.apply({"params": q_head}, code))

@@ -1,8 +1,7 @@
 """The method `joint`. Stored estimators name it by this module."""
 
-from cwcf_jax.methods.compiled import Learner
+from cwcf_jax.methods import Learner, Task
 from cwcf_jax.methods.joint.settings import JointConfig
-from cwcf_jax.methods.method import Task
 
 
 class Joint(JointConfig):

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.compiled import CompiledMethod
-from cwcf_jax.methods.method import WITH_PAPER, Context, Task, round_up
-from cwcf_jax.settings import AUTO, setting
+from cwcf_jax.methods import AUTO, CompiledMethod, Context, Task, round_up, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JointConfig(CompiledMethod):
-    presets = WITH_PAPER
+    presets = ("default", "paper")
     obeys = ("prerequisites",)  # Its reward for stopping is no error cost.
     per_shard = ("environments",)
 
@@ -34,18 +32,14 @@ class JointConfig(CompiledMethod):
         values: dict[str, Any]
         if context.preset == "paper":  # 5 million transitions
             values = {"steps": 9766, "pretrain_steps": 10_000, "learning_rate": 7e-4, "cosine_decay": False}
-            values |= {
-                "horizon": tests,
-                "target_every": 100,
-                "weight_decay": 0.0,
-                "drop_halves": True,
-                "shaping": False,
-            }
+            values |= {"horizon": tests, "target_every": 100, "drop_halves": True}
+            values |= {"weight_decay": 0.0, "shaping": False}
         else:
             steps = given.get("steps", round_up(np.clip(60 * rows**0.5, 2000, 12_000), 1000))
             values = {"steps": steps, "pretrain_steps": steps // 2, "learning_rate": 4e-3, "cosine_decay": True}
             values |= {"horizon": min(tests, 20 if tests <= 200 else 40), "target_every": 20, "drop_halves": False}
             values |= {"weight_decay": round(min(200 / rows, 0.3), 3), "shaping": True}
-        shards, period = given.get("shards", context.shards), math.ceil(given.get("steps", values["steps"]) / 20)
-        values |= {"evaluate_every": period, "epoch_length": period, "patience": 0, "rate_decay": 1.0}
-        return values | {"shards": shards, "environments": round_up(128, shards)}
+        period = math.ceil(given.get("steps", values["steps"]) / 20)
+        values |= {"evaluate_every": period, "epoch_length": period}
+        values["environments"] = round_up(128, given.get("shards", context.shards))
+        return super().defaults(task, context) | values

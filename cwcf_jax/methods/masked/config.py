@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.compiled import CompiledMethod
-from cwcf_jax.methods.method import Context, Task, round_up
-from cwcf_jax.settings import AUTO, setting
+from cwcf_jax.methods import AUTO, CompiledMethod, Context, Task, round_up, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

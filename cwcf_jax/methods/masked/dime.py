@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 
-from cwcf_jax.core.sharding import Tree
-from cwcf_jax.methods.masked.learner import Batch, SequentialLearner, cross_entropy
+from cwcf_jax.core.networks import cross_entropy
+from cwcf_jax.methods.masked.learner import Batch, SequentialLearner
 from cwcf_jax.models.layers import best
 from cwcf_jax.models.masked import DIMEModel
 
@@ -12,10 +13,10 @@ EPSILON, EPSILON_DECAY, STAGES = 0.05, 0.2, 3
 
 
 class DIMELearner(SequentialLearner):
-    def model(self, weights: Tree) -> DIMEModel:
+    def model(self, weights: ArrayTree) -> DIMEModel:
         return DIMEModel(weights[0], weights[1], self.config.horizon, 0.0)
 
-    def loss(self, layers: Tree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def loss(self, layers: ArrayTree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         (predictor, value), keys, case = layers, jax.random.split(key, 3), batch.case
         legal, epsilon = case.legal_tests, EPSILON * EPSILON_DECAY ** jnp.floor(progress * STAGES)
         shares = jax.nn.sigmoid(self.forward(value, case.features, self.dropout(keys[0])))
@@ -26,9 +27,8 @@ class DIMELearner(SequentialLearner):
         kept = self.dropout(keys[2])  # the same units before and after, so that the two losses can be compared
         logits = self.forward(predictor, case.features, kept)
         before, log_belief = cross_entropy(logits, batch.labels), jax.nn.log_softmax(logits)
-        after = cross_entropy(
-            self.forward(predictor, self.rules.features(batch.values, case.seen | bought), kept), batch.labels
-        )
+        features = self.rules.features(batch.values, case.seen | bought)
+        after = cross_entropy(self.forward(predictor, features, kept), batch.labels)
         entropy, fall = jax.lax.stop_gradient((-(jnp.exp(log_belief) * log_belief).sum(axis=-1), before - after))
         errors = (entropy * (shares * bought).sum(axis=1) - fall) * legal.any(axis=1)
         return before.mean() + (errors**2).mean(), test

@@ -4,9 +4,10 @@ import math
 
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 
-from cwcf_jax.core.sharding import Tree
-from cwcf_jax.methods.masked.learner import Batch, SequentialLearner, cross_entropy
+from cwcf_jax.core.networks import cross_entropy
+from cwcf_jax.methods.masked.learner import Batch, SequentialLearner
 from cwcf_jax.models.layers import best
 from cwcf_jax.models.masked import GDFSModel
 
@@ -16,10 +17,10 @@ NATS_PER_ERROR = 3.0
 
 
 class GDFSLearner(SequentialLearner):
-    def model(self, weights: Tree) -> GDFSModel:
+    def model(self, weights: ArrayTree) -> GDFSModel:
         return GDFSModel(weights[0], weights[1], self.config.horizon)
 
-    def loss(self, layers: Tree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def loss(self, layers: ArrayTree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         (predictor, selector), keys, task = layers, jax.random.split(key, 3), self.task
         before, legal = batch.case.features, batch.case.legal_tests
         noise = self.for_each_row(lambda key, count: jax.random.gumbel(key, (count, legal.shape[1])), keys[0])
@@ -34,8 +35,7 @@ class GDFSLearner(SequentialLearner):
         after = before + shares * (self.rules.features(batch.values, jnp.ones_like(legal)) - before)
         losses = cross_entropy(self.forward(predictor, after, self.dropout(keys[2])), batch.labels)
         # The paper has no prices. With equal ones this term is constant.
-        level = (
-            sum(task.lambdas) / len(task.lambdas) * self.rules.mean_price / task.problem.error_weights(task.prior)[0]
-        )
+        error_unit, _ = task.problem.error_weights(task.prior)
+        level = sum(task.lambdas) / len(task.lambdas) * self.rules.mean_price / error_unit
         charge = NATS_PER_ERROR * level * (soft * batch.case.relative_prices).sum(axis=-1)
         return (losses + charge).mean(), best(logits, legal)[0]

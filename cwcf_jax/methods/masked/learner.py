@@ -8,16 +8,26 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from chex import ArrayTree
 
-from cwcf_jax.core import dropping, networks, sharding
-from cwcf_jax.core.environment import State, select
-from cwcf_jax.core.sharding import Sharded, Tree
-from cwcf_jax.methods.compiled import Inputs, Learner, Report, Stage
+from cwcf_jax import Case, State
+from cwcf_jax.core import networks
+from cwcf_jax.methods import (
+    Inputs,
+    Learner,
+    Report,
+    Sharded,
+    Stage,
+    Task,
+    join_shards,
+    mean_over_devices,
+    select,
+    shard_keys,
+)
 from cwcf_jax.methods.masked.config import MaskedConfig, SequentialConfig
-from cwcf_jax.methods.method import Task
+from cwcf_jax.methods.neural import dropping
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models.masked import MaskedModel
-from cwcf_jax.problem.rules import Case
 
 BLOCKS = 8  # of episodes, which take turns, so that updates in a row do not all learn from the same rows
 
@@ -39,10 +49,10 @@ class MaskedLearner(Learner):
         layers = [networks.first_layers(keys[number], [*body, size], 0.3) for number, size in enumerate(outputs)]
         return Sharded({"networks": layers, "optimiser": self._optimiser.init(layers)})
 
-    def weights(self, shared: Tree) -> Tree:
+    def weights(self, shared: ArrayTree) -> ArrayTree:
         return shared["networks"]
 
-    def model(self, weights: Tree) -> MaskedModel:
+    def model(self, weights: ArrayTree) -> MaskedModel:
         return MaskedModel(weights[0])
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
@@ -63,26 +73,25 @@ class MaskedLearner(Learner):
         drawn = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(len(words), 2, -1)[..., :width]
         return (drawn.swapaxes(0, 1) < kept) * (256 / kept)
 
-    def for_each_row(self, draw: Callable[[jax.Array, int], Tree], key: jax.Array) -> Tree:
+    def for_each_row(self, draw: Callable[[jax.Array, int], ArrayTree], key: jax.Array) -> ArrayTree:
         """Joins what each of this device's shards draws for its rows."""
-        keys = sharding.shard_keys(key, self.config.shards)
-        return sharding.join_shards(jax.vmap(lambda key: draw(key, self._rows_per_shard))(keys))
+        keys = shard_keys(key, self.config.shards)
+        return join_shards(jax.vmap(lambda key: draw(key, self._rows_per_shard))(keys))
 
     def _fit_predictor(self, steps: int, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        (rows_key, dropout_key), rows = jax.random.split(inputs.key), inputs.rows
-        numbers, kept = self.for_each_row(
-            lambda key, count: dropping.draw(key, self.rules, rows, count, halves=False), rows_key
-        )
+        config, rows = self.config, inputs.rows
+        rows_key, dropout_key = jax.random.split(inputs.key)
+        numbers, kept = dropping.draw_in_shards(rows_key, config.shards, self.rules, rows, config.batch_rows, False)
 
-        def loss(layers: Tree) -> jax.Array:
+        def loss(layers: ArrayTree) -> jax.Array:
             logits = self.forward(layers[0], self.rules.features(rows.values[numbers], kept), self.dropout(dropout_key))
-            return cross_entropy(logits, rows.labels[numbers]).mean()
+            return networks.cross_entropy(logits, rows.labels[numbers]).mean()
 
-        value, gradients = sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared["networks"]))
+        value, gradients = mean_over_devices(jax.value_and_grad(loss)(state.shared["networks"]))
         shared = self._descend(state.shared, gradients, inputs, steps)
         return state._replace(shared=shared), Report(value, inputs.step + 1 >= steps)
 
-    def _descend(self, shared: Tree, gradients: Tree, inputs: Inputs, steps: int) -> Tree:
+    def _descend(self, shared: ArrayTree, gradients: ArrayTree, inputs: Inputs, steps: int) -> ArrayTree:
         direction, optimiser = self._optimiser.update(gradients, shared["optimiser"])
         rate = self.config.learning_rate * inputs.rate_scale * (1 - inputs.step / steps)
         return {"networks": optax.tree.add_scale(shared["networks"], -rate, direction), "optimiser": optimiser}
@@ -115,7 +124,7 @@ class SequentialLearner(MaskedLearner):
             self.warm_up = [Stage("pre-training", functools.partial(self._fit_predictor, config.pretrain_steps))]
 
     @abc.abstractmethod
-    def loss(self, layers: Tree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def loss(self, layers: ArrayTree, batch: Batch, progress: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns the loss, and the test that each case buys if any is legal."""
 
     def init(self, key: jax.Array) -> Sharded:
@@ -127,19 +136,15 @@ class SequentialLearner(MaskedLearner):
         return super().init(network_key)._replace(local=Episodes(jax.vmap(jax.vmap(self._begin))(rows), left))
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        env, rows, block, (loss_key, rows_key) = (
-            self.task.env,
-            inputs.rows,
-            inputs.step % BLOCKS,
-            jax.random.split(inputs.key),
-        )
-        states, left = sharding.join_shards(jax.tree.map(lambda leaf: leaf[:, block], state.local))
+        env, rows = self.task.env, inputs.rows
+        block = inputs.step % BLOCKS
+        loss_key, rows_key = jax.random.split(inputs.key)
+        states, left = join_shards(jax.tree.map(lambda leaf: leaf[:, block], state.local))
         case = jax.vmap(env.observe, (None, 0))(rows, states)
         batch = Batch(case, rows.values[states.row], rows.labels[states.row])
-        (value, test), gradients = jax.value_and_grad(self.loss, has_aux=True)(
-            state.shared["networks"], batch, inputs.step / self.config.steps, loss_key
-        )
-        value, gradients = sharding.mean_over_devices((value, gradients))
+        loss = jax.value_and_grad(self.loss, has_aux=True)
+        (value, test), gradients = loss(state.shared["networks"], batch, inputs.step / self.config.steps, loss_key)
+        value, gradients = mean_over_devices((value, gradients))
 
         following, _ = jax.vmap(env.step, (None, 0, 0, None))(rows, states, env.problem.terminal_count + test, 0.0)
         fresh = self.for_each_row(lambda key, count: jax.random.randint(key, (count,), 0, len(rows.labels)), rows_key)
@@ -154,7 +159,3 @@ class SequentialLearner(MaskedLearner):
 
     def _begin(self, rows: jax.Array) -> State:
         return jax.vmap(self.task.env.reset)(rows)
-
-
-def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[-1])).sum(axis=-1)

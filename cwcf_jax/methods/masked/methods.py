@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.compiled import Learner
+from cwcf_jax.methods import Candidate, Context, Learner, Task, setting
 from cwcf_jax.methods.masked.config import MaskedConfig, SequentialConfig
-from cwcf_jax.methods.method import Candidate, Context, Task
 from cwcf_jax.models.masked import AACOModel
-from cwcf_jax.settings import setting
 
 THRESHOLDS = np.geomspace(0.5, 16, 9)  # times the level of a λ
 MOST_ROWS = 20_000  # that an `aaco` policy holds

@@ -6,15 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cwcf_jax.data import folds
-from cwcf_jax.data.dataset import Split
+from cwcf_jax.methods import Candidate, Context, Frontier, Method, Split, Task, assign_folds, most_folds, setting
 from cwcf_jax.methods.baselines import forward
-from cwcf_jax.methods.frontier.method import Frontier
-from cwcf_jax.methods.method import Candidate, Context, Method, Task
 from cwcf_jax.methods.protocol.pruning import Pruner
 from cwcf_jax.methods.protocol.search import Search
 from cwcf_jax.models.protocol import ProtocolModel
-from cwcf_jax.settings import setting
 
 MOST_ROWS = 20_000
 MOST_COLUMNS = 40
@@ -58,8 +54,8 @@ class Protocol(Method):
             return [pruner.model(0, questions) for questions in range(most + 1)]
 
         errors = np.zeros(most + 1)
-        fold_of_row = folds.assign(train.labels, train.groups, FOLDS)
-        for fold in range(FOLDS if len(columns) and folds.most_folds(train) >= 2 * FOLDS else 0):
+        fold_of_row = assign_folds(train.labels, train.groups, FOLDS)
+        for fold in range(FOLDS if len(columns) and most_folds(train) >= 2 * FOLDS else 0):
             held_out = train.take(fold_of_row == fold)
             for questions, model in enumerate(by_questions(train.take(fold_of_row != fold), most)):
                 answers = model.decide(task.rules.case(held_out.values), 0.0).action

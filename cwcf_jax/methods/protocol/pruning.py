@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from cwcf_jax.methods import Rules
 from cwcf_jax.methods.protocol.search import Node, Search
 from cwcf_jax.models.protocol import ProtocolModel
-from cwcf_jax.problem.rules import Rules
 
 
 class Pruner:
@@ -31,9 +31,8 @@ class Pruner:
             left, right = (self._solve(child, questions - 1) for child in option.children)
             left = left + (self._lambdas * option.price * node.counts.sum())[:, None]
             for used in range(questions):
-                np.minimum(
-                    values[:, used + 1 :], left[:, used, None] + right[:, : questions - used], out=values[:, used + 1 :]
-                )
+                totals = left[:, used, None] + right[:, : questions - used]
+                values[:, used + 1 :] = np.minimum(values[:, used + 1 :], totals)
         self._values[node] = values
         return values
 

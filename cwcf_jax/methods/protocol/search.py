@@ -11,13 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from cwcf_jax.data.dataset import Split
+from cwcf_jax import Case, methods
+from cwcf_jax.methods import LEAST_SHARED, Split, Task, whole_round
 from cwcf_jax.methods.baselines import plans
-from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.protocol import thresholds
-from cwcf_jax.models.model import whole_round
-from cwcf_jax.problem.rules import Case, step
-from cwcf_jax.problem.scaling import LEAST_SHARED
 
 LEAST_LEAF = LEAST_SHARED  # rows, since the flowchart gives the count and the error rate of each leaf
 LEAST_GAIN = 2.0  # nats over all rows of a state, which chance alone often brings
@@ -53,10 +50,8 @@ class Search:
         # Questions are ranked as if the classes were more even, since a rare one is often what matters.
         prior = np.maximum(task.prior, 1e-9)
         emphasis = np.sqrt(task.problem.error_weights(prior)[1] / prior)
-        self._emphasis, self._blank = (
-            emphasis / (emphasis @ prior),
-            np.zeros((1, len(task.problem.columns)), np.float32),
-        )
+        self._emphasis = emphasis / (emphasis @ prior)
+        self._blank = np.zeros((1, len(task.problem.columns)), np.float32)
         self._chains = [plans.with_prerequisites(task.rules, test, ()) for test in range(len(task.rules.free))]
         self.root = self._node(np.arange(len(train)), task.rules.case(self._blank), 0)
 
@@ -124,7 +119,7 @@ class Search:
             tests = ready & (ready.cumsum(axis=1) == 1) if case.terms.rounds is None else whole_round(case, ready * 1.0)
             if not tests.any():
                 return None
-            case = step(case, tests, self._blank)
+            case = methods.receive(methods.order(case, tests), self._blank)
         return case
 
     def _goes_left(self, rows: np.ndarray, cut: Cut) -> np.ndarray:
@@ -140,15 +135,12 @@ class Search:
         present = counts[:, 0].any(axis=1)
         counts, emphasis = counts[present], self._emphasis[present, None, None, None].astype(np.float32)
         below, gaps, whole = counts[..., :borders].cumsum(axis=2), counts[..., -1:], counts.sum(axis=2, keepdims=True)
-        left = np.stack(
-            [below, below + gaps] if gaps.any() else [below], axis=2
-        )  # [classes, slots, gap's side, borders]
+        left = np.stack([below, below + gaps] if gaps.any() else [below], axis=2)  # [classes, slots, sides, borders]
         right = np.maximum(whole[..., None] - left, 0)
 
         def entropy(part: np.ndarray) -> np.ndarray:
-            return np.asarray(
-                scipy.special.entr(part * emphasis).sum(axis=0) - scipy.special.entr((part * emphasis).sum(axis=0))
-            )
+            weighted = part * emphasis
+            return np.asarray(scipy.special.entr(weighted).sum(axis=0) - scipy.special.entr(weighted.sum(axis=0)))
 
         falls = entropy(whole[..., None]) - entropy(left) - entropy(right)
         sizes = left.sum(axis=0), right.sum(axis=0)

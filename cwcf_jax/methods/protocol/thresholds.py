@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cwcf_jax.methods.method import Task
-from cwcf_jax.problem.scaling import LEAST_SHARED
+from cwcf_jax.methods import LEAST_SHARED, Task
 
 QUANTILES = 48  # of the rows, and as many again of the distinct values
 

@@ -3,17 +3,14 @@
 import dataclasses
 from typing import Any
 
-from cwcf_jax.errors import CwcfError
-from cwcf_jax.methods.compiled import PRECISIONS, CompiledMethod
-from cwcf_jax.methods.frontier import capacity
-from cwcf_jax.methods.method import WITH_PAPER, Context, Task, round_up
+from cwcf_jax import CwcfError
+from cwcf_jax.methods import AUTO, PRECISIONS, CompiledMethod, Context, Task, capacity, round_up, setting
 from cwcf_jax.models.waves import fine_columns
-from cwcf_jax.settings import AUTO, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QConfig(CompiledMethod):
-    presets = WITH_PAPER
+    presets = ("default", "paper")
     hands_over = True
     per_shard = ("environments", "batch_steps", "memory_episodes")
 
@@ -57,11 +54,8 @@ class QConfig(CompiledMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         given = self.given.keys()
-        if (
-            {"batch_steps", "shards", "trace_steps"} <= given
-            and self.retrace
-            and (self.batch_steps // self.shards) % self.trace_steps
-        ):
+        has_traces = self.retrace and {"batch_steps", "shards", "trace_steps"} <= given
+        if has_traces and (self.batch_steps // self.shards) % self.trace_steps:
             raise CwcfError(
                 f"--batch_steps={self.batch_steps} must be a multiple of "
                 f"--shards={self.shards} times --trace_steps={self.trace_steps}"
@@ -92,11 +86,8 @@ class QConfig(CompiledMethod):
         # The paper replays whole episodes, so there a shard's share of the batch is one trace.
         trace_steps = given.get("trace_steps", preset.get("trace_steps"))
         batch_steps = given.get("batch_steps", round_up(preset["batch_steps"], shards * (trace_steps or 1)))
-        return preset | {
-            "shards": shards,
-            "batch_steps": batch_steps,
-            "trace_steps": trace_steps or max(batch_steps // shards, 2),
-        }
+        trace_steps = trace_steps or max(batch_steps // shards, 2)
+        return preset | {"shards": shards, "batch_steps": batch_steps, "trace_steps": trace_steps}
 
 
 def _paper(context: Context, given: dict[str, Any]) -> dict[str, Any]:
@@ -124,11 +115,7 @@ def _paper(context: Context, given: dict[str, Any]) -> dict[str, Any]:
         values |= {"memory_episodes": 10_000, "pretrain_rate": 2e-5, "learning_rate": 1e-5}
     epoch = given.get("epoch_length", values["epoch_length"])
     # The cap of 100 epochs, and ten evaluations in each, are those of the authors' code.
-    return values | {
-        "exploration_steps": 2 * epoch,
-        "steps": 100 * epoch,
-        "evaluate_every": max(epoch // 10, 1),
-    }
+    return values | {"exploration_steps": 2 * epoch, "steps": 100 * epoch, "evaluate_every": max(epoch // 10, 1)}
 
 
 def _practical(task: Task, context: Context, given: dict[str, Any], depth: int | None) -> dict[str, Any]:

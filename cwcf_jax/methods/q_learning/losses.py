@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 
-from cwcf_jax.core import exploration, replay, returns, sharding
-from cwcf_jax.core.environment import Environment, State
-from cwcf_jax.core.q_network import QFunction, QValues
-from cwcf_jax.core.sharding import Tree
-from cwcf_jax.methods.compiled import Inputs
+from cwcf_jax import Case, Environment, State
+from cwcf_jax.core import returns
+from cwcf_jax.methods import Inputs
+from cwcf_jax.methods.neural import exploration
+from cwcf_jax.methods.q_learning import replay
 from cwcf_jax.methods.q_learning.config import QConfig
+from cwcf_jax.methods.q_learning.q_network import QFunction, QValues
 from cwcf_jax.models.q import within
-from cwcf_jax.problem.rules import Case
 
 CPU_MICROBATCH = 640  # steps whose activations stay in cache between the forward and the backward pass
 
@@ -40,7 +41,7 @@ class QLoss:
     """Equation 3, against the target network `target`."""
 
     def __init__(
-        self, config: QConfig, env: Environment, q: QFunction, target: Tree, eta: jax.Array, inputs: Inputs
+        self, config: QConfig, env: Environment, q: QFunction, target: ArrayTree, eta: jax.Array, inputs: Inputs
     ) -> None:
         self._config, self._env, self._target, self._eta, self._inputs = config, env, target, eta, inputs
         self._q = q
@@ -48,17 +49,16 @@ class QLoss:
             lambda state: within(env.observe(inputs.rows, state), config.horizon)
         )
 
-    def value_and_grad(self, online: Tree, episodes: replay.Episodes, steps: replay.Steps) -> tuple[jax.Array, Tree]:
-        """The mean over `steps`, which is [traces, length], in microbatches from the last to the first."""
+    def value_and_grad(self, online: ArrayTree, episodes: replay.Episodes, steps: replay.Steps) -> ArrayTree:
+        """Returns the mean loss and gradients of `steps` [traces, length], in microbatches from last to first."""
         parts = _microbatch_count(steps.time.size)
         is_last = jnp.zeros(steps.time.shape, bool).at[:, -1].set(True)
-        microbatches = sharding.split_evenly(sharding.join_shards((steps, is_last)), parts)
+        microbatches = jax.tree.map(lambda leaf: leaf.reshape(parts, -1), (steps, is_last))
 
         def accumulate(carry: tuple[Any, jax.Array], part: tuple[replay.Steps, jax.Array]) -> tuple[Any, None]:
             total, bracket = carry
-            (loss, bracket), gradients = jax.value_and_grad(self._loss, has_aux=True)(
-                online, self._replay(episodes, *part), bracket
-            )
+            batch = self._replay(episodes, *part)
+            (loss, bracket), gradients = jax.value_and_grad(self._loss, has_aux=True)(online, batch, bracket)
             return (jax.tree.map(jnp.add, total, (loss, gradients)), bracket), None
 
         zero = jnp.float32(0)
@@ -69,13 +69,12 @@ class QLoss:
     def _replay(self, episodes: replay.Episodes, steps: replay.Steps, is_last: jax.Array) -> Transitions:
         state = replay.states_at(episodes, steps)
         action = episodes.action[steps].astype(jnp.int32)
-        following, reward = jax.vmap(self._env.step, (None, 0, 0, None))(
-            self._inputs.rows, state, action, self._inputs.lambda_
-        )
+        step = jax.vmap(self._env.step, (None, 0, 0, None))
+        following, reward = step(self._inputs.rows, state, action, self._inputs.lambda_)
         cut = is_last & ~following.done & self._config.retrace
         return Transitions(state, self._observe(state), action, episodes.behaviour_prob[steps], reward, following, cut)
 
-    def _loss(self, online: Tree, batch: Transitions, bracket: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _loss(self, online: ArrayTree, batch: Transitions, bracket: jax.Array) -> tuple[jax.Array, jax.Array]:
         config = self._config
         features = batch.case.features
         values = self._q(online, features)
@@ -120,7 +119,7 @@ class QLoss:
         )
         return returns.retrace(trace, self._config.trace_decay, bracket)
 
-    def _one_step_targets(self, online: Tree, batch: Transitions) -> jax.Array:
+    def _one_step_targets(self, online: ArrayTree, batch: Transitions) -> jax.Array:
         """Equation 5, or with double Q-learning equation 6."""
         case = self._observe(batch.following)
         values = self._q(self._target, case.features).every

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods.compiled import Learner
-from cwcf_jax.methods.method import Task
+from cwcf_jax import Model
+from cwcf_jax.methods import Learner, Rules, Task
 from cwcf_jax.methods.q_learning.config import QConfig
-from cwcf_jax.models.model import Model
-from cwcf_jax.problem.rules import Rules
 
 
 class Retrace(QConfig):

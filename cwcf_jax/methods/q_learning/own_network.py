@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import textwrap
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,20 +10,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from chex import Array, ArrayTree
 
-from cwcf_jax.core.sharding import Tree
-from cwcf_jax.errors import CwcfError, one_line
+from cwcf_jax import Case, Choice, CwcfError, Model
+from cwcf_jax.methods import Problem, Rules
 from cwcf_jax.models import q, serialisation
-from cwcf_jax.models.model import Choice, Model
-from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.rules import Array, Case, Rules
 
 
 def build(network: Any, problem: Problem) -> nn.Module:
     """Returns the module that the setting `network` stands for, once its shapes are known to fit."""
-    demand = (
-        f"network must be a Flax module from [cases, {problem.observation_size}] to [cases, {problem.action_count}]"
-    )
+    shapes = f"[cases, {problem.observation_size}] to [cases, {problem.action_count}]"
+    demand = f"network must be a Flax module from {shapes}"
     try:
         module = network if isinstance(network, nn.Module) else network(problem.action_count)
         features = jnp.zeros((2, problem.observation_size))
@@ -30,7 +28,8 @@ def build(network: Any, problem: Problem) -> nn.Module:
         jax.eval_shape(module.apply, variables, features)
         shape = values.shape
     except Exception as error:
-        raise CwcfError(f"{demand}, or a function from the number of actions to one: {one_line(error)}") from error
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+        raise CwcfError(f"{demand}, or a function from the number of actions to one: {cause}") from error
     if shape != (2, problem.action_count):
         raise CwcfError(f"{demand}, one value for each class and test, but for two cases it gives {list(shape)}")
     if set(variables) != {"params"}:
@@ -46,7 +45,7 @@ class FlaxQModel(Model):
     traceable = True
 
     module: nn.Module
-    parameters: Tree
+    parameters: ArrayTree
     horizon: int = 0
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
@@ -55,12 +54,11 @@ class FlaxQModel(Model):
             return q.choose(case, self._apply({"params": self.parameters}, features), lambda_)
         # A batch shrinks as its cases end. Padded to a power of 2, it needs few compilations.
         padded = np.resize(features, (1 << (len(features) - 1).bit_length(), features.shape[1]))
-        return q.choose(
-            case, np.asarray(self._apply({"params": self.parameters}, padded), "f")[: len(features)], lambda_
-        )
+        values = np.asarray(self._apply({"params": self.parameters}, padded), "f")
+        return q.choose(case, values[: len(features)], lambda_)
 
     @functools.cached_property
-    def _apply(self) -> Callable[[Tree, Array], Array]:
+    def _apply(self) -> Callable[[ArrayTree, Array], Array]:
         return jax.jit(self.module.apply)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,9 +75,7 @@ class FlaxQModel(Model):
     @classmethod
     def with_network(cls, network: Any, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         module, stored = build(network, rules.problem), serialisation.restore_fields(entry, arrays, rules)["parameters"]
-        wanted = jax.eval_shape(module.init, jax.random.key(0), jnp.zeros((1, rules.problem.observation_size)))[
-            "params"
-        ]
-        if jax.tree.map(np.shape, wanted) != jax.tree.map(np.shape, stored):
+        variables = jax.eval_shape(module.init, jax.random.key(0), jnp.zeros((1, rules.problem.observation_size)))
+        if jax.tree.map(np.shape, variables["params"]) != jax.tree.map(np.shape, stored):
             raise CwcfError("the method's network has other parameters than the one that the policy was trained with")
         return cls(module, stored, entry.get("horizon", 0))

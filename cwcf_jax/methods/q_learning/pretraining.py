@@ -5,12 +5,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from cwcf_jax.core import sharding
-from cwcf_jax.core.environment import Environment, State
-from cwcf_jax.core.q_network import QValues
-from cwcf_jax.methods.compiled import Inputs
+from cwcf_jax import Environment, State
+from cwcf_jax.methods import Inputs, shard_keys
 from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.methods.q_learning.losses import terminal_loss
+from cwcf_jax.methods.q_learning.q_network import QValues
 
 BATCH = 1024
 CHECK_EVERY = 100  # steps between looks at the held batch
@@ -30,7 +29,7 @@ def loss(
 ) -> jax.Array:
     """The loss on this device's share of the batch that `key` draws."""
     per_shard = -(-BATCH // config.shards)
-    keys = jax.vmap(lambda key: jax.random.split(key, per_shard))(sharding.shard_keys(key, config.shards))
+    keys = jax.vmap(lambda key: jax.random.split(key, per_shard))(shard_keys(key, config.shards))
     states = jax.vmap(lambda key: random_state(env, inputs, key))(jnp.ravel(keys))
     features = jax.vmap(env.observe, (None, 0))(inputs.rows, states).features
     return terminal_loss(env, q(features), states, inputs)

@@ -53,9 +53,7 @@ def draw(comparisons: Sequence[Comparison]) -> Any:
     for axes, one in zip(panels, comparisons, strict=True):
         _panel(axes, one, colours)
 
-    entries = {
-        label: handle for axes in panels for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    entries = {handle.get_label(): handle for axes in panels for handle in axes.get_legend_handles_labels()[0]}
     names = sorted(entries, key=lambda label: label.endswith(", published"))
     sources = dict.fromkeys(curve.source for one in comparisons for curve in one.published_curves)
     credit = f" Published: {'; '.join(published.CREDITS[source] for source in sources)}." if sources else ""

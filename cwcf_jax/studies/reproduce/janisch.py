@@ -69,18 +69,13 @@ def figure_7(series: Sequence[Series], _: Replayer) -> Exhibit:
     for one, colour in zip(series, COLOURS, strict=False):
         logs = [_log(run) for run in one.runs]
         updates = [record["update"] for record in max(logs, key=len)]
-        rewards = np.array(  # a run that stopped early keeps its last reward
-            [
-                np.interp(updates, [r["update"] for r in log], [-r["validation"]["objective"] for r in log])
-                for log in logs
-            ]
-        )
+        by_seed = [([r["update"] for r in log], [-r["validation"]["objective"] for r in log]) for log in logs]
+        rewards = np.array([np.interp(updates, *own) for own in by_seed])  # A run that stopped early stays level.
         mean, low, high = rewards.mean(axis=0), rewards.min(axis=0), rewards.max(axis=0)
         axes.plot(updates, mean, color=colour, label=one.label)
         axes.fill_between(updates, low, high, color=colour, alpha=0.15, linewidth=0)
-        rows += [
-            [one.label, len(logs), *row] for row in zip(updates, *(a.tolist() for a in (mean, low, high)), strict=True)
-        ]
+        columns = updates, mean.tolist(), low.tolist(), high.tolist()
+        rows += [[one.label, len(logs), *row] for row in zip(*columns, strict=True)]
     axes.set(xlabel="updates", ylabel="mean reward on validation rows", title="miniboone, λ = 0.01")
     axes.legend(frameon=False)
     caption = "The reward, which is minus the objective: its mean and range over seeds. Pre-training is not counted."
@@ -134,9 +129,8 @@ def _spending(replay: Replay) -> tuple[Picture, Table]:
         ["of the others, handed over", float(handed_over[~few].mean()) if not few.all() else None, 0.19],
         ["of all, handed over", float(handed_over.mean()), None],
     ]
-    table = Table(
-        "spending", "Shares of the test rows. The paper does not give its λ.", ["share", "here", "published"], rows
-    )
+    caption = "Shares of the test rows. The paper does not give its λ."
+    table = Table("spending", caption, ["share", "here", "published"], rows)
     return Picture("figure8a", "How many features the full agent buys before it answers or hands over.", figure), table
 
 

@@ -75,11 +75,8 @@ def janisch_figure_8(quick: bool) -> list[Curve]:
         curves.append(Curve(label, grid))
     # The harm shows only if the learner would do as well alone, and a shortened Q-learner would not.
     for label, external in (("frontier-hpc", {"hpc": "neighbour", "hpc_in_sample": True}), ("frontier", {})) * quick:
-        curves.append(
-            Curve(
-                label, _FEW_ROWS | {"dataset": "forest2", "method": "frontier", "preset": "fast", "seed": 0} | external
-            )
-        )
+        flags = {"dataset": "forest2", "method": "frontier", "preset": "fast", "seed": 0}
+        curves.append(Curve(label, _FEW_ROWS | flags | external))
     return curves
 
 
@@ -95,9 +92,8 @@ def shim_table_4(quick: bool) -> list[Curve]:
         features = {row.method: row.features for row in published.shim_table(f"physionet-{task}" if task else "cube")}
         lambdas = (0.0005, 0.001, 0.002, 0.004, 0.008) if task else (0.003, 0.01, 0.02)
         one = (_QUICK_JOINT_LAMBDA[task] if task else 0.01,)
-        utility = (
-            {"evaluate_every": 10_000, "lambda": lambdas[-3:]} if quick else {"preset": "paper", "lambda": lambdas}
-        )
+        utility: dict[str, Any] = {"evaluate_every": 10_000} if quick else {"preset": "paper"}
+        utility["lambda"] = lambdas[-3:] if quick else lambdas
         lasso = {"preset": "paper", "budget": features["LASSO"], "lambda": (0.0001,), "seed": 0}
         curves += [
             _joint(data | {"lambda": one if quick else lambdas}, quick),

@@ -52,18 +52,8 @@ def table_4(series: Sequence[Series], _: Replayer) -> Exhibit:
         "Test rows. Each seed gives its best point on validation among those within the published number of features, "
         "or else its cheapest. frontier is set against the paper's own method. The paper's IMT data is not public."
     )
-    header = [
-        "data",
-        "method",
-        "measure",
-        "here",
-        "low",
-        "high",
-        "features",
-        "seeds",
-        "published",
-        "published_features",
-    ]
+    header = ["data", "method", "measure", "here", "low", "high", "features", "seeds"]
+    header += ["published", "published_features"]
     made = compare.exhibit("", [Comparison(panel, 15) for panel in panels])
     return made._replace(tables=[Table("table4", caption, header, rows), *made.tables])
 
@@ -106,14 +96,11 @@ def _attention(played: Replay) -> Picture:
     for axes, case in zip(panels, cases, strict=True):
         attention = model.attention(played.saved.rules.case(played.rows.values[[case]], bought[[case]]))
         columns = np.array([played.saved.position[name] for name in attention], int)
-        axes.axvspan(
-            labels[case] + 0.5, labels[case] + 3.5, color=COLOURS[1], alpha=0.15, label="the class's three bits"
-        )
+        number = labels[case] + 1
+        axes.axvspan(number - 0.5, number + 2.5, color=COLOURS[1], alpha=0.15, label="the class's three bits")
         axes.bar(columns + 1, [np.mean(reads) for reads in attention.values()], color=COLOURS[0], label="attention")
         axes.plot(columns + 1, 0 * columns, "k^", markersize=4, clip_on=False, in_layout=False, label="bought")
-        axes.set(
-            xlabel="feature", ylabel="mean weight over the five reads", title=f"a case of class {labels[case] + 1}"
-        )
+        axes.set(xlabel="feature", ylabel="mean weight over the five reads", title=f"a case of class {number}")
         axes.set(xticks=range(1, bought.shape[1] + 1, 2), xlim=(0.3, bought.shape[1] + 0.7))
     panels[0].legend(frameon=False)
     return Picture("attention", "CUBE with σ = 0.1: the two dearest test cases of different classes.", figure)
@@ -122,9 +109,8 @@ def _attention(played: Replay) -> Picture:
 def _twins(label: str, prices: np.ndarray, counts: np.ndarray) -> Picture:
     figure, (axes,) = curves.canvas(1)
     for side, name in enumerate(("the cheaper twin", "the dearer twin")):
-        bars = axes.bar(
-            np.arange(len(counts)) + 0.8 + 0.4 * side, counts[:, side], 0.4, color=COLOURS[side], label=name
-        )
+        places = np.arange(len(counts)) + 0.8 + 0.4 * side
+        bars = axes.bar(places, counts[:, side], 0.4, color=COLOURS[side], label=name)
         axes.bar_label(bars, [f"{price:.3f}" for price in prices[:, side]], fontsize=7, rotation=90, padding=2)
     axes.set(xlabel="pair", ylabel="purchases on test rows", title=label, xticks=range(1, len(counts) + 1))
     axes.margins(y=0.25)

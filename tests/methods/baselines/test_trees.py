@@ -8,8 +8,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import Task, boosted
-from cwcf_jax.methods.baselines import adapt_gbrt, boosting, budget_prune, ensembles, pruning
+from cwcf_jax.methods import Task, boosted, ensembles
+from cwcf_jax.methods.baselines import adapt_gbrt, boosting, budget_prune, pruning
 from cwcf_jax.models.trees import TreeModel
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.runtime import rollout

@@ -3,8 +3,7 @@ import pytest
 
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import Task
-from cwcf_jax.methods.frontier import capacity
+from cwcf_jax.methods import Task, capacity
 from cwcf_jax.problem.problem import Problem
 
 

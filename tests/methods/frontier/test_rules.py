@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from cwcf_jax.methods.frontier import calibration, capacity, knots
+from cwcf_jax.methods import capacity
+from cwcf_jax.methods.frontier import calibration, knots
 from cwcf_jax.methods.frontier.config import STRONG_SIGNAL
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.models.trees import Trees
-from cwcf_jax.problem.scaling import LARGEST
+from cwcf_jax.models.trees import GAP, Trees
 
 
 def tree(column: Any, threshold: Any, gap_goes_left: Any, children: Any, value: Any) -> Trees:
@@ -51,7 +50,7 @@ def between_values(thresholds: np.ndarray, column: np.ndarray) -> np.ndarray:
     inside = np.where(inside < high, inside, distinct[:-1])  # Neighbouring float32s leave no room.
     # A split beyond either end only tells blanks from values.
     below = np.searchsorted(distinct, thresholds, "right")
-    return np.where(below > 0, np.append(inside, np.float32(LARGEST))[below - 1], thresholds)
+    return np.where(below > 0, np.append(inside, np.float32(-GAP))[below - 1], thresholds)
 
 
 def constant(value: np.ndarray) -> Trees:

@@ -10,7 +10,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from cwcf_jax.core.environment import Environment, State
+from cwcf_jax import Environment, State
 
 NEVER = 2**15 - 1
 

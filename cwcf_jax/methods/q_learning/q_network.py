@@ -7,10 +7,10 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 from jax.typing import DTypeLike
 
 from cwcf_jax.core import networks
-from cwcf_jax.core.sharding import Tree
 from cwcf_jax.models.waves import NO_WAVES, Waves
 
 
@@ -94,13 +94,13 @@ class QFunction:
     def is_dense(self) -> bool:
         return type(self.module) is QNetwork
 
-    def init(self, key: jax.Array) -> Tree:
+    def init(self, key: jax.Array) -> ArrayTree:
         return self.module.init(key, jnp.zeros((1, self.inputs)))["params"]
 
-    def prepare(self, parameters: Tree) -> Tree:
+    def prepare(self, parameters: ArrayTree) -> ArrayTree:
         return self.module.apply({"params": parameters}, self.inputs, method="layers") if self.is_dense else parameters
 
-    def __call__(self, prepared: Tree, features: jax.Array) -> QValues:
+    def __call__(self, prepared: ArrayTree, features: jax.Array) -> QValues:
         if self.is_dense:
             return _through(prepared, self.module.waves.widen(features), self.dtype)
         return QValues(jnp.asarray(self.module.apply({"params": prepared}, features), jnp.float32))

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import boosted
+from cwcf_jax.methods import Split, Task, boosted
 from cwcf_jax.methods.baselines import blends, forward
-from cwcf_jax.methods.method import Task
 from cwcf_jax.models.cascade import linear_inputs
 from cwcf_jax.models.layers import softmax
 
@@ -23,8 +21,7 @@ class Difficulty(NamedTuple):
 
 def measure(task: Task) -> Difficulty:
     train, classes = task.train.head(PROBE_ROWS), len(task.prior)
-    weights = task.problem.error_weights(task.prior)[1][train.labels]
-    weights = weights if train.weights is None else weights * (train.weights + 1e-9)
+    weights = forward.row_weights(task, train)
     columns = forward.promising_columns(task, train, PROBE_COLUMNS)
 
     def brier(size: tuple[int, int]) -> float:

@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 
-from cwcf_jax.core.environment import Rows
-from cwcf_jax.problem.rules import Rules
+from cwcf_jax import Rows
+from cwcf_jax.methods import Rules, join_shards, shard_keys
 
 
 def draw(key: jax.Array, rules: Rules, rows: Rows, count: int, halves: bool) -> tuple[jax.Array, jax.Array]:
@@ -21,3 +22,9 @@ def draw(key: jax.Array, rules: Rules, rows: Rows, count: int, halves: bool) -> 
     kept = jax.random.uniform(mask_key, (count, len(rules.free))) < share
     on_offer = rules.case(rows.values[numbers]).remaining
     return numbers, (kept & on_offer) | rules.free[None]
+
+
+def draw_in_shards(key: jax.Array, shards: int, rules: Rules, rows: Rows, count: int, halves: bool) -> ArrayTree:
+    """Inside a step: returns this device's part of such a draw, which does not depend on the number of devices."""
+    keys = shard_keys(key, shards)
+    return join_shards(jax.vmap(lambda key: draw(key, rules, rows, count // shards, halves))(keys))

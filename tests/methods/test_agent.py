@@ -176,8 +176,9 @@ def test_the_loss_equals_a_plain_loop(played, retrace, double_q, extra, monkeypa
     np.testing.assert_allclose(gradient.kernel, features.T @ slopes, atol=1e-4)
 
 
-def test_one_update_clips_the_gradient_and_moves_the_target_softly():
-    agent = make_agent(GATED, "linear", max_gradient_norm=1e-3, target_rate=0.25)
+def test_one_update_clips_the_gradient_and_moves_the_target_softly(monkeypatch):
+    monkeypatch.setattr("cwcf_jax.methods.q_learning.agent.MAX_GRADIENT_NORM", 1e-3)
+    agent = make_agent(GATED, "linear", target_rate=0.25)
     before = jax.device_get(jax.jit(agent.init)(jax.random.split(jax.random.key(0), 3)[0]))
     after = jax.device_get(trained_state(agent, GATED_ROWS, 1).shared)
     assert set(after.online) == {"actions_kernel", "actions_bias"}

@@ -48,7 +48,7 @@ def test_n_step_returns_end_at_a_stop():
 
 def test_the_papers_preset():
     config = configure("joint", "paper")
-    assert config.steps * config.environments * config.return_steps == pytest.approx(5e6, rel=1e-3)
+    assert config.steps * config.environments * agent.RETURN_STEPS == pytest.approx(5e6, rel=1e-3)
     assert (config.width, config.learning_rate, config.pretrain_steps, config.price_weight) == (32, 7e-4, 10_000, 5)
 
 

@@ -6,28 +6,24 @@ import numpy as np
 import pytest
 
 from cwcf_jax import CwcfError
-from cwcf_jax.methods.q_learning.agent import QLearner
+from cwcf_jax.methods.q_learning.agent import FIRST_ETA, MAX_GRADIENT_NORM, MIN_LEARNING_RATE, QLearner
 from cwcf_jax.models import layers as dense
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import PAPER_LOSS, configure, make_task
 
 TABLE_2 = {
     "environments": 1000,
-    "discount": 1.0,
     "trace_decay": 1.0,
     "target_rate": 0.1,
     "batch_steps": 50_000,
     "memory_episodes": 40_000,
     "epsilon_start": 1.0,
     "epsilon_end": 0.1,
-    "eta_start": 0.5,
-    "eta_end": 0.0,
     "pretrain_rate": 1e-3,
     "learning_rate": 5e-4,
-    "min_learning_rate": 1e-7,
     "rate_decay": 0.3,
 }
-FROM_THE_TEXT = {"depth": 3, "max_gradient_norm": 1.0, "patience": 3}
+FROM_THE_TEXT = {"depth": 3, "patience": 3}
 NOT_IN_THE_PAPER = PAPER_LOSS | {"cosine_decay": False, "trace_steps": 50_000 // 8}
 DAGGER = {"memory_episodes": 10_000, "pretrain_rate": 2e-5, "learning_rate": 1e-5}
 TABLE_3 = {
@@ -51,6 +47,10 @@ def test_the_paper_preset_is_tables_2_and_3(dataset):
     for accelerators in (0, 8):
         config = dataclasses.asdict(configure(preset="paper", dataset=dataset, accelerators=accelerators))
         assert {name: config[name] for name in expected} == expected
+
+
+def test_the_constants_are_the_papers_too():
+    assert (FIRST_ETA, MIN_LEARNING_RATE, MAX_GRADIENT_NORM) == (0.5, 1e-7, 1.0)
 
 
 def test_the_paper_state_for_mnist_holds_no_observations():

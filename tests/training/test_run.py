@@ -122,11 +122,11 @@ def test_a_changed_config_is_refused_and_changes_nothing(copy, refusal, flags, r
 
 def test_a_setting_newer_than_the_run_had_its_default(finished, copy, refusal):
     record = json.loads((copy / "run.json").read_text())
-    del record["config"]["budget"], record["config"]["discount"]
+    del record["config"]["budget"], record["config"]["trace_decay"]
     (copy / "run.json").write_text(json.dumps(record))
     assert "--budget was unset and is now 2.0" in refusal(copy, *FLAGS, "--budget=2", call=train)
-    assert "--discount was 1.0 and is now 0.5" in refusal(copy, *FLAGS, "--discount=0.5", call=train)
-    train(copy, *FLAGS, "--discount=1")
+    assert "--trace_decay was 1.0 and is now 0.5" in refusal(copy, *FLAGS, "--trace_decay=0.5", call=train)
+    train(copy, *FLAGS, "--trace_decay=1")
     assert_same_run(copy, finished)
 
 

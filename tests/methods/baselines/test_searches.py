@@ -54,7 +54,7 @@ def test_a_search_learns_minds_the_prices_and_its_saved_policy_repeats_the_evalu
     monkeypatch.setitem(DATASETS, "cube", lambda store: table)
     flags = QUICK.get(method, {}) | {name: changes.get(name) for name in ("budget", "missing")}
     run = cwcf.train(dataset="cube", method=method, lambda_=(0.002, 0.01, 5), verbose=False, **flags)
-    run.policy.save(tmp_path / "policy.npz")
+    run.policy.save(tmp_path / "policy.npz", with_rows=method == "full_svm")
 
     policy, decisions, (_, point, dearest) = Policy.load(tmp_path), [], run.result["points"]
     for values in table.values[table.split_rows["test"]]:

@@ -164,8 +164,9 @@ def _labels(labels: Any) -> np.ndarray:
 
 
 def _with_columns(sheet: Sheet, extra: dict[str, Any]) -> Sheet:
-    for name, column in extra.items():
-        if (column := np.asarray(column)).size != len(sheet):
-            raise CwcfError(f"{sheet.origin} has {len(sheet)} rows, but {name.strip('()')} has {np.size(column)}")
-    columns = {name: sources.from_memory(name, {name: np.ravel(one)}).columns[name] for name, one in extra.items()}
+    columns = {}
+    for name, given in extra.items():
+        if (column := np.asarray(given)).size != len(sheet):
+            raise CwcfError(f"{sheet.origin} has {len(sheet)} rows, but {name.strip('()')} has {column.size}")
+        columns |= sources.from_memory(name, {name: column.ravel()}).columns
     return dataclasses.replace(sheet, columns=sheet.columns | columns, in_memory=sheet.in_memory or "(y)" in extra)

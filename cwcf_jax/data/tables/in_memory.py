@@ -164,7 +164,7 @@ def _labels(labels: Any) -> np.ndarray:
 
 
 def _with_columns(sheet: Sheet, extra: dict[str, Any]) -> Sheet:
-    columns = {}
+    columns: dict[str, pa.ChunkedArray] = {}
     for name, given in extra.items():
         if (column := np.asarray(given)).size != len(sheet):
             raise CwcfError(f"{sheet.origin} has {len(sheet)} rows, but {name.strip('()')} has {column.size}")

@@ -15,6 +15,7 @@ import numpy as np
 
 CONSTANT, SETTING, INPUT = range(3)  # from the least changeable to the most
 _NEUTRAL = {np.add: 0, np.subtract: 0, np.multiply: 1, np.divide: 1}  # second operands that change nothing
+_REDUCTIONS: dict[Any, Any] = {np.sum: np.add, np.max: np.maximum, np.any: np.logical_or}
 _NUMBERS = itertools.count()
 
 
@@ -142,8 +143,8 @@ def _steps(result: Traced) -> list[Callable[[], Any]]:
     args, out = _values(operands), result.value
     if not out.size or any(np.may_share_memory(out, operand.value) for operand in _traced(operands)):
         return []
-    if function in (np.sum, np.max) and "axis" in kwargs:
-        function, axis = np.add if function is np.sum else np.maximum, kwargs["axis"]
+    if function in _REDUCTIONS and "axis" in kwargs:
+        function, axis = _REDUCTIONS[function], kwargs["axis"]
         if args[0].shape[axis] != 2 or args[0].dtype != out.dtype:
             return [partial(function.reduce, *args, axis, None, out, kwargs.get("keepdims", False))]
         operands = [Traced(half.reshape(out.shape)) for half in np.split(args[0], 2, axis)]

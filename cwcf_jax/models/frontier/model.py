@@ -17,6 +17,7 @@ from cwcf_jax.models.tracing import Replayed
 from cwcf_jax.models.trees import Trees, tree_inputs
 from cwcf_jax.problem.rules import Array, Case, Rules, Terms, order
 
+FEW_COLUMNS = 8  # that are new at once; each number of them up to this or the widest panel gets its own trace
 _SINGLE_ARRAYS = [name for name in FrontierNetwork._fields if name not in ("tables", "hidden_kernels", "hidden_biases")]
 
 
@@ -61,7 +62,7 @@ class FrontierModel(Model):
         is_plain = case.terms.rounds is None and case.pending is None and not case.rules.problem.constraints
         if is_plain and len(new) == 1 and isinstance(new, np.ndarray):
             columns = case.rules.columns_of(new).nonzero()[1]
-            if len(columns) <= case.rules.columns_of_test.shape[1]:  # Each number of columns has its own trace.
+            if len(columns) <= max(case.rules.columns_of_test.shape[1], FEW_COLUMNS):
                 settings = lambda_ if isinstance(lambda_, float) else float(np.ravel(lambda_)[0]), *case.terms
                 fields = case.values, case.seen, case.paid, case.closed, case.spent, case.rounds
                 *choice, deep, additive = self._replayed(settings, (deep, additive, columns, from_trees, *fields))

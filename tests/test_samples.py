@@ -155,3 +155,34 @@ def test_a_session_of_format_2_still_resumes():
     session = Policy.load(FORMAT_2 / "rounds.npz").resume(state)
     assert_keeps_the_keys(session.to_json(), state)
     assert session.cost > 0
+
+
+def test_a_pickled_session_of_format_2_goes_on_and_pickles_again():
+    case = json.loads((KINDS / "decisions.json").read_text())["cases"][0]
+    old = pickle.loads((FORMAT_2 / "session.pkl").read_bytes())
+    _, line = next(logs.read(FORMAT_2 / "frontier.jsonl", pytest.fail))
+    for session in (pickle.loads(pickle.dumps(old)), old):
+        assert session.cost > 0
+        decision = session.run(case.get)
+        assert (decision.label, decision.cost) == (line["prediction"], line["cost"])
+
+
+FORMAT_3 = ROOT / "tests/samples/format3"  # trained on the patients, under a floor and under a mean budget
+
+
+@pytest.mark.parametrize("name", ["floor", "mean_budget"])
+def test_a_policy_of_format_3_still_keeps_its_promise(name):
+    cases, policy = json.loads((KINDS / "decisions.json").read_text())["cases"], Policy.load(FORMAT_3 / f"{name}.npz")
+    lines = [entry for _, entry in logs.read(FORMAT_3 / f"{name}.jsonl", pytest.fail)]
+    assert policy.promise.met and any(line["bought"] for line in lines)
+    assert any("reason" in line or line["lambda"] != policy.chosen_lambda for line in lines)
+    for case, line in zip(cases, lines, strict=False):
+        found = json.loads(policy.classify(case.get, budget=line.get("budget"), prices=line.get("prices")).to_json())
+        assert found == line | {"probabilities": pytest.approx(line["probabilities"], abs=1e-4)}
+
+
+def test_a_session_and_an_onnx_file_of_format_3_are_still_read_and_written():
+    state, saved = json.loads((FORMAT_3 / "session.json").read_text()), storage.read(FORMAT_3 / "floor.npz")
+    assert json.loads(Policy(saved).resume(json.dumps(state)).to_json()).items() >= state.items()
+    stored, new = onnx.load(FORMAT_3 / "floor.onnx"), onnx.load_from_string(onnx_export.export(saved))
+    assert (new.graph.input, new.graph.output) == (stored.graph.input, stored.graph.output)

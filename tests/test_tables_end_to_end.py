@@ -170,6 +170,7 @@ def test_error_costs_make_lambda_one_and_an_unmet_budget_is_said(tmp_path, capsy
     assert (point["lambda"], point["test"]["objective"]) == (1, pytest.approx(expected))
 
     shutil.rmtree(tmp_path / "run")
-    assert train(tmp_path, flags[0], "--method=full_svm", "--mean_budget=0.01")["chosen"]["met"] is False
+    with pytest.raises(SystemExit, match="3"):
+        train(tmp_path, flags[0], "--method=full_svm", "--mean_budget=0.01")
     assert "warning: the mean budget of 0.01 cannot be met" in capsys.readouterr().err
     assert "cannot be met" in (tmp_path / "run/report.html").read_text()

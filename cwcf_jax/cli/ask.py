@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> None:
     else:
         session = policy.start(
             budget=config.budget,
-            known=_pairs(config.known),
+            known=_pairs(config.known) if config.known else None,
             unavailable=config.unavailable or (),
             prices=config.prices(saved) if config.costs else None,
             stakes=config.stakes,

@@ -24,8 +24,6 @@ if TYPE_CHECKING:  # A method's settings must import no JAX, so that help and a 
     from cwcf_jax.core.environment import Environment
 
 PRESETS = ("default", "fast", "best", "paper")
-WITH_PAPER = ("default", "paper")
-RULES = ("rounds", "prerequisites", "referral", "sensitivity", "stakes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +122,7 @@ class Method(Settings, abc.ABC):
     Attributes:
       presets: the values of --preset that `defaults` knows.
       hands_over: whether its models can hand a case to an external classifier.
-      obeys: which of `RULES` it can be trained under. A run refuses the others.
+      obeys: which of rounds, prerequisites, referral, sensitivity and stakes it can be trained under.
       weighs_rows: whether it reads `train.weights`. If not, it is given rows that repeat by their weights.
       yields_to_a_guess: whether a λ at which its model loses to buying nothing, or spends less than at a higher λ,
         gets a stand-in.

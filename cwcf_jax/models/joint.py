@@ -7,7 +7,7 @@ import numpy as np
 
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models.layers import Layers, relu, sigmoid
-from cwcf_jax.models.model import Choice, Model, cheapest_class
+from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.problem.rules import Array, Case, Rules
 
@@ -98,7 +98,7 @@ class JointModel(Model):
         logits, values = dense.apply(network.classifier, code), dueling(dense.apply(network.q_head, code))
         best = xp.where(open_actions(case, self.horizon), values, -xp.inf).argmax(axis=1)
         probabilities = dense.probabilities(logits)
-        action = xp.where(best == 0, cheapest_class(problem, probabilities), problem.terminal_count + best - 1)
+        action = xp.where(best == 0, problem.target.best_ending(probabilities), problem.terminal_count + best - 1)
         return Choice(action, probabilities, logits, values[:, 1:])
 
     def attention(self, case: Case) -> dict[str, list[float]]:

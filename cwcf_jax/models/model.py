@@ -8,7 +8,6 @@ import numpy as np
 
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.serialisation import Stored
-from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Array, Case, Rules
 
 
@@ -101,11 +100,6 @@ class GreedyModel(Model):
         answer = problem.target.best_ending(probabilities)
         action = xp.where(buys, problem.terminal_count + ranking.argmax(axis=1), answer)
         return Choice(action, probabilities, logits, ranking)
-
-
-def cheapest_class(problem: Problem, probabilities: Array) -> Array:
-    """Returns the answer [cases] with the least expected error cost. One past the last class is a referral."""
-    return problem.target.best_ending(probabilities)
 
 
 def whole_round(case: Case, ranking: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cwcf_jax.models.layers import softmax
-from cwcf_jax.models.model import Choice, Model, cheapest_class
+from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.serialisation import Stored
 from cwcf_jax.problem.rules import Case, Rules
 
@@ -122,7 +122,9 @@ class TreeModel(Model):
 
         probabilities = softmax(outputs if self.gives_logits else np.log(np.maximum(outputs, 1e-12)))
         buying = problem.terminal_count + rules.test_of_column[wanted]
-        return Choice(np.where(wanted < 0, cheapest_class(problem, probabilities), buying), probabilities, cache=nodes)
+        return Choice(
+            np.where(wanted < 0, problem.target.best_ending(probabilities), buying), probabilities, cache=nodes
+        )
 
     def to_stored(self) -> Stored:
         entry = {"ensembles": len(self.ensembles), "logits": self.gives_logits}

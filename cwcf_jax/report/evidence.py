@@ -12,7 +12,6 @@ from cwcf_jax.methods import boosted
 from cwcf_jax.methods.baselines import blends, forward, plans
 from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.protocol import method as protocol
-from cwcf_jax.models.model import cheapest_class
 from cwcf_jax.models.protocol import ProtocolModel
 from cwcf_jax.problem import scores
 from cwcf_jax.runtime import rollout
@@ -61,7 +60,7 @@ def against_a_panel(dataset: Dataset, task: Task, record: scores.Record, seed: i
     base, wider, share = _best_mixture(panels, spend)
 
     def errors_of(panel: _Panel) -> np.ndarray:
-        answers = cheapest_class(problem, panel.classifier.predict(dataset.splits["test"].values))
+        answers = problem.target.best_ending(panel.classifier.predict(dataset.splits["test"].values))
         return record._replace(prediction=answers).errors(problem)
 
     errors = (1 - share) * errors_of(base) + share * errors_of(wider)
@@ -105,7 +104,7 @@ def _fitted(task: Task, train: Split, tests: list[int], held_out: int, seed: int
     _, class_weights = task.problem.error_weights(task.prior)
     classifier = blends.fit(train, plans.columns(task.rules, tests), class_weights, held_out, seed)
     rows = train.take(train.folds < held_out)
-    errors = task.problem.decision_costs[rows.labels, cheapest_class(task.problem, classifier.held_out)]
+    errors = task.problem.decision_costs[rows.labels, task.problem.target.best_ending(classifier.held_out)]
     errors = errors if rows.stakes is None else errors * rows.stakes
     error = np.average(errors, weights=None if rows.weights is None else rows.weights + 1e-30)
     return _Panel(tests, _price(task, tests), float(error), classifier)

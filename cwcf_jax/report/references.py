@@ -8,7 +8,6 @@ from cwcf_jax.data.dataset import Dataset, Split
 from cwcf_jax.methods import boosted
 from cwcf_jax.methods.baselines import blends
 from cwcf_jax.models.layers import softmax
-from cwcf_jax.models.model import cheapest_class
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
@@ -58,7 +57,7 @@ def _reference(name: str, dataset: Dataset, columns: np.ndarray, cost: float) ->
         with boosted.quietly():
             belief, kind = _trees(train, np.concatenate([validation.values, test.values]), columns, len(prior))
         beliefs[f"{kind}, not tuned, on {len(train):,} training rows"] = belief
-    answers = {description: cheapest_class(problem, belief) for description, belief in beliefs.items()}
+    answers = {description: problem.target.best_ending(belief) for description, belief in beliefs.items()}
 
     def validation_error(description: str) -> float:
         return _score(problem, validation, answers[description][: len(validation)])["error_cost"]

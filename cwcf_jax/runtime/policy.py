@@ -1,7 +1,6 @@
 """Loading a trained policy, and classifying cases with it."""
 
 import functools
-import io
 import numbers
 import os
 import random
@@ -11,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from cwcf_jax import models
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.problem.problem import Label, Test
 from cwcf_jax.runtime import limits, rollout, session, storage
@@ -145,6 +143,8 @@ class Policy:
         lambda_, promise = saved.promised(lambda_)
         if promise:
             promise.check_stakes(checked_stakes(stakes))
+        if promise and promise.sensitivity and saved.rules.gaps_are_known and known is None:
+            raise promise.refusal("unless it is told a case's gaps at the start, as known={column: None} or known={}")
         state: dict[str, Any] = {
             "lambda": lambda_,
             "budget": budget,
@@ -190,17 +190,10 @@ class Policy:
         return await self.start(lambda_, **terms).run_async(fetch)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickles the policy file's content, which later releases read, and not the package's own classes."""
-        if not all(type(model) in models.BUILT_IN for model in self._saved.models.values()):
-            return vars(self)
-        storage.dump(content := io.BytesIO(), self._saved)
-        return {"file": content.getvalue()}
+        return storage.pickled(self._saved)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "file" in state:
-            self._saved = storage.load(io.BytesIO(state["file"]), "the pickled policy")
-        else:
-            self._saved = storage.migrated(state["_saved"], vars(state["_saved"]))
+        self._saved = storage.unpickled(state)
 
     def _warn_without(self, external: External | None) -> None:
         if self._saved.problem.has_external and external is None:

@@ -35,7 +35,6 @@ class Results(NamedTuple):
     logits: np.ndarray  # [rows, classes]
     probabilities: np.ndarray  # [rows, classes]
     actions: np.ndarray  # [rows, most steps]: the tests in order, the action that ended the case, and then −1
-    in_round: np.ndarray  # [rows, most steps]: the round of each of those, from 0
     rounds: np.ndarray  # [rows]
     reasons: np.ndarray | None = None  # [rows], under a sensitivity floor: why each left its path, or None
 
@@ -131,14 +130,14 @@ def run(
     listed_cost = np.zeros(count)
     reasons = np.full(count, None, object) if isinstance(model, CertifiedPath) else None
     closed = np.broadcast_to(closed, (count, len(rules.free)))
-    taken: list[np.ndarray] = []  # each [3, n]: row, round and action
+    taken: list[np.ndarray] = []  # each [2, n]: row and action
     for first in range(0, count, BATCH_ROWS):
         batch, own = values[first : first + BATCH_ROWS], _of_rows(lambda_, slice(first, first + BATCH_ROWS))
         start = rules.case(batch)
         played = steps(
             model, start.replace(closed=start.closed | closed[first : first + BATCH_ROWS], terms=terms), batch, own
         )
-        for depth, (rows, choice, case, tests) in enumerate(played):
+        for rows, choice, case, tests in played:
             takers, actions = rows, choice.action
             if choice.tests is not None:
                 others, numbers = np.nonzero(tests & ~case.orders(choice.action))
@@ -146,7 +145,7 @@ def run(
                     np.append(rows, rows[others]),
                     np.append(actions, rules.problem.terminal_count + numbers),
                 )
-            taken.append(np.stack([first + takers, np.full(len(takers), depth), actions]))
+            taken.append(np.stack([first + takers, actions]))
             if not rules.has_whole_ticks:
                 listed_cost[first + rows] += case.replace(paid=case.paid & ~tests).listed_bill(tests)
             if reasons is not None:
@@ -161,17 +160,18 @@ def run(
         handed_over = ending == target.ending_count
         prediction[handed_over] = external[handed_over]
         probabilities[handed_over] = np.eye(target.head_size)[external[handed_over]]
-    paths = _by_row(np.concatenate(taken, axis=1), count)
+    paths = _by_row(*np.concatenate(taken, axis=1), count=count)
     cost = rules.money(spent) if rules.has_whole_ticks else listed_cost
-    return Results(prediction, cost, columns, logits, probabilities, paths[1], paths[0], rounds, reasons)
+    return Results(prediction, cost, columns, logits, probabilities, paths, rounds, reasons)
 
 
-def _by_row(entries: np.ndarray, count: int) -> np.ndarray:
-    """Turns [1 + fields, n], of which the first is a row's number, into [fields, rows, most] padded with −1."""
-    rows, *fields = entries[:, np.argsort(entries[0], kind="stable")]
+def _by_row(rows: np.ndarray, actions: np.ndarray, *, count: int) -> np.ndarray:
+    """Turns actions [n], each of one of `count` rows, into [count, most] padded with −1."""
+    by_row = np.argsort(rows, kind="stable")
+    rows = rows[by_row]
     place = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    table = np.full((len(fields), count, place.max() + 1), -1, np.int16)
-    table[:, rows, place] = fields
+    table = np.full((count, place.max() + 1), -1, np.int16)
+    table[rows, place] = actions[by_row]
     return table
 
 

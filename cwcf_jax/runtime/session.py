@@ -351,11 +351,10 @@ class Session:
         return self._problem.classes.index(answer)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"saved": self._base, "state": self.to_json(), "external": self._external}
+        return storage.pickled(self._base) | {"state": self.to_json(), "external": self._external}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        saved = storage.migrated(stored["saved"], vars(stored["saved"]))
-        Session.__init__(self, saved, json.loads(stored["state"]), stored["external"])
+        Session.__init__(self, storage.unpickled(stored), json.loads(stored["state"]), stored["external"])
 
 
 def checked_stakes(stakes: Any) -> float | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from cwcf_jax import files
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
-from cwcf_jax.models import serialisation
+from cwcf_jax.models import BUILT_IN, serialisation
 from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.model import Model
 from cwcf_jax.problem.problem import Problem
@@ -137,10 +137,26 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], restore: Re
         promise=header.get("promise") and Promise.from_json(header["promise"]),
         gap_shares=header.get("gap_shares") and tuple(header["gap_shares"]),
     )
-    return migrated(saved, header)
+    return _migrated(saved, header)
 
 
-def migrated(saved: SavedPolicy, stored: dict[str, Any]) -> SavedPolicy:
+def pickled(saved: SavedPolicy) -> dict[str, Any]:
+    """Returns the policy file's content, which later releases read, unless a model is from outside the package."""
+    if not all(type(model) in BUILT_IN for model in saved.models.values()):
+        return {"_saved": saved}
+    dump(content := io.BytesIO(), saved)
+    return {"file": content.getvalue()}
+
+
+def unpickled(state: dict[str, Any]) -> SavedPolicy:
+    """Built-in models that came as objects pass through the file's form, which drops what they had cached."""
+    if "file" not in state:
+        saved = state.get("_saved") or state["saved"]
+        state = pickled(_migrated(saved, vars(saved)))
+    return state.get("_saved") or load(io.BytesIO(state["file"]), "the pickled policy")
+
+
+def _migrated(saved: SavedPolicy, stored: dict[str, Any]) -> SavedPolicy:
     """Returns a copy with nothing cached, and with the guesses that `stored` has if it is of format 2."""
     if not stored.get("guessing"):
         return dataclasses.replace(saved)

@@ -83,7 +83,7 @@ def _own_training(plan: Plan, stop_if_asked: Callable[[], None]) -> learning.Tra
         raise CwcfError(f"{folder.path} holds a finished run without its checkpoints; use a new --workdir to repeat it")
     programs = plan.cache.programs(run, method, plan.dataset, planning.devices(run, method))
     checkpoints = folder.checkpoints if folder else None
-    return learning.train(run, method, plan.dataset, programs, checkpoints, plan.callbacks, stop_if_asked)
+    return learning.Jobs(run, method, plan.dataset, programs, checkpoints, plan.callbacks, stop_if_asked).work()
 
 
 def _other_training(
@@ -95,7 +95,7 @@ def _other_training(
     programs = plan.cache.programs(run, method, plan.dataset, planning.devices(run, method, is_own=False))
     checkpoints = plan.folder.checkpoints / f"part{part}" if plan.folder else None
     quiet = plan.callbacks.without("on_start", "on_evaluation", "on_policy")
-    return learning.train(run, method, plan.dataset, programs, checkpoints, quiet, stop_if_asked)
+    return learning.Jobs(run, method, plan.dataset, programs, checkpoints, quiet, stop_if_asked).work()
 
 
 def _checked(outcome: Learned | Exception | None) -> Learned:

@@ -47,23 +47,12 @@ class Learned(NamedTuple):
 Training = Generator[chunks.Request, Outcome, Learned]
 
 
-def train(
-    run: RunConfig,
-    method: CompiledMethod,
-    dataset: Dataset,
-    programs: Programs,
-    checkpoints: Path | None,
-    callbacks: Callbacks,
-    stop_if_asked: Callable[[], None],
-) -> Training:
-    """Works through a run's jobs, from the last checkpoint if there is one. `loop.train` runs the chunks it yields.
+class Jobs:
+    """A run's jobs, from the last checkpoint if there is one. `loop.train` runs the chunks that `work` yields.
 
     A job trains one model, for one λ or, if the method can, for all of them together.
     """
-    return _Jobs(run, method, dataset, programs, checkpoints, callbacks, stop_if_asked).work()
 
-
-class _Jobs:
     def __init__(
         self,
         run: RunConfig,

@@ -17,7 +17,7 @@ from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime import onnx_export, rollout, storage
 from cwcf_jax.runtime.promises import Spend
 from cwcf_jax.runtime.saved import SavedPolicy
-from tests.helpers import ROOT, random_policy, random_problem, random_split, with_rules
+from tests.helpers import ROOT, random_policy, random_problem, random_split, slow_but, with_rules
 
 FLOOR = Promise(0.01, True, 0.95, 0.9, "exact")
 SEEDS = [0, 1, 2, 3, 5, 9, 10, 16, 17, 19, 21, 27]
@@ -68,7 +68,7 @@ def interrupted(policy, exports, fetch, **terms):
             session.skip() if is_empty and session.question.price else session.answer(answer)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_but([3, 27], SEEDS))
 def test_a_case_is_answered_as_certified_or_flagged_whatever_the_terms(seed):
     (saved, values), random = draw(seed, FLOOR), np.random.default_rng(seed)
     policy, problem, plain = Policy(saved), saved.problem, Policy(dataclasses.replace(saved, promise=None))
@@ -132,6 +132,7 @@ def with_mean_budget(seed):
     return dataclasses.replace(saved, promise=promise, chosen_lambda=1e-4), values
 
 
+@pytest.mark.slow
 def test_a_mean_budget_is_met_anew_under_other_prices_or_they_are_refused():
     outcomes = set()
     for seed in SEEDS:
@@ -223,6 +224,14 @@ def test_the_decision_and_the_flowchart_say_what_happens_off_the_path(tmp_path, 
     main(["export", f"--model={tmp_path}", f"--protocol={tmp_path}/chart.svg"])
     drawn = "refer to a person" if refer_cost else "answer ill"
     assert f"Without a result: stop, and {drawn}." in (tmp_path / "chart.svg").read_text()
+
+
+def test_a_floor_that_was_certified_with_known_gaps_must_be_told_them():
+    saved = dataclasses.replace(chart(has_gaps=True, missing="unavailable"), gap_shares=(0.0, 0.2))
+    with pytest.raises(CwcfError, match="told a case's gaps"):
+        Policy(saved).start()
+    assert Policy(saved).classify({"age": 1}.get, known={"marker": None}).label == "well"
+    assert Policy(saved).classify({"age": 1}.get, known={}).label == "ill"
 
 
 def test_an_export_keeps_the_promise_at_its_lambda_only(tmp_path):

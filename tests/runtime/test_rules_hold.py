@@ -13,12 +13,12 @@ from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.runtime import onnx_export, rollout
-from tests.helpers import random_policy, random_problem, random_split, with_rules
+from tests.helpers import random_policy, random_problem, random_split, slow_but, with_rules
 
 SEEDS = [0, 1, 3, 5, 16, 17, 19, 20, 21, 23]
 
 
-@pytest.fixture(scope="module", params=SEEDS)
+@pytest.fixture(scope="module", params=slow_but([3, 21], SEEDS))
 def drawn(request):
     problem = with_rules(random_problem(request.param), request.param)
     saved, values = random_policy(problem, request.param), random_split(problem, 40, request.param).values

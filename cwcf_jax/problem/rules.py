@@ -189,7 +189,7 @@ class Case:
     @property
     def remaining(self) -> Array:
         """[tests]: those that could still be ordered, money aside."""
-        return ~self.seen & ~self.closed
+        return ~(self.seen | self.closed)
 
     @property
     def legal_tests(self) -> Array:
@@ -237,9 +237,9 @@ class Case:
 
     def bill(self, tests: Array) -> Array:
         """Returns the ticks for the tests in a mask. Each group's set-up is paid once, with its cheapest test."""
-        xp, tests = self.xp, tests & ~self.paid
+        xp, tests = self.xp, tests > self.paid
         later_price = _spread(xp, self.terms.later_price, tests.shape)
-        total = xp.where(tests, later_price, 0).sum(axis=-1)
+        total = (tests * later_price).sum(axis=-1)
         if not len(self.rules.members):
             return total
         wanted = tests[..., None, :] & self.members
@@ -253,7 +253,7 @@ class Case:
 
     def replace(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))  # `dataclasses.replace` takes a tenth of a session's step.
-        vars(changed).update(vars(self), **changes)
+        object.__setattr__(changed, "__dict__", self.__dict__ | changes)
         return changed
 
     def take(self, rows: np.ndarray) -> "Case":
@@ -294,12 +294,14 @@ def receive(case: Case, results: Array) -> Case:
     tests = case.pending
     assert tests is not None
     used = case.used and {one.name: one.after(case, tests) for one in case.rules.constraints if one.name in case.used}
+    if results is not case.values:
+        results = results.__array_namespace__().where(case.rules.columns_of(tests), results, case.values)
     return case.replace(
-        values=results.__array_namespace__().where(case.rules.columns_of(tests), results, case.values),
+        values=results,
         seen=case.seen | tests,
         paid=case.paid | tests,
         spent=case.spent + case.bill(tests),
-        rounds=case.rounds + (tests & ~case.paid).any(axis=-1),
+        rounds=case.rounds + (tests > case.paid).any(axis=-1),
         pending=None,
         used=used,
     )

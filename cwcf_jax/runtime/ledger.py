@@ -1,12 +1,12 @@
 """What has happened in one case so far: its answers, its rounds and its bill."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from cwcf_jax.problem.rules import Case, order, step
+from cwcf_jax.problem.rules import Case, order, receive
 from cwcf_jax.runtime.saved import SavedPolicy
 
 
@@ -22,18 +22,15 @@ class Ledger:
     history: list[tuple[str, dict[str, Any] | None]] = dataclasses.field(default_factory=list)
     orders: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # of each round
     before: Case | None = None  # at the start of the last round
+    pending: tuple[int, ...] = ()  # the tests of the last round that have no answer yet
+    quoted: dict[int, float] | None = None  # the prices in the last round, if it brings every test
     handing_over: bool = False
     stopped: bool = False
 
     def copy(self) -> "Ledger":
         containers = self.answers.copy(), self.bill.copy(), self.history.copy(), self.orders.copy()
-        return Ledger(self.saved, self.case, *containers, self.before, self.handing_over, self.stopped)
-
-    @property
-    def pending(self) -> tuple[int, ...]:
-        """The tests of the last round that have no answer yet."""
-        mask = self.case.pending
-        return () if mask is None else tuple(test for test in self.orders[-1] if mask[0, test])
+        last_round = self.before, self.pending, self.quoted
+        return Ledger(self.saved, self.case, *containers, *last_round, self.handing_over, self.stopped)
 
     def mask(self, tests: Iterable[int]) -> np.ndarray:
         mask = np.zeros(self.case.seen.shape, bool)
@@ -42,42 +39,43 @@ class Ledger:
         return mask
 
     def open_columns(self, test: int) -> tuple[str, ...]:
-        return tuple(column for column in self.saved.problem.tests[test].columns if column not in self.answers)
+        return tuple([column for column in self.saved.problem.tests[test].columns if column not in self.answers])
 
     def record(self, answers: Mapping[str, Any]) -> None:
         """Encodes and scales raw values, and keeps them. Nothing is charged."""
-        saved, values = self.saved, self.case.values.copy()
-        encoded = [saved.schema.encode(column, raw) for column, raw in answers.items()]
-        self.answers |= {
-            column: raw if number == number else None
-            for (column, raw), number in zip(answers.items(), encoded, strict=True)
-        }
-        for column, number in zip(answers, encoded, strict=True):
-            values[0, saved.position[column]] = saved.scaling.apply_to_one(number, saved.position[column])
-        # Where gaps show from the start, a model's cache was made without these.
-        is_stale = saved.rules.gaps_are_known and any(number != number for number in encoded)
-        self.case = self.case.replace(values=values, cache=None if is_stale else self.case.cache)
+        saved, values, cache = self.saved, self.case.values.copy(), self.case.cache
+        for column, raw in answers.items():
+            number, position = saved.schema.encode(column, raw), saved.position[column]
+            values[0, position] = saved.scaling.apply_to_one(number, position)
+            self.answers[column] = raw if number == number else None
+            if number != number and saved.rules.gaps_are_known:
+                cache = None  # Where gaps show from the start, a model's cache was made without this one.
+        self.case = self.case.replace(values=values, cache=cache)
 
     def order(self, tests: Iterable[int]) -> None:
         """Opens a round. In each group, the test with the cheapest set-up comes first, and pays it."""
-        terms = self.case.terms
-        self.orders.append(tuple(sorted(tests, key=lambda test: terms.price[test] - terms.later_price[test])))
+        price, later_price = self.case.terms[:2]
+        self.pending = tuple(sorted(tests, key=lambda test: price.item(test) - later_price.item(test)))
+        self.orders.append(self.pending)
         self.before = self.case
-        self.case = order(self.case, self.mask(self.orders[-1]))
+        self.case = order(self.case, self.mask(self.pending))
+        self.quoted = self._priced(self.pending)
 
-    def ticks(self, tests: Iterable[int]) -> dict[int, int]:
-        """Returns what each of some tests of the open round costs, if those are all that it brings."""
+    def prices(self, tests: Collection[int]) -> dict[int, float]:
+        """Returns the listed price, in full or discounted, of some tests of the open round, if it brings no others."""
+        return self.quoted if self.quoted and len(tests) == len(self.quoted) else self._priced(tests)
+
+    def _priced(self, tests: Collection[int]) -> dict[int, float]:
         assert self.before is not None
-        case, found = self.before, dict[int, int]()
-        for test in (test for test in self.orders[-1] if test in tests):
-            if found:
-                case = self.before.replace(paid=self.before.paid | self.mask(found))
-            found[test] = int(case.ticks[0, test])
+        rules, case = self.saved.rules, self.before
+        found: dict[int, float] = {}
+        for test in self.orders[-1]:
+            if test in tests:
+                if found:
+                    case = self.before.replace(paid=self.before.paid | self.mask(found))
+                is_discounted = len(rules.members) and case.ticks.item(test) != case.terms.price.item(test)
+                found[test] = rules.listed.item(int(is_discounted), test)
         return found
-
-    def price(self, test: int, ticks: int) -> float:
-        """Returns the listed price, in full or discounted, that so many ticks stand for."""
-        return float(self.saved.rules.listed[int(ticks != self.case.terms.price[test]), test])
 
     def enter(self, number: int, values: dict[str, Any] | None) -> None:
         """Takes the result of a free or a pending test. With None it could not be had, and is not charged."""
@@ -89,19 +87,22 @@ class Ledger:
             return
         assert self.before is not None
         case, own = self.case, self.mask([number])
-        still_pending = case.pending & ~own if len(self.pending) > 1 else None
+        self.pending = tuple([other for other in self.pending if other != number])
+        still_pending = self.mask(self.pending) if self.pending else None
         if values is not None:
             # The round so far is received as a whole, so that the order of its answers changes nothing.
             done = [other for other in self.orders[-1] if other == number or problem.tests[other].name in self.bill]
-            for other, charge in self.ticks(done).items():
+            for other, price in self.prices(done).items():
                 self.bill.pop(problem.tests[other].name, None)
-                self.bill[problem.tests[other].name] = self.price(other, charge)
-            start = self.before.replace(values=case.values, closed=case.closed, cache=case.cache)
-            case = step(start, self.mask(done), case.values).replace(seen=case.seen | own)
+                self.bill[problem.tests[other].name] = price
+            arrived = own if len(done) == 1 else self.mask(done)
+            start = self.before.replace(values=case.values, closed=case.closed, cache=case.cache, pending=arrived)
+            received = receive(start, case.values)
+            case = received if len(done) == 1 else received.replace(seen=case.seen | own)
         # A model that was shown gaps beforehand has never seen one bought.
         if values is None or (problem.missing == "unavailable" and all(self.answers[c] is None for c in test.columns)):
             case = case.replace(closed=case.closed | own, seen=case.seen & ~own)
-        self.case = case.replace(pending=still_pending)
+        self.case = case if case.pending is still_pending else case.replace(pending=still_pending)
 
     @property
     def rounds(self) -> tuple[tuple[str, ...], ...]:

@@ -63,7 +63,7 @@ def decide(model: Model, case: Case, lambda_: Lambda) -> Choice:
         (count, problem.target.head_size),
     ) or action.dtype.kind not in "iu":
         raise CwcfError(f"{name} must give an integer action [cases] and probabilities [cases, classes]")
-    if not np.isfinite(probabilities).all():
+    if np.count_nonzero(np.isfinite(probabilities)) < probabilities.size:
         sizes = np.nan_to_num(np.abs(case.values)).max(axis=0)
         cause = f"; the value of {problem.columns[sizes.argmax()]!r} is far outside the range of the training data"
         raise CwcfError(f"{name} gave probabilities that are not finite" + cause * bool(sizes.max() > 1e3))

@@ -25,6 +25,9 @@ from cwcf_jax.runtime.saved import SavedPolicy
 FORMAT = 3
 RUNNERS_UP = 3
 BLANK, UNAVAILABLE = "blank", "unavailable"
+# An inner function's annotations are evaluated at every step, so these two are made once.
+Questions = tuple[Question, ...]
+Others = Callable[[], Questions]
 External = Callable[[dict[str, Any]], Label]
 
 
@@ -283,7 +286,7 @@ class Session:
     def _ask(self, ledger: Ledger, case: Case, unanswered: list[int], choice: Choice | None) -> tuple[Question, ...]:
         gains = None if choice is None or choice.gains is None or ledger.handing_over else np.asarray(choice.gains[0])
 
-        def question(test: int, price: float, others: Callable[[], tuple[Question, ...]] = tuple) -> Question:
+        def question(test: int, price: float, others: Others = tuple) -> Question:
             columns, gain = ledger.open_columns(test), None if gains is None else self._stakes * float(gains[test])
             made = Question(self._problem.tests[test].name, columns, price, gain)
             made._defer(
@@ -292,7 +295,7 @@ class Session:
             )
             return made
 
-        def runners_up() -> tuple[Question, ...]:
+        def runners_up() -> Questions:
             if not choice or choice.ranking is None or ledger.handing_over:
                 return ()
             ranking, prices = np.where(case.legal_tests[0], np.asarray(choice.ranking[0]), -np.inf), case.prices[0]
@@ -303,16 +306,16 @@ class Session:
         if unanswered or not ledger.pending:
             return tuple(question(test, 0.0) for test in unanswered)
         names = self._problem.tests
-        billed = ledger.ticks(
+        prices = ledger.prices(
             [test for test in ledger.orders[-1] if test in ledger.pending or names[test].name in ledger.bill]
         )
-        return tuple(question(test, ledger.price(test, billed[test]), runners_up) for test in ledger.pending)
+        return tuple([question(test, prices[test], runners_up) for test in ledger.pending])
 
     def _decide(self, ledger: Ledger, case: Case, action: int, reason: str | None) -> Decision:
         target, belief = self._problem.target, self._belief[None]
         prediction = target.prediction(np.array([action]), belief)
         (label,) = target.answers(prediction, belief)
-        referred = bool(np.any(target.is_referred(prediction)))
+        referred = (flags := target.is_referred(prediction)) is not None and bool(flags[0])
         bill = dict(ledger.bill)
         how = self.warnings, ledger.rounds, referred, self._explored, self._unavailable_tests(ledger), reason
         decision = Decision(label, self.cost, self.probabilities, tuple(bill), bill, *how)
@@ -331,8 +334,10 @@ class Session:
             "unavailable": decision.unavailable,
         }
         outcome |= {"reason": reason} if reason else {}
-        outcome["probabilities"] = [round(share, 6) for share in self._belief.tolist()]
-        decision._defer(_effects=effects, _line=lambda: line() | outcome)
+        decision._defer(
+            _effects=effects,
+            _line=lambda: line() | outcome | {"probabilities": [round(share, 6) for share in belief[0].tolist()]},
+        )
         return decision
 
     def _unavailable_tests(self, ledger: Ledger) -> tuple[str, ...]:

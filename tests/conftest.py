@@ -20,6 +20,7 @@ os.environ |= {
     "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     "JAX_NUMPY_RANK_PROMOTION": "raise",
     "XLA_FLAGS": "--xla_cpu_parallel_codegen_split_count=1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "OMP_NUM_THREADS": "1",  # Each core has a worker already.
     # An entry that another process is still writing is compiled again. JAX's lock would prevent that, but with the
     # lock each write reads the whole folder, and a process that a test has stopped could hold it.

@@ -29,7 +29,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "overruns": {"overrun": 0},
     "traces": {"trace_decay": 0},
     "lookahead": {"lookahead": 0},
-    "restraints": {"jitter": 0, "sparsity": 0, "smoothness": 0},
+    "regularisation": {"jitter": 0, "sparsity": 0, "smoothness": 0},
 }
 
 

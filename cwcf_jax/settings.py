@@ -23,6 +23,7 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 FLAG_KINDS = (*_KINDS, tuple[int, ...], tuple[float, ...], tuple[str, ...])
 # Former settings by the name of their config, each with the value that is now a constant. Stored runs name them.
 _RETIRED: dict[str, dict[str, float]] = {
+    "FrontierConfig": {"epsilon": 0.1, "gain_label_share": 0.7},
     "JointConfig": {"return_steps": 4, "epsilon_end": 0.1},
     "QConfig": {"discount": 1.0, "eta_start": 0.5, "eta_end": 0.0, "min_learning_rate": 1e-7, "max_gradient_norm": 1.0},
 }

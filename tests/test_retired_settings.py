@@ -23,6 +23,7 @@ def method_of(*arguments):
 def test_the_fixed_value_is_dropped_and_another_is_refused():
     assert method_of("--method=dqn", "--eta_start=0.5", "--discount=1", "--min_learning_rate=1e-07") == DQN()
     assert method_of("--method=joint", "--return_steps=4", "--epsilon_end=0.1") == Joint()
+    assert method_of("--epsilon=0.1", "--gain_label_share=0.7") == Frontier()
     for flag in ("--eta_start=0.3", "--discount=0.9"):
         with pytest.raises(CwcfError, match=f"{flag.partition('=')[0]} must be .*no longer a setting"):
             method_of("--method=dqn", flag)

@@ -39,16 +39,6 @@ def mean_over_devices(tree: Tree) -> Tree:
     return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)
 
 
-def shared_out(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:
-    """Inside a step: maps `items`, which every device has, with each device doing a part and all getting the whole."""
-    devices = jax.lax.axis_size(AXIS)
-    if devices == 1 or len(items) == 1:
-        return function(items)
-    each = -(-len(items) // devices)
-    own = items[jnp.minimum(jax.lax.axis_index(AXIS) * each + jnp.arange(each), len(items) - 1)]
-    return jax.lax.all_gather(function(own), AXIS, tiled=True)[: len(items)]
-
-
 def join_shards(tree: Tree) -> Tree:
     """[shards, n, ...] to [shards × n, ...]."""
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)

@@ -8,10 +8,10 @@ import jax.extend
 import numpy as np
 import pytest
 
-from cwcf_jax.core import returns
 from cwcf_jax.core.rollout import CompiledRollout
 from cwcf_jax.core.sharding import Devices
 from cwcf_jax.methods import CompiledMethod
+from cwcf_jax.methods.neural import returns
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.training import chunks
 from tests.helpers import SMALL, SMALL_FRONTIER, configure, make_task, random_problem, with_rules

@@ -9,10 +9,9 @@ import numpy as np
 import optax
 
 from cwcf_jax import Rows
-from cwcf_jax.core import networks
 from cwcf_jax.methods import Task
 from cwcf_jax.methods.baselines.search import NetworkConfig
-from cwcf_jax.methods.neural import dropping
+from cwcf_jax.methods.neural import dropping, networks
 from cwcf_jax.models import layers as dense
 
 BATCH_ROWS = 256

@@ -8,10 +8,9 @@ from chex import ArrayTree
 from scipy import special
 
 from cwcf_jax import Rows
-from cwcf_jax.core import networks
 from cwcf_jax.methods import Inputs, Learner, Report, Sharded, Task, mean_over_devices
 from cwcf_jax.methods.expected_utility.config import ExpectedUtilityConfig
-from cwcf_jax.methods.neural import dropping
+from cwcf_jax.methods.neural import dropping, networks
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import utility as utility_model
 from cwcf_jax.models.utility import Design, UtilityModel, UtilityNetwork

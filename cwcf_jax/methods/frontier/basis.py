@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 import jax
 import numpy as np
+from chex import Array
 
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
-from cwcf_jax.problem.rules import Array
 
 RAMP_END = 4.0  # deviations from the mean
 FEW_ENTRIES = 9  # up to which one pass over a table is quicker than the products
@@ -44,9 +44,8 @@ class Basis(NamedTuple):
             by_column = cosines[:, :, None] * used[None] + np.eye(entries, dtype=np.float32)[:, :, None] * own[None]
             by_column[:, config.bins] += ramps
             return cls(cosines, None, None, None, by_column)
-        return cls(
-            cosines, None if used.all() else used, own if is_nominal.any() else None, ramps if config.ramp else None
-        )
+        masks = None if used.all() else used, own if is_nominal.any() else None
+        return cls(cosines, *masks, ramps if config.ramp else None)
 
     def network(self, parameters: FrontierNetwork, bins: int) -> FrontierNetwork:
         def at_knots(table: Array) -> Array:

@@ -38,7 +38,6 @@ class FrontierConfig(CompiledMethod):
     environments: int = setting(
         "Cases in progress. In an update each takes --horizon + 1 steps, at least 12.", AUTO, at_least=1
     )
-    epsilon: float = setting("The share of purchases that explore.", 0.1, at_least=0, at_most=1)
     warm_up: float = setting("The share of the run over which exploration falls.", AUTO, above=0, at_most=1)
     overrun: float = setting(
         "The chance that training goes on where the policy would stop.", 0.5, at_least=0, at_most=1
@@ -58,9 +57,6 @@ class FrontierConfig(CompiledMethod):
     )
     price_weight: float = setting("Tests are ranked by gain in nats less this × λ × price.", 3.0, at_least=0)
     worth_share: float = setting("How far tests are ranked by worth, not by gain.", AUTO, at_least=0, at_most=1)
-    gain_label_share: float = setting(
-        "The share of the gain's target taken from the label.", 0.7, at_least=0, at_most=1
-    )
     worth_label_share: float = setting(
         "How far a test's worth is learned from the label, not the belief.", AUTO, at_least=0, at_most=1
     )

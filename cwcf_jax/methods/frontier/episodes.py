@@ -1,14 +1,15 @@
 """Playing episodes. Each lane packs as many as fit into a fixed number of steps, with no padding."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from chex import Array
 
-from cwcf_jax.core import sharding
-from cwcf_jax.core.environment import Rows, select
+from cwcf_jax import Case, Rows
+from cwcf_jax.methods import join_shards, order, receive, select, shard_keys
 from cwcf_jax.methods.frontier import lanes
 from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
@@ -18,8 +19,8 @@ from cwcf_jax.models.frontier import network as net
 from cwcf_jax.models.frontier.network import EnsembleOutputs, FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Offer, Planner, Scales
 from cwcf_jax.models.layers import best, sigmoid
-from cwcf_jax.problem.rules import Array, Case, Terms, order, receive, step
 
+EPSILON = 0.1  # the share of purchases that explore, after the warm-up
 FIRST_EPSILON = 0.6
 LASTING_SHARE = 0.02  # of episodes that never stop by choice; at the start, all
 COPY_SHARE = 0.7  # of exploratory purchases that copy another case's best test, which is likelier to be useful
@@ -35,7 +36,7 @@ class Constants(NamedTuple):
     """All that a step needs to know of the table, beside its rows."""
 
     scales: Scales
-    terms: Terms
+    terms: Any  # the prices and limits of `case.terms`
     basis: Basis
     hyper: Hyperparameters
     sampler: RowSampler
@@ -158,7 +159,7 @@ class Player:
             test = best(advantages, legal)[0]
         gift = running.detours & (running.depth < 2) & (uniforms.mishap > 1 - GIFT_SHARE)
         other = self._other(assessment.test, uniforms.pick, (uniforms.copy < COPY_SHARE) & ~gift)
-        epsilon = config.epsilon + warmth * max(FIRST_EPSILON - config.epsilon, 0)
+        epsilon = EPSILON + warmth * (FIRST_EPSILON - EPSILON)
         test = jnp.where(((uniforms.explore < epsilon) | gift) & legal[lane, other], other, test)
         # The cost of stopping is known in every state, so going on past the greedy stop loses no information.
         goes_on = (assessment.surplus > 0) | running.lasting | (uniforms.overrun < config.overrun)
@@ -233,7 +234,7 @@ class Player:
         added = net.embed(self._network.tables, planner.bins, self._member, columns, positions, present)
         running = running._replace(depth=running.depth + 1)
         if running.pending is None:
-            case = step(self._case(running), tests, self._rows.values[running.row])
+            case = receive(order(self._case(running), tests), self._rows.values[running.row])
             sums = jax.tree.map(jnp.add, running.sums, added)
             return running._replace(case=self._carried(case), sums=sums), positions
         pending = jax.tree.map(jnp.add, running.pending, added)
@@ -249,7 +250,7 @@ class Player:
     def _mask(self, test: jax.Array) -> jax.Array:
         return test[:, None] == np.arange(len(self._rules.free))[None]
 
-    def _draw_terms(self, budgeted: jax.Array, budget: jax.Array, rounds: jax.Array) -> Terms:
+    def _draw_terms(self, budgeted: jax.Array, budget: jax.Array, rounds: jax.Array) -> Any:
         """Returns each lane's own. Some get a tighter budget, or another number of rounds, than the problem's."""
         terms = self._constants.terms
         if self._config.budget_share:
@@ -276,7 +277,7 @@ class Player:
             size = 5 + (steps + 1) * fields + steps * widest
             return jax.random.uniform(key, (config.lanes_per_shard, size))
 
-        uniform = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards))).T
+        uniform = join_shards(jax.vmap(in_shard)(shard_keys(key, config.shards))).T
         own, uniforms, noise = jnp.split(uniform, [5, 5 + (steps + 1) * fields])
         noise = lanes.normal(noise).reshape(steps, widest, -1).swapaxes(1, 2)
         return own, Uniforms(*uniforms.reshape(fields, steps + 1, -1)), noise

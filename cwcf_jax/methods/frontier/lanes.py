@@ -9,11 +9,10 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from chex import Array
 
-from cwcf_jax.data import folds as folding
-from cwcf_jax.data.dataset import Split
+from cwcf_jax.methods import Split, assign_folds, by_weight
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.problem.rules import Array
 
 SLOTS_PER_ROW = 16  # in the table that rows are drawn from, where they have weights
 MOST_SLOTS = 2**23
@@ -29,19 +28,19 @@ class RowSampler(NamedTuple):
 
     @classmethod
     def of(cls, train: Split, prefixes: Split | None, count: int) -> Self:
-        folds = folding.assign(train.labels, train.groups, count) if train.folds is None else train.folds
+        folds = assign_folds(train.labels, train.groups, count) if train.folds is None else train.folds
         weights, script = train.weights, None
         if prefixes is not None and prefixes.script is not None:
             weights = np.ones(len(train)) if weights is None else weights
             each = min(weights.mean(), PREFIX_SHARE / (1 - PREFIX_SHARE) * weights.sum() / len(prefixes))
             weights = np.append(weights, np.full(len(prefixes), each))
-            folds = np.append(folds, folding.assign(prefixes.labels, None, count))
+            folds = np.append(folds, assign_folds(prefixes.labels, None, count))
             script = np.pad(prefixes.script, ((0, 0), (0, 1)), constant_values=-1).astype(np.int32)
             script = np.pad(script, ((len(train), 0), (0, 0)), constant_values=-2)
         parts = [np.flatnonzero(folds == fold) for fold in range(count)]
         if weights is not None:
             slots = min(SLOTS_PER_ROW * len(folds), MOST_SLOTS) // count
-            parts = [part[folding.by_weight(weights[part], slots)] for part in parts]
+            parts = [part[by_weight(weights[part], slots)] for part in parts]
         sizes = np.array([len(part) for part in parts], np.int32)
         return cls(np.array([np.resize(part, sizes.max()) for part in parts], np.int32), sizes, script)
 

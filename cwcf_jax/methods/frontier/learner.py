@@ -8,15 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cwcf_jax.core import networks, sharding
-from cwcf_jax.core.sharding import Sharded
-from cwcf_jax.methods.compiled import Inputs, Learner, Report
+from cwcf_jax.methods import Inputs, Learner, Report, Sharded, Task, mean_over_devices
 from cwcf_jax.methods.frontier import calibration, episodes, knots, losses, parameters, targets
 from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.lanes import RowSampler
 from cwcf_jax.methods.frontier.rehearsal import Rehearsals
-from cwcf_jax.methods.method import Task
+from cwcf_jax.methods.neural import networks
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.frontier.network import FrontierNetwork
 from cwcf_jax.models.frontier.planner import Design, Planner
@@ -62,9 +60,8 @@ class FrontierLearner(Learner):
             np.log([min(task.tilts), min(max(task.tilts), HIGHEST_TILT)], dtype=np.float32) if task.tilts else None,
         )
         if task.prefixes is not None:
-            self.rows = dataclasses.replace(train, weights=None, stakes=None, groups=None, folds=None).joined(
-                task.prefixes
-            )
+            plain = dataclasses.replace(train, weights=None, stakes=None, groups=None, folds=None)
+            self.rows = plain.joined(task.prefixes)
         self._has_context = bool(config.budget_share or problem.rounds or problem.constraints or task.tilts)
         self._optimiser = parameters.Optimiser(config)
         self.precision, self._product = config.precision, networks.product_in(config.precision)
@@ -115,7 +112,7 @@ class FrontierLearner(Learner):
                 total += rehearsals.loss(network, planner, inputs.rows, self._product)
             return total
 
-        return sharding.mean_over_devices(jax.value_and_grad(loss)(state.shared.online))
+        return mean_over_devices(jax.value_and_grad(loss)(state.shared.online))
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         (online, average, optimiser, long_average), hyper = state.shared, inputs.constants.hyper

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cwcf_jax.core.environment import Rows
+from cwcf_jax import Rows
 from cwcf_jax.methods.frontier import lanes
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.episodes import Steps

@@ -1,18 +1,18 @@
 """The trained form of the `frontier` network, whose tables hold the coefficients of a `Basis`, and how it is moved."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from chex import Array
 
-from cwcf_jax.core import sharding
+from cwcf_jax.methods import AXIS, Problem, Rules
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import context_size
-from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.rules import Array, Rules
 
 MOST_BRANCH_UNITS = 64  # ranking the tests costs this many products for each one on offer
 MUON_SIZE = 0.2  # the root mean square of a Muon step, about that of Adam's
@@ -36,7 +36,6 @@ class Hyperparameters(NamedTuple):
     table_decay: Array
     warm_up: Array
     lookahead: Array
-    gain_label_share: Array
     worth_label_share: Array
     discount: Array
     detours: Array
@@ -123,9 +122,8 @@ class Optimiser:
             gain_kernel=_HEAD_DECAY,
             worth_kernel=_HEAD_DECAY,
         )
-        rates = parameters.map(lambda _: rate)._replace(
-            tables=Sums(hyper.table_rate * rate, hyper.additive_rate * rate)
-        )
+        table_rates = Sums(hyper.table_rate * rate, hyper.additive_rate * rate)
+        rates = parameters.map(lambda _: rate)._replace(tables=table_rates)
         parameters = jax.tree.map(
             lambda weight, change, decay, rate: weight - rate * (change + decay * weight),
             parameters,
@@ -149,8 +147,18 @@ def _muon(gradients: tuple[jax.Array, ...], state: tuple[MuonState]) -> tuple[tu
         return (), (MuonState(count, mu),)
     ahead = beta / (1 - beta ** (count + 1)) * jnp.stack(mu) + (1 - beta) / (1 - beta**count) * jnp.stack(gradients)
     width = ahead.shape[-1]
-    steps = sharding.shared_out(_orthogonalised, ahead.reshape(-1, width, width)).reshape(ahead.shape)
+    steps = _shared_out(_orthogonalised, ahead.reshape(-1, width, width)).reshape(ahead.shape)
     return tuple(MUON_SIZE * width**0.5 * steps), (MuonState(count, mu),)
+
+
+def _shared_out(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:
+    """Maps `items`, which every device has, with each device doing a part and all getting the whole."""
+    devices = jax.lax.axis_size(AXIS)
+    if devices == 1 or len(items) == 1:
+        return function(items)
+    each = -(-len(items) // devices)
+    own = items[jnp.minimum(jax.lax.axis_index(AXIS) * each + jnp.arange(each), len(items) - 1)]
+    return jax.lax.all_gather(function(own), AXIS, tiled=True)[: len(items)]
 
 
 def _orthogonalised(matrices: jax.Array) -> jax.Array:

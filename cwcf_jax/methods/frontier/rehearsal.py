@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cwcf_jax.core import sharding
-from cwcf_jax.core.environment import Rows
+from cwcf_jax import Rows
+from cwcf_jax.methods import AXIS, join_shards, shard_keys
 from cwcf_jax.methods.frontier import lanes, losses
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.episodes import Constants, Steps
@@ -46,7 +46,7 @@ class Rehearsals(NamedTuple):
             size = 2 + len(columns) * bool(config.jitter)
             return jax.random.uniform(key, (config.lanes_per_shard, config.rehearsals, size))
 
-        uniform = sharding.join_shards(jax.vmap(in_shard)(sharding.shard_keys(key, config.shards)))
+        uniform = join_shards(jax.vmap(in_shard)(shard_keys(key, config.shards)))
         row = jax.vmap(constants.sampler.draw, 1, 1)(uniform[..., 0])
         shown = _bought_in_episodes(steps, uniform[..., 1], tests)
         if rules.gaps_are_known:
@@ -80,7 +80,7 @@ def _most_bought(planner: Planner, steps: Steps) -> jax.Array | None:
     if len(rules.test_of_column) <= room:
         return None
     counts = jnp.zeros(len(rules.free), jnp.int32).at[steps.test].add(steps.buys.astype(jnp.int32))
-    counts = jax.lax.psum(counts, sharding.AXIS)
+    counts = jax.lax.psum(counts, AXIS)
     return jnp.asarray(jax.lax.top_k(rules.columns_of(counts).astype(jnp.float32), room)[1])
 
 

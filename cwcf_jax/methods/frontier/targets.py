@@ -5,10 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cwcf_jax.core import returns
 from cwcf_jax.methods.frontier.episodes import Purchases, Steps
 from cwcf_jax.methods.frontier.parameters import Hyperparameters
+from cwcf_jax.methods.neural import returns
 from cwcf_jax.models.frontier.planner import Planner
+
+GAIN_LABEL_SHARE = 0.7  # of the gain's target; the rest is the next belief
 
 
 class Targets(NamedTuple):
@@ -47,7 +49,7 @@ def _gain_and_saving(
     """
     before, after, tilt = step.hindsight, bought.hindsight, step.tilt
     rise = planner.log_belief(after.logits, tilt) - planner.log_belief(before.logits, tilt)
-    gain = (_outcome(after.logits, labels, hyper.gain_label_share) * planner.class_weights(tilt) * rise).sum(axis=1)
+    gain = (_outcome(after.logits, labels, GAIN_LABEL_SHARE) * planner.class_weights(tilt) * rise).sum(axis=1)
     gain += hyper.lookahead * jnp.maximum(jnp.maximum(after.advantage, bought.after.advantage), 0)
 
     costs = planner.decision_costs(_outcome(after.logits, labels, hyper.worth_label_share), tilt)
@@ -79,7 +81,7 @@ def _worth(hyper: Hyperparameters, trace_decay: float, steps: Steps, made: Purch
     return made.charge + jax.vmap(lambda trace: returns.retrace(trace, trace_decay, jnp.float32(0))[0], 1, 1)(trace)
 
 
-def _outcome(logits: jax.Array, labels: jax.Array, label_share: jax.Array) -> jax.Array:
+def _outcome(logits: jax.Array, labels: jax.Array, label_share: jax.Array | float) -> jax.Array:
     """Returns the class distribution that a step is scored on: a mixture of the label and the next belief.
 
     The next belief is a low-variance target but is biased when the classifier is miscalibrated. The label is unbiased.

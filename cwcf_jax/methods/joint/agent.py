@@ -9,7 +9,6 @@ import optax
 from chex import ArrayTree
 
 from cwcf_jax import Rows, State
-from cwcf_jax.core import networks
 from cwcf_jax.methods import (
     Inputs,
     Learner,
@@ -24,7 +23,7 @@ from cwcf_jax.methods import (
 )
 from cwcf_jax.methods.joint.modules import MLP, SetEncoder
 from cwcf_jax.methods.joint.settings import JointConfig
-from cwcf_jax.methods.neural import dropping, exploration
+from cwcf_jax.methods.neural import dropping, exploration, networks
 from cwcf_jax.models import joint
 from cwcf_jax.models.joint import Elements, JointModel, JointNetwork
 

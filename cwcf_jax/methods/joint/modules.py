@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from cwcf_jax.core.networks import first_layers
+from cwcf_jax.methods.neural.networks import first_layers
 from cwcf_jax.models import joint
 from cwcf_jax.models import layers as dense
 

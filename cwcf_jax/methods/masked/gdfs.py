@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from chex import ArrayTree
 
-from cwcf_jax.core.networks import cross_entropy
 from cwcf_jax.methods.masked.learner import Batch, SequentialLearner
+from cwcf_jax.methods.neural.networks import cross_entropy
 from cwcf_jax.models.layers import best
 from cwcf_jax.models.masked import GDFSModel
 

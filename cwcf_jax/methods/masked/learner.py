@@ -11,7 +11,6 @@ import optax
 from chex import ArrayTree
 
 from cwcf_jax import Case, State
-from cwcf_jax.core import networks
 from cwcf_jax.methods import (
     Inputs,
     Learner,
@@ -25,7 +24,7 @@ from cwcf_jax.methods import (
     shard_keys,
 )
 from cwcf_jax.methods.masked.config import MaskedConfig, SequentialConfig
-from cwcf_jax.methods.neural import dropping
+from cwcf_jax.methods.neural import dropping, networks
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models.masked import MaskedModel
 

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from chex import ArrayTree
 
 from cwcf_jax import Case, Environment, State
-from cwcf_jax.core import returns
 from cwcf_jax.methods import Inputs
-from cwcf_jax.methods.neural import exploration
+from cwcf_jax.methods.neural import exploration, returns
 from cwcf_jax.methods.q_learning import replay
 from cwcf_jax.methods.q_learning.config import QConfig
 from cwcf_jax.methods.q_learning.q_network import QFunction, QValues

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from chex import ArrayTree
 from jax.typing import DTypeLike
 
-from cwcf_jax.core import networks
+from cwcf_jax.methods.neural import networks
 from cwcf_jax.models.waves import NO_WAVES, Waves
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from cwcf_jax.core import networks
 from cwcf_jax.core.sharding import Devices, Sharded
 from cwcf_jax.data import folds
 from cwcf_jax.methods import Inputs
 from cwcf_jax.methods.frontier import lanes, losses, parameters, targets
+from cwcf_jax.methods.neural import networks
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import step
@@ -36,7 +36,7 @@ def player(request):
     problem = random_problem(request.param)
     problem = with_rules(problem, request.param) if request.param > 16 else problem
     tilts = (0.5, 20) if request.param == 19 else ()
-    frontier, split = make_frontier(problem, (0.01, 1.0), tilts, epsilon=0.3, detours=0.1), random_split(problem, 200)
+    frontier, split = make_frontier(problem, (0.01, 1.0), tilts, detours=0.1), random_split(problem, 200)
     network, devices = jax.device_put(random_network(frontier)), Devices(jax.devices()[:1])
     compiled = devices.compile(lambda state, inputs: (state, frontier.play(network, inputs)))
 
@@ -133,7 +133,7 @@ def test_targets_equal_plain_loops(played):
     for time, lane in np.argwhere(steps.buys[:-1]):
         weights = planner.class_weights(tilt(lane))[0]
         before, after = (log_softmax(settled.logits[moment, lane] + np.log(weights)) for moment in (time, time + 1))
-        gain = outcome(time, lane, config.gain_label_share) @ (weights * (after - before))
+        gain = outcome(time, lane, targets.GAIN_LABEL_SHARE) @ (weights * (after - before))
         gain += config.lookahead * max(now.advantage[time + 1, lane], settled.advantage[time + 1, lane], 0)
         assert (found.gain[time, lane, 0], found.worth[time, lane, 0]) == pytest.approx(
             (gain, worth(time, lane)), abs=2e-4

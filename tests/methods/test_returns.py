@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cwcf_jax.core.returns import Trace, retrace
+from cwcf_jax.methods.neural.returns import Trace, retrace
 
 
 def random_trace(seed, steps=40):

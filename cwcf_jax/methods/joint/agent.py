@@ -8,19 +8,8 @@ import numpy as np
 import optax
 from chex import ArrayTree
 
-from cwcf_jax import Rows, State
-from cwcf_jax.methods import (
-    Inputs,
-    Learner,
-    Report,
-    Sharded,
-    Stage,
-    Task,
-    join_shards,
-    mean_over_devices,
-    select,
-    shard_keys,
-)
+from cwcf_jax import Rows, State, methods
+from cwcf_jax.methods import Inputs, Learner, Report, Sharded, Stage, Task
 from cwcf_jax.methods.joint.modules import MLP, SetEncoder
 from cwcf_jax.methods.joint.settings import JointConfig
 from cwcf_jax.methods.neural import dropping, exploration, networks
@@ -101,7 +90,7 @@ class JointLearner(Learner):
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[State, tuple[jax.Array, ArrayTree, ArrayTree]]:
         """Plays n steps. Gives the cases after them, the loss, and the raw gradients of Q and of the classifier."""
-        (online, target, *_), cases = state.shared, join_shards(state.local)
+        (online, target, *_), cases = state.shared, methods.join_shards(state.local)
         cases, played = self._play(online, cases, inputs)
         bought, allowed = self._look(inputs.rows, cases)
         last_code = self._encode(online.encoder, bought)
@@ -112,7 +101,7 @@ class JointLearner(Learner):
             at_last = self._at_stop(online, last_code, inputs.rows.labels[cases.row])
             reward += jnp.where(played.action > 0, jnp.concat([played.at_stop[1:], at_last[None]]), 0) - played.at_stop
         returns = n_step_returns(reward, played.action > 0, last_value[jnp.arange(len(best)), best]).ravel()
-        played = join_shards(played)
+        played = methods.join_shards(played)
 
         def q_loss(head: ArrayTree, code: jax.Array) -> jax.Array:
             return ((returns - self._values(head, code)[jnp.arange(len(code)), played.action]) ** 2).mean()
@@ -124,7 +113,7 @@ class JointLearner(Learner):
         class_value, (class_head, class_code) = class_loss(online.classifier, code, played.label)
         found = q_value + class_value, (to_encoder(q_code)[0], q_head), (to_encoder(class_code)[0], class_head)
         by_shard = jax.tree.map(lambda new, old: new.reshape(old.shape), cases, state.local)
-        return by_shard, mean_over_devices(found)
+        return by_shard, methods.mean_over_devices(found)
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, learner = self.config, state.shared
@@ -141,20 +130,20 @@ class JointLearner(Learner):
 
     def _pretrain(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, rules, rows, online = self.config, self.env.rules, inputs.rows, state.shared.online
-        count, keys = 2 * config.environments // config.shards, shard_keys(inputs.key, config.shards)
+        count, keys = 2 * config.environments // config.shards, methods.shard_keys(inputs.key, config.shards)
         drawn = jax.vmap(lambda key: dropping.draw(key, rules, rows, count, config.drop_halves))(keys)
-        numbers, kept = join_shards(drawn)
+        numbers, kept = methods.join_shards(drawn)
         if config.horizon < np.count_nonzero(~rules.free):
             # Thinned evenly, or the slots would favour the first columns.
             noise = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), (count, len(rules.free))))(keys)
             share = jnp.minimum(0.8 * config.horizon / jnp.maximum(kept.sum(axis=1, keepdims=True), 1), 1)
-            kept = (kept & (join_shards(noise) < share)) | rules.free[None]
+            kept = (kept & (methods.join_shards(noise) < share)) | rules.free[None]
         bought = joint.elements(rules, rows.values[numbers], kept, self._slots)
 
         def loss(parts: tuple[ArrayTree, ArrayTree]) -> jax.Array:
             return self._class_loss(parts[1], self._encode(parts[0], bought), rows.labels[numbers])
 
-        value, gradients = mean_over_devices(jax.value_and_grad(loss)((online.encoder, online.classifier)))
+        value, gradients = methods.mean_over_devices(jax.value_and_grad(loss)((online.encoder, online.classifier)))
         learner = self._teach_classifier(state.shared, gradients, config.learning_rate)
         finished = inputs.step + 1 >= config.pretrain_steps
         return state._replace(shared=learner._replace(target=learner.online)), Report(value, finished)
@@ -172,7 +161,7 @@ class JointLearner(Learner):
         epsilon = optax.linear_schedule(1.0, LAST_EPSILON, max(config.steps // 2, 1))(inputs.step)
         nats_per_price = config.price_weight * inputs.lambda_ / self._error_unit
         shape = config.environments // config.shards, RETURN_STEPS
-        keys = jax.vmap(lambda key: jax.random.split(key, shape))(shard_keys(inputs.key, config.shards))
+        keys = jax.vmap(lambda key: jax.random.split(key, shape))(methods.shard_keys(inputs.key, config.shards))
 
         def step(cases: State, keys: jax.Array) -> tuple[State, Played]:
             (bought, allowed), label = self._look(rows, cases), rows.labels[cases.row]
@@ -183,10 +172,10 @@ class JointLearner(Learner):
             purchase = env.problem.terminal_count + jnp.maximum(action - 1, 0)
             following, charge = jax.vmap(env.step, (None, 0, 0, None))(rows, cases, purchase, nats_per_price)
             fresh = jax.vmap(lambda key: env.reset(jax.random.randint(key, (), 0, len(rows.labels))))(row_keys)
-            following = select(action > 0, following, fresh)
+            following = methods.select(action > 0, following, fresh)
             return following, Played(bought, label, action, charge, self._at_stop(network, code, label))
 
-        return jax.lax.scan(step, cases, join_shards(keys).T)
+        return jax.lax.scan(step, cases, methods.join_shards(keys).T)
 
     def _look(self, rows: Rows, cases: State) -> tuple[Elements, jax.Array]:
         case = jax.vmap(self.env.observe, (None, 0))(rows, cases)

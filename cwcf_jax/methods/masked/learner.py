@@ -10,19 +10,8 @@ import jax.numpy as jnp
 import optax
 from chex import ArrayTree
 
-from cwcf_jax import Case, State
-from cwcf_jax.methods import (
-    Inputs,
-    Learner,
-    Report,
-    Sharded,
-    Stage,
-    Task,
-    join_shards,
-    mean_over_devices,
-    select,
-    shard_keys,
-)
+from cwcf_jax import Case, State, methods
+from cwcf_jax.methods import Inputs, Learner, Report, Sharded, Stage, Task
 from cwcf_jax.methods.masked.config import MaskedConfig, SequentialConfig
 from cwcf_jax.methods.neural import dropping, networks
 from cwcf_jax.models import layers as dense
@@ -74,8 +63,8 @@ class MaskedLearner(Learner):
 
     def for_each_row(self, draw: Callable[[jax.Array, int], ArrayTree], key: jax.Array) -> ArrayTree:
         """Joins what each of this device's shards draws for its rows."""
-        keys = shard_keys(key, self.config.shards)
-        return join_shards(jax.vmap(lambda key: draw(key, self._rows_per_shard))(keys))
+        keys = methods.shard_keys(key, self.config.shards)
+        return methods.join_shards(jax.vmap(lambda key: draw(key, self._rows_per_shard))(keys))
 
     def _fit_predictor(self, steps: int, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, rows = self.config, inputs.rows
@@ -86,7 +75,7 @@ class MaskedLearner(Learner):
             logits = self.forward(layers[0], self.rules.features(rows.values[numbers], kept), self.dropout(dropout_key))
             return networks.cross_entropy(logits, rows.labels[numbers]).mean()
 
-        value, gradients = mean_over_devices(jax.value_and_grad(loss)(state.shared["networks"]))
+        value, gradients = methods.mean_over_devices(jax.value_and_grad(loss)(state.shared["networks"]))
         shared = self._descend(state.shared, gradients, inputs, steps)
         return state._replace(shared=shared), Report(value, inputs.step + 1 >= steps)
 
@@ -138,17 +127,19 @@ class SequentialLearner(MaskedLearner):
         env, rows = self.task.env, inputs.rows
         block = inputs.step % BLOCKS
         loss_key, rows_key = jax.random.split(inputs.key)
-        states, left = join_shards(jax.tree.map(lambda leaf: leaf[:, block], state.local))
+        states, left = methods.join_shards(jax.tree.map(lambda leaf: leaf[:, block], state.local))
         case = jax.vmap(env.observe, (None, 0))(rows, states)
         batch = Batch(case, rows.values[states.row], rows.labels[states.row])
         loss = jax.value_and_grad(self.loss, has_aux=True)
         (value, test), gradients = loss(state.shared["networks"], batch, inputs.step / self.config.steps, loss_key)
-        value, gradients = mean_over_devices((value, gradients))
+        value, gradients = methods.mean_over_devices((value, gradients))
 
         following, _ = jax.vmap(env.step, (None, 0, 0, None))(rows, states, env.problem.terminal_count + test, 0.0)
         fresh = self.for_each_row(lambda key, count: jax.random.randint(key, (count,), 0, len(rows.labels)), rows_key)
         ends = (left == 0) | ~case.legal_tests.any(axis=1)
-        moved = Episodes(select(ends, self._begin(fresh), following), jnp.where(ends, self._last_step, left - 1))
+        moved = Episodes(
+            methods.select(ends, self._begin(fresh), following), jnp.where(ends, self._last_step, left - 1)
+        )
         local = jax.tree.map(lambda old, new: old.at[:, block].set(new.reshape(old[:, 0].shape)), state.local, moved)
         return Sharded(self._descend(state.shared, gradients, inputs, self.config.steps), local), Report(value)
 

@@ -8,19 +8,8 @@ import jax.numpy as jnp
 import optax
 from chex import ArrayTree
 
-from cwcf_jax import Model
-from cwcf_jax.methods import (
-    AXIS,
-    Inputs,
-    Learner,
-    Report,
-    Sharded,
-    Stage,
-    Task,
-    join_shards,
-    mean_over_devices,
-    shard_keys,
-)
+from cwcf_jax import Model, methods
+from cwcf_jax.methods import AXIS, Inputs, Learner, Report, Sharded, Stage, Task
 from cwcf_jax.methods.neural import exploration
 from cwcf_jax.methods.q_learning import own_network, pretraining, replay
 from cwcf_jax.methods.q_learning.config import QConfig
@@ -92,20 +81,20 @@ class QLearner(Learner):
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, ArrayTree]:
         """Returns the loss and raw gradients of a batch drawn from all shards' memories."""
         config, (learner, actors) = self.config, state
-        keys = shard_keys(inputs.key, config.shards)
+        keys = methods.shard_keys(inputs.key, config.shards)
         length = config.trace_steps if config.retrace else 1
         count = config.batch_steps // config.shards // length
         steps = jax.vmap(lambda key, memory: replay.sample_traces(key, memory, count, length))(keys, actors.memory)
         # The device's memories are read as one.
         first_slot = jnp.arange(len(keys))[:, None, None] * (config.memory_episodes // config.shards)
-        steps = join_shards(steps._replace(episode=steps.episode + first_slot))
-        episodes = join_shards(actors.memory.episodes)
+        steps = methods.join_shards(steps._replace(episode=steps.episode + first_slot))
+        episodes = methods.join_shards(actors.memory.episodes)
 
         eta = self._anneal(FIRST_ETA, 0.0, inputs.step)
         q_loss = QLoss(config, self.env, self.q, self.q.prepare(learner.target), eta, inputs)
         online, to_parameters = jax.vjp(self.q.prepare, learner.online)
         loss, gradients = q_loss.value_and_grad(online, episodes, steps)
-        return mean_over_devices((loss, to_parameters(gradients)[0]))
+        return methods.mean_over_devices((loss, to_parameters(gradients)[0]))
 
     def learning_rate(self, step: jax.Array, rate_scale: jax.Array) -> jax.Array:
         config = self.config
@@ -146,11 +135,11 @@ class QLearner(Learner):
             q = functools.partial(self.q, self.q.prepare(parameters))
             return pretraining.loss(self.config, self.env, q, inputs, key)
 
-        loss, gradients = mean_over_devices(jax.value_and_grad(batch_loss)(state.shared.online, inputs.key))
+        loss, gradients = methods.mean_over_devices(jax.value_and_grad(batch_loss)(state.shared.online, inputs.key))
         learner = self._descend(state.shared, gradients, self.config.pretrain_rate)
         due = (inputs.step + 1) % pretraining.CHECK_EVERY == 0
         held_loss = jax.lax.cond(due, batch_loss, lambda *_: jnp.float32(0), learner.online, jax.random.key(0))
-        held_loss = jnp.where(due, mean_over_devices(held_loss), learner.held_loss)
+        held_loss = jnp.where(due, methods.mean_over_devices(held_loss), learner.held_loss)
         finished = (due & (held_loss >= learner.held_loss)) | (inputs.step + 1 >= self.config.pretrain_steps)
         learner = learner._replace(target=learner.online, held_loss=held_loss)
         return state._replace(shared=learner), Report(loss, finished)
@@ -173,7 +162,7 @@ class QLearner(Learner):
             memory = replay.store(actor.memory, running, following.done)
             return Actor(replay.restart(env, running, following.done, next_rows), memory)
 
-        return jax.vmap(act_in_shard)(actors, shard_keys(inputs.key, self.config.shards))
+        return jax.vmap(act_in_shard)(actors, methods.shard_keys(inputs.key, self.config.shards))
 
     def _descend(self, learner: QState, gradients: ArrayTree, rate: jax.Array | float) -> QState:
         direction, optimiser = self._optimiser.update(gradients, learner.optimiser)

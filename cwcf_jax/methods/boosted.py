@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -44,15 +43,17 @@ def logits(booster: Any, values: np.ndarray) -> np.ndarray:
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """Gives each fit one thread, and drops scikit-learn's remarks: a fit that has not converged still serves."""
-    with warnings.catch_warnings(), threadpoolctl.threadpool_limits(1):
+    # Recorded, since scikit-learn empties the filters for a moment in each fit, which another thread can then see.
+    with warnings.catch_warnings(record=True), threadpoolctl.threadpool_limits(1):
         warnings.filterwarnings("ignore", module="sklearn")
         yield
 
 
 def side_by_side(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """Runs fits on all cores. They release the interpreter's lock."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with quietly(), concurrent.futures.ThreadPoolExecutor(cores) as pool:
+    import joblib  # slow to import
+
+    with quietly(), concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
         return list(pool.map(work, items))
 
 

@@ -5,7 +5,7 @@ and `rules.step`, one answer at a time.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -201,11 +201,11 @@ def classify(
     return run(model, rules, saved.scaling.apply(encoded), level, terms=saved.terms(budget), closed=closed)
 
 
-def wander(case: Case, values: np.ndarray, random: np.random.Generator, purchases: int, chance: Any = 0.5) -> Case:
+def wander(case: Case, values: np.ndarray, random: np.random.Generator, purchases: int) -> Case:
     """Makes up to so many random legal purchases in each case, to reach states that a model would not choose."""
     for _ in range(purchases):
         legal = case.legal_tests
         drawn = np.where(legal, random.random(legal.shape), -1).argmax(axis=1)
-        tests = legal & (np.arange(legal.shape[1]) == drawn[:, None]) & (random.random((len(legal), 1)) < chance)
+        tests = legal & (np.arange(legal.shape[1]) == drawn[:, None]) & (random.random((len(legal), 1)) < 0.5)
         case = step(case, tests, values)
     return case

@@ -57,6 +57,7 @@ def measure(
     name, count = rows[0]["table"], min(int(rows[0]["splits"]), splits or 1000)
     flags = [
         f"--lambda={','.join(row['lambda'] for row in rows)}",
+        "--nogroup_copies",  # The baselines were trained on all rows of each split.
         *["--balanced"] * (rows[0]["balanced"] == "True"),
         *flags,
     ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods import Candidate, Context, Task, ensembles, setting
+from cwcf_jax.methods import Candidate, Context, Task, boosted, ensembles, setting
 from cwcf_jax.methods.baselines import pruning, search
 from cwcf_jax.methods.baselines.search import Search
 from cwcf_jax.models.trees import TreeModel, Trees
@@ -31,7 +31,9 @@ def grow(task: Task, count: int, columns_tried: float | str, seed: int, allowed:
         max_leaf_nodes=max(min(MOST_VALUES // (2 * count * classes), bag), 2),
         random_state=seed,
         n_jobs=-1,
-    ).fit(train.values if allowed is None else np.where(allowed, train.values, 0), train.labels)
+    )
+    with boosted.quietly():
+        forest.fit(train.values if allowed is None else np.where(allowed, train.values, 0), train.labels)
     return ensembles.between_rows(ensembles.of_forest(forest, classes), train.values)
 
 

@@ -12,6 +12,7 @@ from cwcf_jax.methods.baselines import blends, plans
 BINS = 8
 PRIOR_ROWS = 10
 JUDGE_TREES = 24
+SCREENED_AT_ONCE = 64  # columns, as the screen keeps several copies of each
 
 
 class Addition(NamedTuple):
@@ -53,7 +54,8 @@ def single_tests(task: Task, rows: int) -> list[list[int]]:
     weights = row_weights(task, train)
     belief = held_out_belief(train, plans.columns(rules, []), weights, len(task.prior), 0)
     residuals = (np.eye(len(task.prior))[train.labels] - belief) * weights[:, None]
-    by_column = _screen(_binned(train.values), residuals, [belief.argmax(axis=1)])
+    blocks = np.array_split(train.values, 1 + train.values.shape[1] // SCREENED_AT_ONCE, axis=1)
+    by_column = np.concatenate([_screen(_binned(block), residuals, [belief.argmax(axis=1)]) for block in blocks])
     return sorted(_options(task, []), key=lambda tests: -by_column[plans.columns(rules, tests, free=False)].max())
 
 

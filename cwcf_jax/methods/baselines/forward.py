@@ -54,8 +54,7 @@ def single_tests(task: Task, rows: int) -> list[list[int]]:
     weights = row_weights(task, train)
     belief = held_out_belief(train, plans.columns(rules, []), weights, len(task.prior), 0)
     residuals = (np.eye(len(task.prior))[train.labels] - belief) * weights[:, None]
-    blocks = np.array_split(train.values, 1 + train.values.shape[1] // SCREENED_AT_ONCE, axis=1)
-    by_column = np.concatenate([_screen(_binned(block), residuals, [belief.argmax(axis=1)]) for block in blocks])
+    by_column = _screen(_binned(train.values), residuals, [belief.argmax(axis=1)])
     return sorted(_options(task, []), key=lambda tests: -by_column[plans.columns(rules, tests, free=False)].max())
 
 
@@ -109,6 +108,11 @@ def _binned(values: np.ndarray) -> np.ndarray:
 
 def _screen(bins: np.ndarray, residuals: np.ndarray, partners: list[np.ndarray]) -> np.ndarray:
     """Returns for each column how far residuals agree within its bins, alone or crossed with one of the `partners`."""
+    blocks = np.array_split(bins, 1 + bins.shape[1] // SCREENED_AT_ONCE, axis=1)
+    return np.concatenate([_screen_block(block, residuals, partners) for block in blocks])
+
+
+def _screen_block(bins: np.ndarray, residuals: np.ndarray, partners: list[np.ndarray]) -> np.ndarray:
     (count, columns), squares, found = bins.shape, (residuals**2).sum(axis=1), []
     for partner in [np.zeros(count, int), *partners]:
         size = (int(partner.max()) + 1) * (BINS + 1)

@@ -39,7 +39,8 @@ def test_a_folder_resumes_only_if_its_run_had_the_fixed_value(tmp_path):
     def claim(eta_start):
         record = {"format": 1, "config": {"eta_start": eta_start}, "given": ["eta_start"], "data": {}}
         (tmp_path / "run.json").write_text(json.dumps(record))
-        config = RunConfig(dataset="cube", balanced=False, group_copies=False, least_rows=1, scaling="standard")
+        then = {"balanced": False, "group_copies": False, "least_rows": 1, "scaling": "standard", "loss": "error"}
+        config = RunConfig(dataset="cube", votes=False, **then)
         with RunFolder(tmp_path).claim(config.as_flags(changes_result=True), [], DQN.field_defaults(), {}):
             return True
 

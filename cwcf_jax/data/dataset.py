@@ -13,6 +13,7 @@ from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.problem.schema import Schema
 
 SPLITS = ("train", "validation", "test")
+LEAST_CHANCE = 0.002  # of a set of orders, so that no row outweighs 500 others
 PREFIXES = "prefixes"  # a further key of `Table.split_rows`
 
 
@@ -22,7 +23,7 @@ class Table:
 
     problem: Problem
     values: np.ndarray  # [rows, columns]; NaN is a gap
-    labels: np.ndarray  # [rows]: positions in `problem.classes`
+    labels: np.ndarray  # [rows] of positions in `problem.classes`, or what another target's `encode` takes
     split_rows: dict[str, np.ndarray]  # row numbers, for each of SPLITS; `test` may be absent
     pooled_scaling: bool = False  # one mean and deviation for all columns, as for pixels
     schema: Schema = dataclasses.field(default_factory=Schema)  # how raw answers became `values`
@@ -38,7 +39,7 @@ class Table:
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
     values: np.ndarray  # [rows, columns], scaled float32
-    labels: np.ndarray  # [rows], int32
+    labels: np.ndarray  # [rows] int32 for classes; [rows, n] float32 for numbers and open answers
     external: np.ndarray  # [rows], int32: the external classifier's predictions; zeros without one
     source_rows: np.ndarray  # [rows]: each row's number in the source
     weights: np.ndarray | None = None  # [rows]: how much each counts
@@ -46,6 +47,20 @@ class Split:
     groups: np.ndarray | None = None  # [rows]: those with one number stay together
     folds: np.ndarray | None = None  # [rows], under cross-validation
     script: np.ndarray | None = None  # [rows, steps], of logged cases: the only tests known, in order, and then −1
+    # [rows, tests], under --missing=not_ordered: the chance that each test was ordered, given the results before
+    # it, or 0 where it was not ordered.
+    propensities: np.ndarray | None = None
+
+    def weights_of(self, purchases: np.ndarray) -> np.ndarray | None:
+        """Returns how much each row counts for a policy that makes the `purchases`, [tests] or [rows, tests].
+
+        A row that lacks one of those results counts for nothing, and the others stand in for the rows like it.
+        """
+        if self.propensities is None:
+            return self.weights
+        chances = np.where(purchases, self.propensities, 1).prod(axis=1, dtype=np.float64)
+        weights = np.where(chances > 0, 1 / np.maximum(chances, LEAST_CHANCE), 0)
+        return weights if self.weights is None else weights * self.weights
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -82,14 +97,15 @@ class Dataset:
     def from_table(cls, table: Table, *, robust: bool = True) -> Self:
         """Splits first and scales after, so that only training rows shape the scaling."""
         scaling = Scaling.fit(table.values[table.split_rows["train"]], pooled=table.pooled_scaling, robust=robust)
+        exact = {name for name, column in table.schema.columns.items() if column.is_exact}
+        exact |= {test.per for test in table.problem.tests if test.per}
+        scaling = scaling.exact_in(np.isin(table.problem.columns, list(exact)))
         names = [text.tidy(column) for column in table.problem.columns]
         digest = hashlib.sha256(json.dumps([names, table.problem.classes]).encode())
         splits, has_gaps = {}, False
         for name, rows in table.split_rows.items():
-            raw, labels = (
-                np.ascontiguousarray(table.values[rows], np.float32),
-                table.labels[rows].astype(table.problem.target.label_type),
-            )
+            raw = np.ascontiguousarray(table.values[rows], np.float32)
+            labels = table.problem.target.encode(table.labels[rows])
             digest.update(raw.data)
             digest.update(labels.data)
             has_gaps |= bool(np.isnan(raw).any())
@@ -98,7 +114,7 @@ class Dataset:
                 digest.update(extras[kind].tobytes())
             if name != PREFIXES:
                 extras.pop("script", None)
-            splits[name] = Split(scaling.apply(raw), labels, np.zeros_like(labels), rows, **extras)
+            splits[name] = Split(scaling.apply(raw), labels, np.zeros(len(rows), np.int32), rows, **extras)
         has_value = dict(zip(table.problem.columns, ~np.isnan(splits["train"].values).all(axis=0), strict=True))
         empty = [test.name for test in table.problem.tests if test.price and not any(map(has_value.get, test.columns))]
         unlearned = tuple(dict.fromkeys([*table.problem.unlearned, *empty]))

@@ -6,7 +6,17 @@ import numpy as np
 
 from cwcf_jax.data.dataset import Dataset, Split
 
+MOST_STRATA = 10
 MOST_VALIDATED = 10_000  # out-of-fold rows; more would slow every evaluation and change no choice
+
+
+def strata(labels: np.ndarray) -> np.ndarray:
+    """Returns [rows] of small integers: the classes, or for labels [rows, n] quantile bins of their sum."""
+    if labels.ndim == 1 and labels.dtype.kind != "f":
+        return labels
+    total = labels.reshape(len(labels), -1).sum(axis=1)
+    count = int(np.clip(len(total) // 25, 1, MOST_STRATA))
+    return np.unique(np.searchsorted(np.quantile(total, np.arange(1, count) / count), total), return_inverse=True)[1]
 
 
 def assign(labels: np.ndarray, groups: np.ndarray | None, count: int) -> np.ndarray:
@@ -14,7 +24,7 @@ def assign(labels: np.ndarray, groups: np.ndarray | None, count: int) -> np.ndar
     _, first, group = np.unique(
         np.arange(len(labels)) if groups is None else groups, return_index=True, return_inverse=True
     )
-    order = np.lexsort((np.random.RandomState(0).permutation(len(first)), labels[first]))
+    order = np.lexsort((np.random.RandomState(0).permutation(len(first)), strata(labels)[first]))
     return np.asarray((np.argsort(order) % count)[group], np.int32)
 
 

@@ -122,7 +122,9 @@ class Method(Settings, abc.ABC):
     Attributes:
       presets: the values of --preset that `defaults` knows.
       hands_over: whether its models can hand a case to an external classifier.
-      obeys: which of rounds, prerequisites, referral, sensitivity and stakes it can be trained under.
+      losses: the values of --loss that it can learn under.
+      obeys: which of rounds, prerequisites, referral, sensitivity, stakes, not_ordered and open answers it can be
+        trained under.
       weighs_rows: whether it reads `train.weights`. If not, it is given rows that repeat by their weights.
       yields_to_a_guess: whether a λ at which its model loses to buying nothing, or spends less than at a higher λ,
         gets a stand-in.
@@ -130,6 +132,7 @@ class Method(Settings, abc.ABC):
 
     presets: ClassVar[tuple[str, ...]] = ("default",)
     hands_over: ClassVar[bool] = False
+    losses: ClassVar[tuple[str, ...]] = ("error",)
     obeys: ClassVar[tuple[str, ...]] = ("prerequisites", "referral")
     weighs_rows: ClassVar[bool] = False
     yields_to_a_guess: ClassVar[bool] = True

@@ -50,6 +50,10 @@ class Model(serialisation.Storable, abc.ABC):
         """Returns the cache of new cases, for a model that keeps one."""
         return None
 
+    def belief(self, logits: Array) -> Array | None:
+        """Returns the probabilities for its own logits, if `Method.calibrated` may change them."""
+        return None
+
     def lambda_range(self) -> tuple[float, float] | None:
         """Returns the least and greatest λ that it was trained on, if that is more than the run's own."""
         return None

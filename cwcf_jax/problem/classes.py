@@ -1,4 +1,4 @@
-"""The first kind of target: classes, with a cost for each kind of error."""
+"""Classes, with a cost for each kind of error."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.constraints import Array
-from cwcf_jax.problem.scores import Record, Score, auroc, standard_error, wilson
+from cwcf_jax.problem.scores import Record, Score, probability_scores, standard_error, wilson
 from cwcf_jax.problem.target import Label, Target
 
 SHARPNESS = 3  # In a softened score, an answer with twice the risk of the best is drawn an eighth as often.
@@ -25,7 +25,6 @@ class Classes(Target):
     """
 
     name = "classes"
-    label_type = np.int32
 
     classes: tuple[Label, ...]
     error_costs: tuple[tuple[float, ...], ...] | None = None
@@ -55,6 +54,15 @@ class Classes(Target):
         return len(self.classes) + (self.refer_cost is not None)
 
     @property
+    def largest_error(self) -> float:
+        return 1.0 if self.error_costs is None else max(map(max, self.error_costs))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every error costs 1, and no case can be referred."""
+        return self.error_costs is None and self.refer_cost is None
+
+    @property
     def error_matrix(self) -> np.ndarray:
         return 1.0 - np.eye(len(self.classes)) if self.error_costs is None else np.array(self.error_costs, float)
 
@@ -64,6 +72,9 @@ class Classes(Target):
         if self.refer_cost is None:
             return self.error_matrix
         return np.pad(self.error_matrix, ((0, 0), (0, 1)), constant_values=self.refer_cost)
+
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        return labels.astype(np.int32)
 
     def prior(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         return (counts := np.bincount(labels, weights, len(self.classes))) / counts.sum()
@@ -78,17 +89,16 @@ class Classes(Target):
         return np.asarray(np.log(np.maximum(belief, 1e-300, dtype=float)))
 
     def risks(self, belief: Array) -> Array:
-        return belief @ self.decision_costs.astype(belief.dtype)
+        return abs(1 - belief) if self.is_plain else belief @ self.decision_costs.astype(belief.dtype)
 
     def best_ending(self, belief: Array) -> Array:
-        is_plain = self.error_costs is None and self.refer_cost is None
-        return belief.argmax(axis=-1) if is_plain else super().best_ending(belief)
+        return belief.argmax(axis=-1) if self.is_plain else super().best_ending(belief)
 
     def prediction(self, ending: np.ndarray, belief: np.ndarray) -> np.ndarray:
         return ending
 
-    def errors(self, labels: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-        return np.asarray(self.decision_costs[labels, prediction])
+    def errors(self, record: Record) -> np.ndarray:
+        return np.asarray(self.decision_costs[record.labels, record.prediction])
 
     def positions(self, prediction: np.ndarray, belief: np.ndarray) -> np.ndarray:
         """Returns the predictions, with the best guess in place of each referral."""
@@ -122,9 +132,7 @@ class Classes(Target):
         hits = np.bincount(record.labels, right if record.weights is None else right * record.weights)
         found["balanced_accuracy"] = float(np.mean(hits[counts > 0] / counts[counts > 0]))
         found["accuracy_se"] = standard_error(right, record.weights)
-        if record.logits is not None and len(self.classes) == 2:
-            area = auroc(record.logits[:, 1] - record.logits[:, 0], record.labels == 1, record.weights)
-            found |= {} if area is None else {"auroc": area}
+        found |= probability_scores(record)
         if (referred := self.is_referred(record.prediction)) is not None:
             found["referred"] = record.mean(referred)
             found |= {} if referred.all() else {"error_rate_unreferred": record.mean(~right, ~referred)}

@@ -12,9 +12,11 @@ class Column(Stored, abc.ABC):
     Attributes:
       offset: subtracted from a value before it becomes a float32. An encoded value lacks it.
       range: bounds on the training rows' values, before the offset.
+      is_exact: whether its numbers are codes that are compared, so that scaling must not round them.
     """
 
     kinds: ClassVar[dict[str, Any]] = {}
+    is_exact: ClassVar[bool] = False
     offset: float = 0.0
     range: tuple[float, float] | None = None
 

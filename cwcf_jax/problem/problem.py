@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem import text
+from cwcf_jax.problem import answers, numbers, probabilities, text  # noqa: F401 (each registers its kind of target)
 from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.constraints import Constraint
 from cwcf_jax.problem.stored import fields_of
 from cwcf_jax.problem.target import Label as Label
 from cwcf_jax.problem.target import Target
 
-MISSING_MODES = ("blank", "unavailable")
+MISSING_MODES = ("blank", "unavailable", "not_ordered")
 MOST_ACTIONS = 2**15 - 1  # replay stores actions as int16
 
 
@@ -28,6 +28,7 @@ class Test:
 
     Tests of one `group` share a set-up cost: the first one bought pays `price`, each later one its
     `discounted_price`. It can be ordered only once the results of the tests that it `requires` are in.
+    With `per`, its prices are for each unit of that free column. It takes so many `seconds`.
     """
 
     __test__ = False  # not a pytest class
@@ -38,6 +39,8 @@ class Test:
     group: str | None = None
     discounted_price: float | None = None
     requires: tuple[str, ...] = ()
+    per: str | None = None
+    seconds: float | None = None
 
     def __post_init__(self) -> None:
         if not self.columns:
@@ -68,7 +71,8 @@ class Problem:
       budget: the most that one case may spend.
       has_gaps: whether the data has missing cells, so that observations must show them.
       missing: `blank`: a test is paid for and may return no value. `unavailable`: gaps are known
-        beforehand, and a test with nothing but gaps cannot be ordered.
+        beforehand, and a test with nothing but gaps cannot be ordered. `not_ordered`: in the training rows such
+        a test is one that nobody ordered, and in service it can be bought.
       has_external: whether a case can be handed to an external classifier that sees every column.
       rounds: the most times that a case may order tests and wait for their results.
       unlearned: the tests of which training saw no value. They are never bought.
@@ -191,6 +195,8 @@ class Problem:
 
     def error_weights(self, prior: np.ndarray) -> tuple[float, np.ndarray]:
         """The cost of a typical error, and the cost of missing each class in that unit. All are 1 under 0/1 errors."""
+        if self.target.loss != "error" or getattr(self.target, "error_costs", None) is None:
+            return 1.0, np.ones(len(prior), np.float32)
         miss_costs = self.error_matrix.sum(axis=1) / (len(self.classes) - 1)
         unit = float(prior @ miss_costs) or 1.0
         return unit, np.maximum(miss_costs / unit, 1e-3).astype(np.float32)

@@ -220,7 +220,7 @@ class Case:
     def legal_endings(self) -> Array:
         """[terminal actions]: the target's endings, and the external classifier if there is one."""
         xp, problem, batch = self.xp, self.rules.problem, self.seen.shape[:-1]
-        endings = [xp.ones((*batch, problem.target.ending_count), dtype=bool)]
+        endings = [problem.target.legal_endings(self)]
         if problem.has_external:
             allowed = xp.broadcast_to(self.terms.may_hand_over, batch)
             if self.terms.budget is not None:

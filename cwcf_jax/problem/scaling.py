@@ -48,6 +48,18 @@ class Scaling:
             mean[number], deviation[number] = _coarse(mean[number], deviation[number], count[number])
         return cls(mean.astype(np.float32), deviation, compressed if compressed.any() else None)
 
+    def exact_in(self, columns: np.ndarray) -> Self:
+        """Returns the scaling with the `columns` in a mask only divided by a power of two, which rounds nothing."""
+        if not columns.any():
+            return self
+        size = np.exp2(np.round(np.log2(np.hypot(self.mean, self.deviation))))
+        compressed = None if self.compressed is None else self.compressed & ~columns
+        return type(self)(
+            np.where(columns, np.float32(0), self.mean),
+            np.where(columns, size, self.deviation).astype(np.float32),
+            compressed if compressed is not None and compressed.any() else None,
+        )
+
     def apply(self, raw: np.ndarray, columns: slice | list[int] = slice(None)) -> np.ndarray:
         """Scales [..., columns], which are all columns unless their positions are given."""
         with np.errstate(over="ignore"):

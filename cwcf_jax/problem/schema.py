@@ -5,7 +5,7 @@ import functools
 import math
 from typing import Any, Self
 
-from cwcf_jax.problem import text
+from cwcf_jax.problem import text, votes  # noqa: F401 (`votes` registers its kinds of column)
 from cwcf_jax.problem.categories import Categories
 from cwcf_jax.problem.column import Column
 from cwcf_jax.problem.problem import Label, Problem

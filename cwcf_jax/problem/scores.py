@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 
 Score = dict[str, float]
 Z = 1.96  # standard errors on either side of a 95 % interval
+LEAST_PROBABILITY = 1e-12  # so that one sure mistake has a finite log loss
+CALIBRATION_BINS = 10
+MOST_RANKED_CLASSES = 100  # beyond which no AUROC is computed
+HEADLINES = {"accuracy": "accuracy", "r2": "R²"}
 SCREENING = {"sensitivity": "sensitivity", "specificity": "specificity", "ppv": "PPV", "npv": "NPV"}
 
 
@@ -25,10 +29,11 @@ class Record(NamedTuple):
     rounds: np.ndarray | None = None
     weights: np.ndarray | None = None  # how much each row counts
     stakes: np.ndarray | None = None  # a factor on its error costs
+    belief: np.ndarray | None = None  # [rows, head_size], as the policy reports it
 
     def errors(self, problem: "Problem") -> np.ndarray:
         """Returns each row's error cost."""
-        return self.at_stakes(problem.target.errors(self.labels, self.prediction))
+        return self.at_stakes(problem.target.errors(self))
 
     def at_stakes(self, costs: np.ndarray) -> np.ndarray:
         return np.asarray(costs if self.stakes is None else costs * self.stakes)
@@ -51,6 +56,7 @@ def score(problem: "Problem", record: Record, lambda_: float, full: bool = False
     """Returns the target's own figures, the spend and the objective. A `full` score also has standard errors."""
     errors, mean_cost = record.errors(problem), record.mean(record.cost)
     found = problem.target.scores(record, full) | {
+        "loss": record.mean(errors),
         "mean_cost": mean_cost,
         "mean_features": record.mean(record.columns),
         "objective": record.mean(errors) + lambda_ * mean_cost,
@@ -95,6 +101,48 @@ def auroc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None =
     return float(positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum()))
 
 
+def probability_scores(record: Record) -> Score:
+    """Returns the log loss, the Brier score, the calibration error and the AUROC of a record's probabilities.
+
+    As in scikit-learn, the Brier score of two classes counts one of them. The AUROC of more is the mean of each
+    against the rest.
+    """
+    found = Score()
+    if record.logits is None:
+        return found
+    count = record.logits.shape[1]
+    if (belief := record.belief) is not None:
+        of_truth = belief[np.arange(len(belief)), record.labels]
+        squares = np.einsum("ij,ij->i", belief, belief) - 2 * of_truth + 1
+        counts, stated, observed = reliability(record)
+        found["log_loss"] = record.mean(-np.log(np.maximum(of_truth, LEAST_PROBABILITY)))
+        found["brier"] = record.mean(squares) / (2 if count == 2 else 1)
+        found["calibration_error"] = float(np.average(np.abs(stated - observed), weights=counts))
+    areas = []
+    if count == 2:
+        areas = [auroc(record.logits[:, 1] - record.logits[:, 0], record.labels == 1, record.weights)]
+    elif belief is not None and count <= MOST_RANKED_CLASSES:
+        areas = [auroc(belief[:, one], record.labels == one, record.weights) for one in range(count)]
+    known = [area for area in areas if area is not None]
+    return found | ({"auroc": float(np.mean(known))} if known else {})
+
+
+def reliability(record: Record) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns for bins of about equal size their weight, their mean stated probability and how often it came true.
+
+    Of two classes the probability is that of the second, and of more that of the likeliest.
+    """
+    assert record.belief is not None
+    named = record.belief.argmax(axis=1) if record.belief.shape[1] > 2 else np.ones(len(record.belief), int)
+    stated = record.belief[np.arange(len(named)), named]
+    weights = np.ones(len(named)) if record.weights is None else record.weights + 1e-30
+    edges = np.quantile(stated, np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS)
+    bins = np.unique(np.searchsorted(edges, stated), return_inverse=True)[1]
+    counts = np.bincount(bins, weights)
+    came_true = record.labels == named
+    return counts, np.bincount(bins, weights * stated) / counts, np.bincount(bins, weights * came_true) / counts
+
+
 def describe_screening(found: Score) -> str:
     """Returns the rates that a score has of those for a positive class and for referral."""
     parts = [
@@ -108,8 +156,8 @@ def describe_screening(found: Score) -> str:
 
 
 def describe(found: Score) -> str:
-    accuracy = f"accuracy {found['accuracy']:.4f}, " if "accuracy" in found else ""
-    return f"{accuracy}cost {amount(found['mean_cost'])}, objective {found['objective']:.4f}"
+    quality = "".join(f"{title} {found[name]:.4f}, " for name, title in HEADLINES.items() if name in found)
+    return f"{quality}cost {amount(found['mean_cost'])}, objective {found['objective']:.4f}"
 
 
 def amount(money: float) -> str:

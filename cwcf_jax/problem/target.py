@@ -1,7 +1,8 @@
 """What is predicted, and how an answer is scored. WORKSPACE.md shows how to add a kind."""
 
 import abc
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -9,7 +10,12 @@ from cwcf_jax.problem.constraints import Array
 from cwcf_jax.problem.scores import Record, Score
 from cwcf_jax.problem.stored import Stored
 
+if TYPE_CHECKING:
+    from cwcf_jax.problem.rules import Case
+
 Label = int | float | str
+LOSSES = ("error", "log", "brier", "squared", "absolute")
+Detach = Callable[[Array], Array]  # stops gradients
 
 
 class Target(Stored, abc.ABC):
@@ -20,12 +26,12 @@ class Target(Stored, abc.ABC):
 
     Attributes:
       classes: the names of the belief's entries, if those are probabilities.
-      label_type: of the labels in a `Split`.
+      loss: its value of --loss.
     """
 
     kinds: ClassVar[dict[str, Any]] = {}
-    label_type: ClassVar[type] = np.float32
     classes: tuple[Label, ...] = ()
+    loss: str = "error"
 
     @property
     @abc.abstractmethod
@@ -35,6 +41,11 @@ class Target(Stored, abc.ABC):
     @property
     def ending_count(self) -> int:
         return 1
+
+    @property
+    def largest_error(self) -> float:
+        """The cost of the worst error or, where there is none, of a large one."""
+        return 1.0
 
     @abc.abstractmethod
     def prior(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -49,8 +60,16 @@ class Target(Stored, abc.ABC):
         """Returns the predictions [cases] of cases that end so."""
 
     @abc.abstractmethod
-    def errors(self, labels: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-        """Returns each row's error cost."""
+    def errors(self, record: Record) -> np.ndarray:
+        """Returns each row's loss, before any stakes."""
+
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        """Turns the labels of a `Table` into those of a `Split`."""
+        return labels.astype(np.float32)
+
+    def legal_endings(self, case: "Case") -> Array:
+        """Returns the mask [..., ending_count] of the ways in which a case may end now."""
+        return case.xp.ones((*case.seen.shape[:-1], self.ending_count), dtype=bool)
 
     def belief(self, logits: Array) -> Array:
         """Returns what a head's raw outputs [cases, head_size] stand for."""
@@ -73,7 +92,7 @@ class Target(Stored, abc.ABC):
 
     def softened_errors(self, record: Record) -> np.ndarray:
         """Returns error costs that are less noisy than `errors`, for choosing on few rows."""
-        return self.errors(record.labels, record.prediction)
+        return self.errors(record)
 
     def scores(self, record: Record, full: bool) -> Score:
         """Returns its own figures: those of every evaluation, or the `full` ones of a result."""
@@ -81,3 +100,26 @@ class Target(Stored, abc.ABC):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Estimate(Target):
+    """A target whose answer is the belief itself, under a proper loss. A case has one way to end.
+
+    `frontier` learns any such target. All that is declared here takes NumPy or JAX arrays.
+    """
+
+    @abc.abstractmethod
+    def losses(self, belief: Array, labels: Array) -> Array:
+        """Returns the loss [...] of each belief [..., head_size]."""
+
+    @abc.abstractmethod
+    def regret(self, belief: Array, better: Array) -> Array:
+        """Returns [...]: how much more `belief` is expected to lose than `better`, if that one is right."""
+
+    @abc.abstractmethod
+    def training_loss(self, logits: Array, labels: Array, detach: Detach) -> Array:
+        """Returns [...]: what a network minimises, so that `belief(logits)` comes true."""
+
+    def errors(self, record: Record) -> np.ndarray:
+        assert record.belief is not None
+        return np.asarray(self.losses(record.belief, record.labels))

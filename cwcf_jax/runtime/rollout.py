@@ -49,7 +49,7 @@ class Results(NamedTuple):
         self, labels: np.ndarray, weights: np.ndarray | None = None, stakes: np.ndarray | None = None
     ) -> scores.Record:
         outcome = self.prediction, self.cost, self.columns, self.logits, self.rounds
-        return scores.Record(labels, *outcome, weights, stakes)
+        return scores.Record(labels, *outcome, weights, stakes, self.probabilities)
 
 
 def decide(model: Model, case: Case, lambda_: Lambda) -> Choice:

@@ -13,12 +13,17 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.method import PRESETS, Method
 from cwcf_jax.methods.registry import METHODS, methods_with
 from cwcf_jax.problem import text
+from cwcf_jax.problem.answers import OpenAnswers
+from cwcf_jax.problem.numbers import Numbers
 from cwcf_jax.problem.problem import MISSING_MODES, Problem
 from cwcf_jax.problem.scaling import SCALINGS
+from cwcf_jax.problem.target import Target
 from cwcf_jax.settings import setting
 from cwcf_jax.training.distributed.cluster import ClusterConfig
 
-_FOR_ANY_DATA = ("costs", "error_costs", "balanced", "decimal", "group_copies", "least_rows")
+COVERAGE = 0.9
+_FOR_CLASS_ERRORS = ("error_costs", "balanced", "refer_cost", "sensitivity")
+_FOR_ANY_DATA = ("costs", "error_costs", "balanced", "decimal", "group_copies", "least_rows", "loss", "votes")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,13 +48,24 @@ class RunConfig(TableConfig, DatasetConfig):
     rounds: int | None = setting(
         "The most times that a case orders tests and waits for results.", None, at_least=1, at_most=100
     )
+    deadline: float | None = setting("The most seconds that one case may wait for its tests.", None, at_least=0)
+    coverage: float | None = setting(
+        f"The share of true numbers that a decision's interval holds. Default: {COVERAGE}.",
+        None,
+        at_least=0.5,
+        at_most=0.999,
+    )
     refer_cost: float | None = setting("The error cost of handing a case to a person.", None, at_least=0)
     positive: str | None = setting(
         "The class that sensitivity is about. Default, of two: yes, or else the rarer.", None
     )
     sensitivity: float | None = setting("A floor on the recall of --positive.", None, above=0, at_most=0.9999)
     confidence: float = setting("How sure it must be that the floor holds.", 0.9, at_least=0.5, at_most=0.9999)
-    missing: str = setting("Whether a gap shows only once paid for, or beforehand.", "blank", choices=MISSING_MODES)
+    missing: str = setting(
+        "Whether a gap shows only once paid for, shows beforehand, or is a test that nobody ordered.",
+        "blank",
+        choices=MISSING_MODES,
+    )
     scaling: str = setting(
         "Whether outliers are kept out of a column's mean and deviation. With --preset=paper the default is standard.",
         "robust",
@@ -144,9 +160,34 @@ class RunConfig(TableConfig, DatasetConfig):
             takers = ", ".join(name for name, kind in METHODS.items() if kind.hands_over)
             raise CwcfError(f"--method={self.method} has no action that hands a case over; --hpc is for {takers}")
 
+    def refuse_misfit_rules(self, target: Target) -> None:
+        """Refuses the flags that make no sense for what is predicted."""
+        given = [
+            name for name in _FOR_CLASS_ERRORS if getattr(self, name) is not None and getattr(self, name) is not False
+        ]
+        given += ["hpc"] * (self.hpc != "none")
+        if given and target.loss != "error":
+            raise CwcfError(
+                f"--{given[0]} is about errors between classes, so it does not go with --loss={target.loss}"
+            )
+        for name in [] if target.classes else given + ["positive"] * (self.positive is not None):
+            raise CwcfError(f"--{name} needs classes, and the label holds {target}")
+        if self.coverage and not isinstance(target, Numbers):
+            raise CwcfError(f"--coverage is for the intervals of numbers, so it does not go with --loss={target.loss}")
+        if self.missing == "not_ordered" and (self.sensitivity or self.logs or self.hpc != "none"):
+            raise CwcfError(
+                "--missing=not_ordered reweighs rows, so it goes with none of --sensitivity, --logs and --hpc"
+            )
+
     def refuse_disobedience(self, method: Method, problem: Problem) -> None:
         """Refuses a method that cannot be trained under one of the run's rules."""
+        target = problem.target
+        if target.loss not in method.losses:
+            able = ", ".join(name for name, kind in METHODS.items() if target.loss in kind.losses)
+            raise CwcfError(f"--method={self.method} cannot be trained under --loss={target.loss}; these can: {able}")
         rules = {
+            "open answers": (isinstance(target, OpenAnswers), "open answers"),
+            "not_ordered": (self.missing == "not_ordered", "--missing=not_ordered"),
             "rounds": (self.rounds, "--rounds"),
             "prerequisites": (problem.has_prerequisites, "the price list's `requires`"),
             "referral": (problem.has_referral, "--refer_cost"),

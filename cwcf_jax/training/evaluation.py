@@ -45,9 +45,9 @@ def play(candidate: Candidate, rules: Rules, splits: dict[str, Split], split: st
 def _play(model: Model, rules: Rules, rows: Split, lambda_: float) -> scores.Record:
     external = rows.external if rules.problem.has_external else None
     each = lambda_ if rows.stakes is None else over_stakes(lambda_, rows.stakes)
-    return rollout.run(model, rules, rows.values, each, external=external).record(
-        rows.labels, rows.weights, rows.stakes
-    )
+    results = rollout.run(model, rules, rows.values, each, external=external)
+    weights = rows.weights if rows.propensities is None else rows.weights_of(results.purchases(rules.problem))
+    return results.record(rows.labels, weights, rows.stakes)
 
 
 class LearnerEvaluator:
@@ -64,7 +64,7 @@ class LearnerEvaluator:
         self, weights: Tree, split: str, lambda_: float, between_calls: Callable[[], None] = lambda: None
     ) -> scores.Record:
         model, validation = self._learner.model(weights), self._splits["validation"]
-        is_plain = validation.folds is None and validation.stakes is None
+        is_plain = validation.folds is None and validation.stakes is None and validation.propensities is None
         if model.traceable and is_plain and validation.values.size >= LEAST_COMPILED_CELLS:
             return self._compiled(weights, split, lambda_, between_calls)
         between_calls()
@@ -93,6 +93,18 @@ class ScoredModel:
                 model, self._rules, lambda split, _: self._play(split, lambda_), self._is_out_of_fold
             )
         return self._pinned[lambda_]
+
+    def recalibrated(self, model: Model) -> "ScoredModel":
+        """Returns the scores of a model that acts as this one does, with other probabilities for the same logits."""
+        if model is self.model:
+            return self
+
+        def play(split: str, lambda_: float) -> scores.Record:
+            record = self._play(split, lambda_)
+            belief = None if record.logits is None else model.belief(record.logits)
+            return record if belief is None else record._replace(belief=belief)
+
+        return ScoredModel(model, self._rules, play, self._is_out_of_fold)
 
     def deployed(self, lambda_: float) -> scores.Score:
         """Returns the score of the model itself on validation rows, which under cross-validation it has seen."""

@@ -168,7 +168,9 @@ class Jobs:
 
     def _refuse_divergence(self, loss: float) -> None:
         problem = self._dataset.problem
-        if not abs(loss) ** 0.5 < DIVERGED * max(problem.error_matrix.max() + max(self._job) * problem.total_price, 1):
+        if not abs(loss) ** 0.5 < DIVERGED * max(
+            problem.target.largest_error + max(self._job) * problem.total_price, 1
+        ):
             raise self._divergence(f"loss {loss:.3g}")
 
     def _divergence(self, sign: str) -> CwcfError:

@@ -15,6 +15,8 @@ from cwcf_jax.data.builtin import store
 from cwcf_jax.data.dataset import Dataset, Table
 from cwcf_jax.data.tables import error_costs, in_memory, logged, prices, reading
 from cwcf_jax.data.tables.labels import positive_class
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem.probabilities import PROBABILITY_LOSSES, Probabilities
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.text import tidy
@@ -49,11 +51,23 @@ def load(run: RunConfig, say: Callable[[str], None], sources: Sources = FILES_ON
         columns = table.problem.columns
         tests = prices.tests(in_memory.price_list(costs, columns, run.decimal, say), columns, say=say)
         table = dataclasses.replace(table, problem=dataclasses.replace(table.problem, tests=tests), default_lambda=None)
+    table = _under_loss(run, table)
     if run.error_costs:
         given = sources.objects.get("error_costs", run.error_costs)
         matrix = in_memory.error_matrix(given, table.problem.classes, run.decimal)
         table = dataclasses.replace(table, problem=table.problem.with_target(error_costs=matrix), default_lambda=1.0)
     return prepare(run, table)
+
+
+def _under_loss(run: RunConfig, table: Table) -> Table:
+    """Returns the table with the target that --loss asks for. The reader has made the one of numbers."""
+    target = table.problem.target
+    if target.classes and run.loss in PROBABILITY_LOSSES:
+        target = Probabilities(target.classes, loss=run.loss)
+    if run.loss and target.loss != run.loss:
+        raise CwcfError(f"--loss={run.loss} does not fit the label of {run.name}, which holds {target}")
+    run.refuse_misfit_rules(target)
+    return dataclasses.replace(table, problem=dataclasses.replace(table.problem, target=target))
 
 
 def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
@@ -82,7 +96,7 @@ def _with_class_flags(run: RunConfig, problem: Problem, table: Table) -> tuple[R
     labels = table.labels[table.split_rows["train"]].astype(int)
     weights = table.extras["weights"][table.split_rows["train"]] if "weights" in table.extras else None
     if run.balanced is None:
-        is_open = not (run.dataset or run.lambda_ or run.error_costs)
+        is_open = problem.target.loss == "error" and not (run.dataset or run.lambda_ or run.error_costs)
         is_dominated = bool(problem.target.prior(labels, weights).max() > DOMINANT_SHARE)
         run = dataclasses.replace(run, balanced=is_open and is_dominated)
     costs = error_costs.balanced(labels, len(problem.classes), weights) if run.balanced else problem.error_costs

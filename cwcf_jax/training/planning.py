@@ -68,6 +68,7 @@ def plan(launch: Launch, listeners: Sequence[Callback], cache: Cache) -> Iterato
         header = {
             "dataset": run.name,
             "method": run.method,
+            "loss": dataset.problem.target.loss,
             "preset": run.preset,
             "seed": run.seed,
             "hardware": hardware.describe(devices(run, method)),

@@ -21,7 +21,8 @@ FORMAT = 1
 RESULT_FORMAT = 1
 # What a run did whose record lacks the flag, where that is not the default: for any method, and for one.
 _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
-    None: {"scaling": "standard", "balanced": False, "group_copies": False, "least_rows": 1},
+    None: {"scaling": "standard", "balanced": False, "group_copies": False, "least_rows": 1}
+    | {"loss": "error", "votes": False},
     **{name: {"pessimism": 0.0, "horizon": 0, "waves": 0} for name in ("retrace", "dqn", "linear")},
     "frontier": {"members": 1, "folds": 1, "discount": 1.0, "rehearsals": 0}
     | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)

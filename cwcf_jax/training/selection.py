@@ -64,6 +64,7 @@ def select(plan: Plan, fitted: Fitted) -> Selected:
     own = best[False]
     curve = Curve.of(_jobs(own, run.lambda_), _guess(plan))
     chosen = _chosen(plan, curve, floors.get(False))
+    curve = _calibrated(plan, curve, chosen["lambda"])
     points: list[dict[str, Any]]
     if fitted.progress is None:
         points = [
@@ -101,6 +102,15 @@ def _jobs(best: dict[float, _Entry], lambdas: tuple[float, ...]) -> dict[tuple[f
         lowest |= dict.fromkeys(span := list(neighbours), span[0])
     jobs = (tuple(other for other in lambdas if lowest[other] == lowest[one]) for one in lambdas)
     return {job: best[job[0]].scored for job in jobs}
+
+
+def _calibrated(plan: Plan, curve: Curve, chosen: float) -> Curve:
+    """Returns the curve with each model's probabilities fitted to the validation rows at the λ nearest the chosen."""
+    lambda_, jobs = curve.source(chosen) or chosen, {}
+    for job, scored in curve.jobs.items():
+        record = scored.record("validation", min(max(lambda_, min(job)), max(job)))
+        jobs[job] = scored.recalibrated(plan.method.calibrated(scored.model, record))
+    return dataclasses.replace(curve, jobs=jobs)
 
 
 def _guess(plan: Plan) -> ScoredModel | None:

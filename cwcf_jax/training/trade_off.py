@@ -29,7 +29,7 @@ def sensible_lambdas(
 ) -> tuple[float, ...]:
     """From where buying everything costs a twentieth of a guess's risk, to where one cheap test costs half of it."""
     prices = sorted(test.price for test in problem.tests if test.price)
-    risk = stakes * (problem.guess_risk(prior) or float(problem.error_matrix.max()))
+    risk = stakes * (problem.guess_risk(prior) or problem.target.largest_error)
     if not prices:
         return (0.0,)
     # Few policies gain from more than 50 tests, and a wider range is learned less well.

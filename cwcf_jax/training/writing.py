@@ -72,11 +72,7 @@ def _result(plan: Plan, selected: Selected) -> dict[str, Any]:
 
 def _policy(plan: Plan, selected: Selected) -> SavedPolicy:
     dataset, curve = plan.dataset, selected.curve
-    lambda_ = curve.source(selected.lambda_) or selected.lambda_
-    models = {
-        job: plan.method.calibrated(scored.model, scored.record("validation", min(max(lambda_, min(job)), max(job))))
-        for job, scored in curve.jobs.items()
-    }
+    models = {job: scored.model for job, scored in curve.jobs.items()}
     return SavedPolicy(
         dataset.problem,
         dataset.scaling,

@@ -32,8 +32,8 @@ class Number(Target):
     def prediction(self, ending, belief):
         return belief[:, 0]
 
-    def errors(self, labels, prediction):
-        return (labels - prediction) ** 2
+    def errors(self, record):
+        return (record.labels - record.prediction) ** 2
 
     def scores(self, record, full):
         return {"bias": record.mean(record.prediction - record.labels)}

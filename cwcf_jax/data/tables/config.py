@@ -5,6 +5,7 @@ import dataclasses
 from cwcf_jax.data.tables.cells import DECIMAL_MARKS
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.scaling import LEAST_SHARED
+from cwcf_jax.problem.target import LOSSES
 from cwcf_jax.problem.times import DATE_ORDERS
 from cwcf_jax.settings import Settings, setting
 
@@ -23,7 +24,11 @@ class TableConfig(Settings):
         changes_result=False,
     )
     sheet: str | None = setting(SHEET_HELP, None, changes_result=False)
-    label: str | None = setting("Its column of classes.", None)
+    label: str | None = setting("Its column of classes or numbers. Several columns of numbers, as a comma list.", None)
+    loss: str | None = setting(
+        "What a wrong answer costs. Default: error for classes, and squared for numbers.", None, choices=LOSSES
+    )
+    votes: bool = setting("Recognise the columns that hold another model's answer.", True)
     costs: str | None = setting("The price list. Default: 1 for each column.", None, changes_result=False)
     error_costs: str | None = setting(
         "A matrix of what mistakes cost, in the money of the prices. λ then defaults to 1.", None, changes_result=False
@@ -63,4 +68,4 @@ class TableConfig(Settings):
             if getattr(self, name):
                 raise CwcfError(f"--{name} names a column that logs do not have, so it does not go with --logs")
         if self.data and not self.label:
-            raise CwcfError("--data needs --label, the name of its column of classes")
+            raise CwcfError("--data needs --label, the name of the column to predict")

@@ -41,6 +41,9 @@ class FrontierModel(Model):
     def lambda_range(self) -> tuple[float, float]:
         return min(self.planner.design.lambdas), max(self.planner.design.lambdas)
 
+    def belief(self, logits: Array) -> Array:
+        return dense.probabilities(logits, self.temperature)
+
     def member(self, number: int) -> Self:
         return dataclasses.replace(self, network=self.stacked.map(lambda array: array[number]))
 
@@ -75,7 +78,7 @@ class FrontierModel(Model):
         level = xp.broadcast_to(xp.asarray(lambda_, dtype=xp.float32), (len(case.seen),)) * planner.level_per_lambda
         assessment, advantages, outputs = self._assess(case, sums, level, from_trees)
         gains = planner.error_unit * assessment.risk[:, None] * outputs.worth_shares
-        probabilities = dense.probabilities(assessment.logits, self.temperature)
+        probabilities = self.belief(assessment.logits)
         tests = None if case.terms.rounds is None else self._round(case, sums, level, from_trees, assessment)
         cache = *(part.swapaxes(0, 1) for part in sums), case.seen
         return Choice(assessment.action, probabilities, assessment.logits, advantages, gains, cache, tests)

@@ -14,6 +14,7 @@ from cwcf_jax.cli import flags
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.problem import scores
+from cwcf_jax.report import measures
 from cwcf_jax.training import signals, verdict
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.distributed.cluster import ClusterConfig
@@ -76,15 +77,20 @@ def _summarise(run: "Run") -> None:
     from cwcf_jax.training.run_folder import RunFolder
 
     choice, points, chosen = run.result["chosen"], run.result["points"], run.chosen
+    problem, loss = run.policy._saved.problem, run.result.get("loss", "error")
     for point in points:
-        print(f"λ={point['lambda']:g}: test {scores.describe(point['test'])}")
+        print(f"λ={point['lambda']:g}: test {measures.describe(point['test'], loss)}")
     if choice.get("met", len(points) > 1):
         print(f"chosen: λ={choice['lambda']:g}, {choice['reason']}")
-        print(f"  validation {scores.describe(chosen['validation'])}\n  test       {scores.describe(chosen['test'])}")
+        for split in ("validation", "test"):
+            print(f"  {split:10} {measures.describe(chosen[split], loss)}")
+    for name in (key.removeprefix("r2:") for key in chosen["test"] if key.startswith("r2:")):
+        print(f"test, {name}: {measures.figures(chosen['test'], list(measures.OWN[loss]), f':{name}')}")
+    if run._dataset.splits["test"].propensities is not None:
+        print("these scores are estimates, from the rows that have every result that the policy asks for")
     if run.result.get("balanced"):
         print(f"test, with the classes weighed equally: balanced accuracy {chosen['test']['balanced_accuracy']:.4f}")
     if rates := scores.describe_screening(chosen["test"]):
-        problem = run.policy._saved.problem
         print(
             "test"
             + ("" if problem.positive is None else f", with {problem.classes[problem.positive]!r} as positive")

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from cwcf_jax.problem import scores
+from cwcf_jax.report import measures
 from cwcf_jax.training.callbacks.base import Callback
 from cwcf_jax.training.schedule import Record
 
@@ -60,16 +60,16 @@ class ProgressDisplay(Callback):
     def on_evaluation(self, records: Sequence[Record]) -> None:
         if "candidate" in (last := records[-1]):
             settings = ", ".join(f"{name} {value}" for name, value in last["candidate"].items())
-            figures = scores.describe(last["validation"])
+            figures = measures.describe(last["validation"])
             self.on_message(f"candidate {last['update']}{f' ({settings})' * bool(settings)}: validation {figures}")
             return
         if self._bar is not None:  # A bar has room for one λ only.
-            self._bar.set_postfix_str(scores.describe(records[len(records) // 2]["validation"]))
+            self._bar.set_postfix_str(measures.describe(records[len(records) // 2]["validation"]))
             return
         position = self._position(records[0]["update"])
         for record in records:
             which = f" at λ={record['lambda']:g}" if len(records) > 1 else ""
-            self.on_message(f"{position}: validation{which} {scores.describe(record['validation'])}")
+            self.on_message(f"{position}: validation{which} {measures.describe(record['validation'])}")
 
     def close(self) -> None:
         if self._bar is not None:

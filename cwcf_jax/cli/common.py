@@ -40,7 +40,9 @@ class ModelConfig(Settings):
         priced = saved.capped(self.budget).repriced(self.prices(saved) if self.costs else None)
         lambda_, promise = priced.promised(self.lambda_)
         if saved.promise and promise is None:
-            say(f"note: {saved.promise} was promised at λ={saved.promise.lambda_:g}, and is not at λ={lambda_:g}")
+            if saved.promise.sensitivity or saved.promise.mean_budget is not None:
+                say(f"note: {saved.promise} was promised at λ={saved.promise.lambda_:g}, and is not at λ={lambda_:g}")
+            promise = saved.promise.elsewhere(lambda_)
         elif promise and promise != saved.promise:
             say(f"note: at these prices, {promise} takes λ={lambda_:g}")
         return dataclasses.replace(priced, chosen_lambda=lambda_, promise=promise)

@@ -1,4 +1,4 @@
-"""What a policy was chosen to meet, a sensitivity floor or a mean budget, and the terms under which that holds."""
+"""What a policy was made to meet, a sensitivity floor, a mean budget or coverage, and under which terms it holds."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,10 @@ import numpy as np
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.problem import Test
 from cwcf_jax.problem.scores import amount
+from cwcf_jax.runtime.intervals import Intervals
 
 BUDGET_MARGIN = 2.33  # standard errors: as many new rows then overspend one time in twenty
+_TERMS = ("sensitivity", "confidence", "guarantee", "mean_budget", "coverage")
 _WAY_OUT = "retrain under these terms, or choose another λ, for which nothing is promised"
 
 
@@ -35,13 +37,14 @@ class Promise:
     """What a policy's run was asked to meet.
 
     Attributes:
-      lambda_: the one λ for which it is made.
-      met: whether the run met all of it.
+      lambda_: the one λ for which a floor or a mean budget is promised. Coverage is promised at every λ.
+      met: whether the run met its floor and its mean budget.
       sensitivity: the floor on the recall of the positive class, if there is one.
       confidence: how sure it is that the floor holds.
-      guarantee: `exact` or `approximate`, or None if the floor was not certified.
+      guarantee: of the floor or the coverage: `exact` or `approximate`, or None if the rows did not bear it out.
       mean_budget: the most to spend on average, if that was limited.
       has_stakes: whether it was met with each case's own stakes.
+      coverage: the share of true numbers that the intervals hold, if the label is a number.
     """
 
     lambda_: float
@@ -52,23 +55,41 @@ class Promise:
     mean_budget: float | None = None
     has_stakes: bool = False
     spends: tuple[Spend, ...] = dataclasses.field(default=(), repr=False)  # at each λ that may take its place, rising
+    coverage: float | None = None
+    intervals: Intervals | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
-    def of(cls, chosen: Mapping[str, Any], has_stakes: bool, spends: Sequence[Spend] = ()) -> Self | None:
+    def of(
+        cls,
+        chosen: Mapping[str, Any],
+        has_stakes: bool,
+        spends: Sequence[Spend] = (),
+        intervals: Intervals | None = None,
+    ) -> Self | None:
         """Returns the promise in a result's `chosen`, if there is one."""
-        if "met" not in chosen:
+        if "met" not in chosen and intervals is None:
             return None
-        terms = {name: chosen.get(name) for name in ("sensitivity", "confidence", "guarantee", "mean_budget")}
-        return cls(chosen["lambda"], chosen["met"], **terms, has_stakes=has_stakes, spends=tuple(spends))
+        terms: dict[str, Any] = {name: chosen.get(name) for name in _TERMS}
+        terms |= {"spends": tuple(spends), "intervals": intervals}
+        return cls(chosen["lambda"], chosen.get("met", True), has_stakes=has_stakes, **terms)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return dataclasses.replace(cls(**stored), spends=tuple(Spend(*spend) for spend in stored["spends"]))
+        intervals = Intervals.from_json(stored["intervals"]) if stored.get("intervals") else None
+        spends = tuple(Spend(*spend) for spend in stored["spends"])
+        return dataclasses.replace(cls(**stored), spends=spends, intervals=intervals)
 
     def __str__(self) -> str:
+        """Names the limits that hold at `lambda_` alone or, if there is none, the coverage."""
         parts = [f"a sensitivity of {self.sensitivity:g}"] if self.sensitivity else []
         parts += [] if self.mean_budget is None else [f"a mean budget of {self.mean_budget:g}"]
-        return " and ".join(parts)
+        return " and ".join(parts) or f"a coverage of {self.coverage}"
+
+    def elsewhere(self, lambda_: float) -> Self | None:
+        """Returns what is left of it at another λ, which is the coverage alone."""
+        if self.coverage is None:
+            return None
+        return dataclasses.replace(self, lambda_=lambda_, met=True, mean_budget=None, spends=())
 
     @property
     def kept(self) -> dict[str, float]:

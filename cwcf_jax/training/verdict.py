@@ -22,6 +22,12 @@ def warnings(result: dict[str, Any]) -> list[str]:
         found.append(choice["reason"])
     elif point.get("test", point["validation"])["mean_cost"] > choice.get("mean_budget", math.inf):
         found.append("the mean budget held on the validation rows, but the test rows spent more")
+    if "coverage" in choice and not choice["guarantee"]:
+        found.append(
+            f"a coverage of {choice['coverage']:g} takes at least {choice['calibration_rows_needed']:,} held-out rows, "
+            f"and there are {choice['calibration_rows']:,}, so every interval is as wide as the label's bounds. "
+            "Give more rows, or a lower --coverage"
+        )
     guess, own = result.get("ends", {}).get("guess", {}).get("validation"), point["validation"]["objective"]
     advice = "Try a lower --lambda, more --steps or another --method"
     if point.get("guess"):

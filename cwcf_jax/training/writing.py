@@ -11,10 +11,11 @@ from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.methods.method import Candidate
 from cwcf_jax.report import references
 from cwcf_jax.runtime import rollout, storage
+from cwcf_jax.runtime.intervals import Intervals
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.promises import Promise, Spend
 from cwcf_jax.runtime.saved import SavedPolicy, over_stakes
-from cwcf_jax.training import evaluation, expected, fitting, verdict
+from cwcf_jax.training import evaluation, expected, fitting, intervals, verdict
 from cwcf_jax.training.evaluation import ScoredModel
 from cwcf_jax.training.planning import Plan
 from cwcf_jax.training.run import Run
@@ -23,8 +24,9 @@ from cwcf_jax.training.selection import Selected
 
 
 def write(plan: Plan, selected: Selected) -> Run:
-    result = _result(plan, selected)
-    saved = _policy(plan, selected)
+    calibrator = intervals.Calibrator.of(plan.run, plan.dataset, selected.curve, selected.lambda_)
+    result = _result(plan, selected, calibrator)
+    saved = _policy(plan, selected, result["chosen"], calibrator.intervals if calibrator else None)
     saved = dataclasses.replace(saved, expected=expected.of(saved, plan.dataset, result["points"]))
     run = _run(plan, Policy(saved), result, selected.progress.history, selected.curve.serving(selected.lambda_))
     plan.callbacks.on_finish(run)
@@ -48,19 +50,20 @@ def _run(plan: Plan, policy: Policy, result: dict[str, Any], history: list[Any],
     return Run(policy, result, history, plan.folder.path if plan.folder else None, plan.dataset, plan.task, record)
 
 
-def _result(plan: Plan, selected: Selected) -> dict[str, Any]:
+def _result(plan: Plan, selected: Selected, calibrator: intervals.Calibrator | None) -> dict[str, Any]:
     dataset, lambda_, points = plan.dataset, selected.lambda_, selected.progress.points
     if all(point["lambda"] != lambda_ for point in points):  # The choice fell between two.
         points = sorted([*points, points[0] | {"lambda": lambda_}], key=lambda point: point["lambda"])
     splits = list(dataset.as_drawn.splits)[1:]
+    outcome = calibrator.outcome if calibrator else selected.curve.outcome
     result = {
         "format": RESULT_FORMAT,
         **plan.header,
         "updates": selected.updates,
         "train_seconds": round(selected.progress.seconds, 2),
         "ends": references.ends(dataset),
-        "chosen": selected.chosen,
-        "points": [point | selected.curve.outcome(point["lambda"], splits) for point in points],
+        "chosen": selected.chosen | (calibrator.verdict if calibrator else {}),
+        "points": [point | outcome(point["lambda"], splits) for point in points],
     }
     if (validation := dataset.splits["validation"]).folds is not None:
         result["cross_validation"] = {"rows": len(validation), "training_rows": len(dataset.splits["train"])}
@@ -70,7 +73,7 @@ def _result(plan: Plan, selected: Selected) -> dict[str, Any]:
     return result | {"warnings": [*dataset.warnings, *verdict.warnings(result)]}
 
 
-def _policy(plan: Plan, selected: Selected) -> SavedPolicy:
+def _policy(plan: Plan, selected: Selected, chosen: dict[str, Any], calibrated: Intervals | None) -> SavedPolicy:
     dataset, curve = plan.dataset, selected.curve
     models = {job: scored.model for job, scored in curve.jobs.items()}
     return SavedPolicy(
@@ -81,7 +84,7 @@ def _policy(plan: Plan, selected: Selected) -> SavedPolicy:
         selected.lambda_,
         stand_ins=curve.stand_ins,
         guess=curve.guess.model if curve.guess and any(one.lambda_ is None for one in curve.stand_ins) else None,
-        promise=Promise.of(selected.chosen, bool(plan.run.stakes), _spends(plan, selected)),
+        promise=Promise.of(chosen, bool(plan.run.stakes), _spends(plan, selected), calibrated),
         gap_shares=_gap_shares(dataset),
     )
 

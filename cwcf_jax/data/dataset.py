@@ -7,8 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from cwcf_jax.data import propensities
 from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Problem
+from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.problem.schema import Schema
 
@@ -115,12 +117,16 @@ class Dataset:
             if name != PREFIXES:
                 extras.pop("script", None)
             splits[name] = Split(scaling.apply(raw), labels, np.zeros(len(rows), np.int32), rows, **extras)
+        warnings, rare = table.warnings, []
+        if table.problem.missing == "not_ordered":
+            splits, rare = _with_propensities(splits, Rules(table.problem))
+            warnings += (f"{text.listing(rare)}: ordered too seldom to learn from, and so never bought",) * bool(rare)
         has_value = dict(zip(table.problem.columns, ~np.isnan(splits["train"].values).all(axis=0), strict=True))
         empty = [test.name for test in table.problem.tests if test.price and not any(map(has_value.get, test.columns))]
-        unlearned = tuple(dict.fromkeys([*table.problem.unlearned, *empty]))
+        unlearned = tuple(dict.fromkeys([*table.problem.unlearned, *empty, *rare]))
         problem = dataclasses.replace(table.problem, has_gaps=has_gaps, unlearned=unlearned)
         numbers = np.arange(1, len(table.labels) + 1) if table.row_numbers is None else table.row_numbers
-        prefixes, found = splits.pop(PREFIXES, None), (digest.hexdigest(), table.schema, table.warnings)
+        prefixes, found = splits.pop(PREFIXES, None), (digest.hexdigest(), table.schema, warnings)
         return cls(problem, scaling, splits, numbers, *found, table.may_pool, prefixes)
 
     @property
@@ -147,6 +153,21 @@ class Dataset:
             for name, split in self.splits.items()
         }
         return dataclasses.replace(self, problem=dataclasses.replace(self.problem, has_external=True), splits=splits)
+
+
+def _with_propensities(splits: dict[str, Split], rules: Rules) -> tuple[dict[str, Split], list[str]]:
+    """Also returns the tests with too few results. Test rows have no say in the other rows' propensities."""
+    found: dict[str, Split] = {}
+    for names in [name for name in splits if name != "test"], list(splits):
+        if len(found) < len(splits):
+            chances = propensities.fit(np.concatenate([splits[name].values for name in names]), rules)
+            parts = np.split(chances, np.cumsum([len(splits[name]) for name in names])[:-1])
+            pairs = zip(names, parts, strict=True)
+            found = {name: dataclasses.replace(splits[name], propensities=part) for name, part in pairs} | found
+    are_rare = propensities.are_too_rare(found["train"].propensities)
+    return found, [
+        test.name for test, is_rare in zip(rules.problem.tests, are_rare, strict=True) if is_rare and test.price
+    ]
 
 
 def cut(rows: np.ndarray, train: int, validation: int) -> dict[str, np.ndarray]:

@@ -21,6 +21,10 @@ class Difficulty(NamedTuple):
 
 def measure(task: Task) -> Difficulty:
     train, classes = task.train.head(PROBE_ROWS), len(task.prior)
+    if len(task.voters):  # A forest would have to learn each class's votes anew, which says nothing of the network.
+        return Difficulty(task.effective_rows, False)
+    if not task.problem.classes:
+        return _of_numbers(task, train)
     weights = forward.row_weights(task, train)
     columns = forward.promising_columns(task, train, PROBE_COLUMNS)
 
@@ -35,6 +39,17 @@ def measure(task: Task) -> Difficulty:
     # Trees need many rows even for a slanting plane, which a network learns from few.
     is_hungry = is_hungry and whole < _brier_of_a_plane(train, columns, weights, classes)
     return Difficulty(task.effective_rows * float(np.clip(guess / whole - 1, *CLARITY_RANGE)), is_hungry)
+
+
+def _of_numbers(task: Task, train: Split) -> Difficulty:
+    from sklearn.ensemble import RandomForestRegressor
+
+    def left(rows: int) -> float:
+        grown = RandomForestRegressor(16, min_samples_leaf=3, max_features=0.33, oob_score=True, random_state=0)
+        return 1 - grown.fit(train.values[:rows], train.labels[:rows].squeeze()).oob_score_
+
+    (whole,) = boosted.side_by_side(left, [min(len(train), 4000)])
+    return Difficulty(task.effective_rows * float(np.clip(1 / whole - 1, *CLARITY_RANGE)), False)
 
 
 def _brier_of_a_plane(train: Split, columns: np.ndarray, weights: np.ndarray, classes: int) -> float:

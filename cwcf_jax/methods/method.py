@@ -18,6 +18,7 @@ from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.scores import Record
+from cwcf_jax.problem.votes import Answers, Votes
 from cwcf_jax.settings import AUTO, Settings
 
 if TYPE_CHECKING:  # A method's settings must import no JAX, so that help and a mistyped flag answer at once.
@@ -69,8 +70,16 @@ class Task:
     @property
     def effective_rows(self) -> int:
         """Kish's sample size. When a rare class is costly to miss, its few rows are what a learner can overfit."""
+        if not self.problem.classes:
+            return len(self.train)
         _, weights = self.problem.error_weights(self.prior)
         return max(round(len(self.train) * float((self.prior @ weights) ** 2 / (self.prior @ weights**2))), 1)
+
+    @property
+    def voters(self) -> np.ndarray:
+        """The positions of the columns that hold another model's answer. Their values are codes, scaled exactly."""
+        kinds = (self.schema.columns.get(name) for name in self.problem.columns)
+        return np.flatnonzero([isinstance(kind, Votes | Answers) for kind in kinds])
 
     def tests_within(self, share: float) -> int:
         """How many of the cheapest tests cost this share of a guess's risk, at the lowest λ and highest stakes."""

@@ -139,7 +139,7 @@ class Numbers(Estimate):
         return (own + others - detach(others)).mean(axis=-1)
 
     def scores(self, record: Record, full: bool) -> Score:
-        """Returns the mean R², and in `full` the errors in each number's own unit. Of several, keys end in `:name`."""
+        """Returns the mean R², and the errors in each number's own unit. Of several, keys end in `:name`."""
         found, explained = Score(), []
         for name, scale, truth, value in zip(
             self.names, self.scales, record.labels.T, record.prediction.T, strict=True
@@ -153,7 +153,8 @@ class Numbers(Estimate):
                 "bias": scale * record.mean(errors),
                 "r2": explained[-1],
             }
-            found |= {key + f":{name}" * (len(self.names) > 1): figure for key, figure in own.items() if full}
+            keys = own if full else ["rmse" if self.loss == "squared" else "mae"]
+            found |= {key + f":{name}" * (len(self.names) > 1): own[key] for key in keys}
         return found | {"r2": float(np.mean(explained))}
 
     def _each_loss(self, errors: Array) -> Array:

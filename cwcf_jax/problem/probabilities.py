@@ -6,7 +6,7 @@ import numpy as np
 
 from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.constraints import Array
-from cwcf_jax.problem.scores import LEAST_PROBABILITY, Record
+from cwcf_jax.problem.scores import LEAST_PROBABILITY, Record, Score, probability_scores
 from cwcf_jax.problem.target import Detach, Estimate
 
 PROBABILITY_LOSSES = ("log", "brier")
@@ -50,6 +50,11 @@ class Probabilities(Estimate, Classes):
 
     def softened_errors(self, record: Record) -> np.ndarray:
         return self.errors(record)
+
+    def scores(self, record: Record, full: bool) -> Score:
+        own = "log_loss" if self.loss == "log" else "brier", "auroc"
+        brief = {} if full else {key: value for key, value in probability_scores(record).items() if key in own}
+        return super().scores(record, full) | brief
 
     def _loss_by_class(self, belief: Array) -> Array:
         """Returns [..., classes]: the loss if each is the true one."""

@@ -27,7 +27,7 @@ _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
     "frontier": {"members": 1, "folds": 1, "discount": 1.0, "rehearsals": 0}
     | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)
     | dict.fromkeys(
-        ("ramp", "category_scale", "detours", "budget_share", "worth_floor", "averaging", "shielding"), 0.0
+        ("ramp", "category_scale", "detours", "budget_share", "worth_floor", "averaging", "shielding", "repricing"), 0.0
     ),
 }
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")

@@ -9,7 +9,7 @@ import numpy as np
 from cwcf_jax import methods
 from cwcf_jax.methods import Candidate, Context, Split, Task, boosted, ensembles
 from cwcf_jax.models.layers import log_softmax
-from cwcf_jax.models.trees import tree_inputs
+from cwcf_jax.models.trees import Trees, tree_inputs
 
 BATCH_ROWS = 1024
 MOST_WORK = 400_000  # states × trees in a round
@@ -31,37 +31,62 @@ class States(NamedTuple):
 
 def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
     """Returns the candidate with trees in its belief, or as it is if they bring nothing."""
-    train, classes, members = task.train, len(task.prior), len(candidate.held_out)
-    per_round = 1 if classes == 2 else classes
+    train, members, size = task.train, len(candidate.held_out), len(task.prior)
+    per_round = train.labels.shape[1] if train.labels.ndim > 1 else 1 if size == 2 else size
     if train.folds is None or MOST_WORK / per_round < min(LEAST_STATES, 3 * len(train)):
         return candidate
     states = _visited(candidate.held_out, task, MOST_WORK // per_round, np.random.default_rng(context.seed))
     labels, folds, settings = train.labels[states.row], train.folds[states.row], _settings(task, states, context.seed)
 
-    def rows(chosen: np.ndarray) -> boosted.Rows:
-        return states.inputs[chosen], labels[chosen], states.weights[chosen]
+    def grown(chosen: np.ndarray, rounds: int, held: np.ndarray | None = None) -> list[Any]:
+        """Returns one booster for the classes, or one for each number."""
 
-    def without(fold: int) -> Any:
-        rounds = min(MOST_ROUNDS, MOST_TREES // per_round)
-        return boosted.fit(settings, rows(folds != fold), rounds, rows(folds == fold))
+        def rows(among: np.ndarray, label: np.ndarray) -> boosted.Rows:
+            return states.inputs[among], label[among], states.weights[among]
 
-    def judged(boosters: Sequence[Any]) -> tuple[float, float]:
-        held, others = folds < len(boosters), np.zeros_like(states.logits)
-        for fold, booster in enumerate(boosters):
-            others[folds == fold] = boosted.logits(booster, states.inputs[folds == fold])
+        each = labels.T if labels.ndim > 1 else [labels]
+        return [
+            boosted.fit(settings, rows(chosen, one), rounds, None if held is None else rows(held, one)) for one in each
+        ]
+
+    def without(fold: int) -> list[Any]:
+        return grown(folds != fold, min(MOST_ROUNDS, MOST_TREES // per_round), folds == fold)
+
+    def judged(fitted: Sequence[list[Any]]) -> tuple[float, float]:
+        held, others = folds < len(fitted), states.logits.copy()
+        for fold, boosters in enumerate(fitted):
+            inputs = states.inputs[folds == fold]
+            if labels.ndim > 1:
+                others[folds == fold, :per_round] = np.transpose(
+                    [one.predict(inputs, num_threads=1) for one in boosters]
+                )
+            else:
+                others[folds == fold] = boosted.logits(boosters[0], inputs)
         return _share(States(*(field[held] for field in states)), others[held], labels[held], task)
 
-    boosters = boosted.side_by_side(without, range(min(members, 2)))
-    if judged(boosters)[1] < 0.5 * SURE:
+    def as_trees(boosters: list[Any], share: float) -> Trees:
+        if labels.ndim == 1:
+            return boosted.as_trees(boosters[0], size, share)
+        outputs = share * np.eye(size)
+        dumps = (booster.dump_model()["tree_info"] for booster in boosters)
+        return ensembles.joined(
+            [
+                boosted.convert(tree["tree_structure"], outputs[number])
+                for number, dump in enumerate(dumps)
+                for tree in dump
+            ]
+        )
+
+    fitted = boosted.side_by_side(without, range(min(members, 2)))
+    if judged(fitted)[1] < 0.5 * SURE:
         return candidate
-    boosters += boosted.side_by_side(without, range(len(boosters), members))
-    share, certainty = judged(boosters)
+    fitted += boosted.side_by_side(without, range(len(fitted), members))
+    share, certainty = judged(fitted)
     if certainty < SURE:
         return candidate
-    rounds = round(1.1 * np.mean([booster.current_iteration() for booster in boosters]))
-    boosters.insert(0, boosted.fit(settings, rows(folds >= 0), rounds))
+    rounds = round(1.1 * np.mean([booster.current_iteration() for boosters in fitted for booster in boosters]))
     context.say(f"boosted trees make up {share:.0%} of the belief")
-    trees = [boosted.as_trees(booster, classes, share) for booster in boosters]
+    trees = [as_trees(boosters, share) for boosters in (grown(folds >= 0, rounds), *fitted)]
     trees[0] = ensembles.between_rows(trees[0], train.values)  # Only these are stored.
     model, *held_out = (
         dataclasses.replace(one, trees=own, network_share=1 - share)  # type: ignore[type-var]
@@ -87,18 +112,22 @@ def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Ge
             case = methods.receive(methods.order(case, unasked & case.legal_tests), values)
             lambdas = np.exp(random.uniform(np.log(low + 1e-30), np.log(high + 1e-30), len(rows))) / 2
             for step in methods.play(member, case, values, lambdas):
-                parts.append((tree_inputs(case), step.choice.logits, rows[step.rows]))
+                weights = train.take(rows[step.rows]).weights_of(case.seen)
+                weights = np.ones(len(step.rows)) if weights is None else weights
+                parts.append((tree_inputs(case), step.choice.logits, rows[step.rows], weights))
                 case = step.case.take(np.flatnonzero(step.choice.action >= task.problem.terminal_count))
-    inputs, logits, row = map(np.concatenate, zip(*parts, strict=True))
-    kept = np.sort(random.permutation(len(row))[:most])
-    weights = np.ones(len(train)) if train.weights is None else train.weights / train.weights.mean()
-    return States(inputs[kept], logits[kept], row[kept], weights[row[kept]])
+    inputs, logits, row, weights = map(np.concatenate, zip(*parts, strict=True))
+    kept = np.sort(random.permutation(np.flatnonzero(weights))[:most])
+    return States(inputs[kept], logits[kept], row[kept], weights[kept] / weights[kept].mean())
 
 
 def _settings(task: Task, states: States, seed: int) -> dict[str, Any]:
     """A row comes in several states, so a leaf needs that many times the usual count."""
     copies, rows = len(states.row) / len(np.unique(states.row)), len(task.train)
-    return boosted.options(len(task.prior), seed) | {
+    target = task.problem.target
+    options = boosted.options(len(target.classes) or 2, seed)
+    options |= {} if target.classes else {"objective": "l2" if target.loss == "squared" else "l1"}
+    return options | {
         "learning_rate": 0.1,
         "num_leaves": int(np.clip(rows**0.5 / 2, 8, 63)),
         "max_depth": 10,
@@ -111,10 +140,14 @@ def _settings(task: Task, states: States, seed: int) -> dict[str, Any]:
 
 def _share(states: States, others: np.ndarray, labels: np.ndarray, task: Task) -> tuple[float, float]:
     """Returns the trees' best share, and by how many standard errors its gain exceeds 0. A row counts once."""
-    _, class_weights = task.problem.error_weights(task.prior)
+    target = task.problem.target
     blends = states.logits + SHARES[:, None, None].astype(np.float32) * (others - states.logits)
-    losses = -log_softmax(blends + np.log(class_weights))[:, np.arange(len(labels)), labels]
-    losses *= states.weights * class_weights[labels]
+    if target.classes:
+        _, class_weights = task.problem.error_weights(task.prior)
+        losses = -log_softmax(blends + np.log(class_weights))[:, np.arange(len(labels)), labels] * class_weights[labels]
+    else:
+        losses = target.losses(target.belief(blends), labels[None])  # type: ignore[attr-defined]
+    losses *= states.weights
     best = int(losses.sum(axis=1).argmin())
     gains = np.bincount(np.unique(states.row, return_inverse=True)[1], losses[0] - losses[best])
     if gains.sum() <= LEAST_GAIN * losses[0].sum():

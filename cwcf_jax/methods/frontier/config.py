@@ -19,7 +19,8 @@ STRONG_SIGNAL = 50_000
 class FrontierConfig(CompiledMethod):
     spans_lambdas = hands_over = weighs_rows = True
     presets = ("default", "fast", "best")
-    obeys = ("rounds", "prerequisites", "referral", "sensitivity", "stakes")
+    obeys = ("rounds", "prerequisites", "referral", "sensitivity", "stakes", "not_ordered", "open answers")
+    losses = ("error", "log", "brier", "squared", "absolute")
     per_shard = ("environments",)
 
     members: int = setting("Networks that train together, and whose mean is the policy.", AUTO, at_least=1, at_most=32)
@@ -48,6 +49,7 @@ class FrontierConfig(CompiledMethod):
     )
     detours: float = setting("The share of episodes with outages and unasked results.", AUTO, at_least=0, at_most=1)
     budget_share: float = setting("The share of episodes under a random budget.", AUTO, at_least=0, at_most=1)
+    repricing: float = setting("The share of episodes under other prices.", AUTO, at_least=0, at_most=1)
     discount: float = setting("A factor on the savings of each later step.", 0.97, above=0, at_most=1)
     worth_floor: float = setting(
         "The share of the risk that a test must save beyond its price.", 0.005, at_least=0, at_most=1
@@ -55,12 +57,12 @@ class FrontierConfig(CompiledMethod):
     lookahead: float = setting(
         "The share of the next test's advantage that counts as gain.", AUTO, at_least=0, at_most=1
     )
-    price_weight: float = setting("Tests are ranked by gain in nats less this × λ × price.", 3.0, at_least=0)
+    price_weight: float = setting("Tests are ranked by gain in nats less this × λ × price.", AUTO, at_least=0)
     worth_share: float = setting("How far tests are ranked by worth, not by gain.", AUTO, at_least=0, at_most=1)
     worth_label_share: float = setting(
         "How far a test's worth is learned from the label, not the belief.", AUTO, at_least=0, at_most=1
     )
-    trace_decay: float = setting("Retrace's own λ: 0 learns from one step, 1 from all.", 0.8, at_least=0, at_most=1)
+    trace_decay: float = setting("Retrace's own λ: 0 learns from one step, 1 from all.", AUTO, at_least=0, at_most=1)
     target_rate: float = setting("The averaged network's step towards the online one.", AUTO, above=0, at_most=1)
     averaging: float = setting(
         "The policy is a mean over about this share of the updates so far; 0 keeps the network that plays.",
@@ -130,6 +132,7 @@ class FrontierConfig(CompiledMethod):
         unit = shards * max(values["folds"], values["members"])
         prices = {price for test in task.problem.tests if test.price for price in (test.price, test.later_price)}
         needs_planning = len(prices) > 1 or task.problem.rounds or task.problem.has_prerequisites
+        is_reweighed = task.problem.missing == "not_ordered"
         trust, scarcity = min(60 / tests, 1), (120 / signal) ** 0.8  # The best of many noisy estimates overshoots.
         evaluations = 5 if values["folds"] > 1 else 10
         values |= dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / evaluations)) | {
@@ -141,7 +144,7 @@ class FrontierConfig(CompiledMethod):
             "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / len(task.problem.columns)), 2)),
             "boosting": values["folds"] > 1 and context.preset != "fast",
             "probes": context.preset != "fast" and not is_hungry,
-            "rehearsals": round(lane_steps / 3) if is_hungry else 0,
+            "rehearsals": round(lane_steps / 3) if is_hungry and not is_reweighed else 0,
         }
         numbers = {
             "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.008 if is_hungry else 0.006),
@@ -149,6 +152,11 @@ class FrontierConfig(CompiledMethod):
             # A long run meets enough mishaps at a small share, and has a use for every other episode.
             "detours": 0.05 if is_vast else 0.2,
             "budget_share": 0.05 if is_vast else 0.15,
+            "repricing": 0,
+            # Under any other loss, the gain is in the objective's own unit.
+            "price_weight": 3 if task.problem.target.loss == "error" else 1,
+            # Whether a trace could go on would depend on who was tested.
+            "trace_decay": 0 if is_reweighed else 0.8,
             "averaging": 0.1 if is_vast else 0,
             "shielding": 0.8 if is_vast else 0,
             "target_rate": 0.03,
@@ -178,6 +186,10 @@ class FrontierConfig(CompiledMethod):
 
     def resolved(self, task: Task, context: Context) -> Self:
         method = super().resolved(task, context)
+        if task.problem.missing == "not_ordered" and (method.rehearsals or method.trace_decay):
+            raise CwcfError(
+                "--rehearsals and --trace_decay must be 0 under --missing=not_ordered, as they would bias it"
+            )
         return dataclasses.replace(method, horizon=min(method.horizon, len(task.problem.tests)))
 
 

@@ -29,6 +29,8 @@ OUTAGE_SHARE = 0.35  # of the best tests on a detour that turn out unavailable
 GIFT_SHARE = 0.3  # of the first two steps of a detour that get any test at all, as `known=` would
 EARLY_WAIT_SHARE = 0.1  # of the chances to add to an order that are passed up
 OTHER_ROUNDS_SHARE = 0.3  # of the lanes that get any number of rounds, up to one more than the problem's
+PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced lane
+MOST_WEIGHT = 30.0  # of a row that stands in for those that lack its results
 NO_BUDGET = 2**31 - 1
 
 
@@ -71,6 +73,7 @@ class Purchases(NamedTuple):
     is_real: jax.Array  # False where the test could not be bought, or the outcome was not seen
     after: Assessment  # of the next state as the policy sees it
     hindsight: Assessment  # of that state once every result is in
+    weight: jax.Array | None  # of the row in that state
 
 
 class Steps(NamedTuple):
@@ -88,6 +91,9 @@ class Steps(NamedTuple):
     test: jax.Array
     charge: jax.Array
     positions: jax.Array  # of the test's values among their knots, jittered
+    surcharges: jax.Array | None  # [tests]
+    votes: jax.Array | None  # [voters]
+    weight: jax.Array | None  # of the row, where it stands in for those that lack its results
     probe: Purchases | None = None
 
 
@@ -101,6 +107,7 @@ class _Running(NamedTuple):
     pending: Sums | None  # of those that are not
     lasting: jax.Array
     detours: jax.Array
+    weight: jax.Array | None
 
 
 class Player:
@@ -124,6 +131,7 @@ class Player:
         self._terms, self._tilt = self._draw_terms(budgeted, budget, rounds), None
         if (ends := constants.log_tilts) is not None:
             self._tilt = jnp.exp(ends[0] + tilt * (ends[1] - ends[0]))
+        self._factors = self._draw_factors(key) if config.repricing else None
 
     def play(self, progress: jax.Array) -> Steps:
         warmth = jnp.maximum(1 - progress / self._constants.hyper.warm_up, 0)
@@ -141,7 +149,8 @@ class Player:
         sums = Sums(*(jnp.zeros((count, table.shape[-1])) for table in self._network.tables))
         habits = uniforms.lasting < LASTING_SHARE + warmth, uniforms.detour < self._constants.hyper.detours
         pending = None if self._terms.rounds is None else sums
-        return _Running(row, self._carried(case), jnp.zeros(count, jnp.int32), sums, pending, *habits)
+        weight = None if self._constants.sampler.stand_in is None else jnp.ones(count)
+        return _Running(row, self._carried(case), jnp.zeros(count, jnp.int32), sums, pending, *habits, weight)
 
     def _step(
         self, warmth: jax.Array, running: _Running, drawn: tuple[Uniforms, jax.Array]
@@ -177,24 +186,28 @@ class Player:
         following, positions = self._buy(running, test, noise)
         otherwise = self._begin(uniforms, warmth)
         waits = pending & ~buys
+        if following.weight is not None:  # Buying another test in its place would tell that this one was not ordered.
+            buys &= following.weight > 0
         if running.pending is not None:
             otherwise = select(waits, self._settled(running), otherwise)
         setting = running.row, self._place, self._tilt, offer.context
         bought = test, self._level * offer.prices[lane, test], positions
-        record = Steps(*setting, assessment, hindsight, buys, waits, pending, *bought)
+        surcharges = None if self._network.price_kernel is None else offer.surcharges
+        inputs = surcharges, self._votes(running), running.weight
+        record = Steps(*setting, assessment, hindsight, buys, waits, pending, *bought, *inputs)
         return select(buys, following, otherwise), (record, running)
 
     def _probe(self, running: _Running, wanted: jax.Array, uniforms: Uniforms, noise: jax.Array) -> Purchases:
         """Tries out one more test in each state, so that the heads also learn of those that are not chosen."""
         test, lane = self._other(wanted, uniforms.probe, uniforms.copy > 0.5), self._lane
-        offer = self._planner.offer(self._case(running), self._tilt)
+        offer = self._planner.offer(self._case(running), self._tilt, self._factors)
         is_real = offer.legal_tests[lane, test]
         if (script := self._constants.sampler.script) is not None:
             is_real &= jnp.asarray(script)[running.row, 0] == -2
         following = self._buy(running, test, noise)[0]
         after = self._assess(following)[0]
         hindsight = after if running.pending is None else self._assess(self._settled(following))[0]
-        return Purchases(test, self._level * offer.prices[lane, test], is_real, after, hindsight)
+        return Purchases(test, self._level * offer.prices[lane, test], is_real, after, hindsight, following.weight)
 
     def _other(self, wanted: jax.Array, uniform: jax.Array, copies: jax.Array) -> jax.Array:
         """Returns the test that another lane of the shard wants, or any test."""
@@ -212,12 +225,14 @@ class Player:
     def _assess(self, running: _Running) -> tuple[Assessment, jax.Array, Offer]:
         planner, network, case = self._planner, self._network, self._case(running)
         spread = functools.partial(lanes.to_players, members=self._config.members)
-        offer, members = planner.offer(case, self._tilt), np.arange(self._config.members)[:, None, None]
+        offer, members = planner.offer(case, self._tilt, self._factors), np.arange(self._config.members)[:, None, None]
         opening = planner.opening(network.tables, members, spread(case.values))
         sums = jax.tree.map(lambda own, free: spread(own) + free, running.sums, opening)
         if case.pending is not None and network.pending_table is not None:
             sums = sums._replace(deep=sums.deep + spread(case.pending).astype(jnp.float32) @ network.pending_table)
-        outputs = net.forward(network, sums, spread(self._place), spread(offer.context), self._product)
+        inputs = sums, spread(self._place), spread(offer.context), self._product
+        link = planner.link(jax.tree.map(spread, self._votes(running)))
+        outputs = net.forward(network, *inputs, link=link, surcharges=spread(offer.surcharges))
 
         def worth_share(test: jax.Array) -> jax.Array:
             """Computes the one test's alone, so that XLA drops the others' unless the ranking reads them."""
@@ -226,6 +241,12 @@ class Player:
         ensemble = EnsembleOutputs.of(outputs, lanes.from_players)._replace(worth_share=worth_share)
         return *planner.assess(ensemble, self._level, offer), offer
 
+    def _votes(self, running: _Running) -> jax.Array | None:
+        if (ballot := self._planner.ballot) is None:
+            return None
+        values = self._rows.values[running.row]
+        return jnp.asarray(ballot.votes(ballot.codes(values, running.case.known), ballot.codes(values)))
+
     def _buy(self, running: _Running, test: jax.Array, noise: jax.Array) -> tuple[_Running, jax.Array]:
         planner, tests = self._planner, self._mask(test)
         columns, present = planner.columns_of(test)
@@ -233,6 +254,9 @@ class Player:
         positions = self._constants.jittered(positions, columns, noise, planner.bins)
         added = net.embed(self._network.tables, planner.bins, self._member, columns, positions, present)
         running = running._replace(depth=running.depth + 1)
+        if running.weight is not None:
+            factor = jnp.asarray(self._constants.sampler.stand_in)[running.row, test]
+            running = running._replace(weight=jnp.minimum(running.weight * factor, MOST_WEIGHT))
         if running.pending is None:
             case = receive(order(self._case(running), tests), self._rows.values[running.row])
             sums = jax.tree.map(jnp.add, running.sums, added)
@@ -267,6 +291,14 @@ class Player:
             others = 1 + below(rounds / OTHER_ROUNDS_SHARE, terms.rounds + 1)
             terms = terms._replace(rounds=jnp.where(rounds < OTHER_ROUNDS_SHARE, others, terms.rounds))
         return terms
+
+    def _draw_factors(self, key: jax.Array) -> jax.Array:
+        """Returns [lanes, tests]: factors on the prices, which are 1 in most lanes."""
+        config, shape = self._config, (self._config.lanes_per_shard, 1 + len(self._rules.free))
+        keys = shard_keys(jax.random.fold_in(key, config.shards + 1), config.shards)
+        uniform = join_shards(jax.vmap(lambda key: jax.random.uniform(key, shape))(keys))
+        is_repriced = uniform[:, :1] < self._constants.hyper.repricing
+        return jnp.exp(is_repriced * PRICE_SPREAD * lanes.normal(uniform[:, 1:]))
 
     def _draw(self, key: jax.Array) -> tuple[jax.Array, Uniforms, jax.Array]:
         """Returns each shard's own numbers, with the shards side by side along the lanes."""

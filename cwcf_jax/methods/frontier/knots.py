@@ -3,7 +3,9 @@
 import numpy as np
 from scipy import special
 
-from cwcf_jax.methods import LEAST_SHARED
+from cwcf_jax.methods import LEAST_SHARED, Task
+from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.models.frontier.ballot import Ballot
 
 MOST_ROWS = 20_000
 TAIL = 0.01  # the share of rows beyond each outer knot, so that one outlier cannot stretch a bin
@@ -11,6 +13,25 @@ MOST_CLIFFS = 2
 CLIFF_SHARE = 0.25  # of a column's usual range of ranks, added at each cliff
 FALSE_CLIFFS = 1e-3  # the chance that a column of noise is given one
 MOST_CLASSES = 50  # beyond which no cliffs are sought
+
+
+def of(task: Task, config: FrontierConfig, ballot: Ballot | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the knots, and for each column its count of distinct values and whether those are categories."""
+    values, labels, bins = task.train.values, task.train.labels, config.bins
+    if labels.ndim > 1:
+        labels = (labels[:, 0] > np.median(labels[:, 0])).astype(int)
+    edges, distinct = fit(values, labels if config.cliffs else None, bins)
+    is_nominal, counts = np.zeros(len(edges), bool), task.category_counts
+    for column, count in enumerate(() if counts is None or not config.category_scale else counts.tolist()):
+        if count and (own := of_categories(values[:, column], count, bins)) is not None:
+            edges[column], is_nominal[column] = own, True
+    if ballot:
+        # Where there is room, each class that a voter names has a knot. Otherwise only an abstention differs.
+        has_room = not ballot.is_anonymous and len(task.problem.classes) <= bins and bool(config.category_scale)
+        codes = np.arange(bins + 1) - 1 if has_room else np.linspace(-1, 0, bins + 1)
+        edges[ballot.columns] = codes / ballot.units[:, None]
+        distinct[ballot.columns], is_nominal[ballot.columns] = 2, has_room
+    return edges, distinct, is_nominal
 
 
 def fit(values: np.ndarray, labels: np.ndarray | None, bins: int) -> tuple[np.ndarray, np.ndarray]:

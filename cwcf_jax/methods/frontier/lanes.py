@@ -25,6 +25,9 @@ class RowSampler(NamedTuple):
     rows: Array  # [folds, slots]
     counts: Array  # [folds]: how many slots are filled
     script: Array | None  # [rows, steps]: a logged case's tests and then −1; −2 throughout for a whole row
+    # [rows, tests], where tests were not all ordered: the factor on a row's weight once it has bought each. It is 0
+    # for a result that the row lacks, and about 1 on average among the rows that have it.
+    stand_in: Array | None = None
 
     @classmethod
     def of(cls, train: Split, prefixes: Split | None, count: int) -> Self:
@@ -42,7 +45,12 @@ class RowSampler(NamedTuple):
             slots = min(SLOTS_PER_ROW * len(folds), MOST_SLOTS) // count
             parts = [part[by_weight(weights[part], slots)] for part in parts]
         sizes = np.array([len(part) for part in parts], np.int32)
-        return cls(np.array([np.resize(part, sizes.max()) for part in parts], np.int32), sizes, script)
+        stand_in = None
+        if (chances := train.propensities) is not None:
+            stand_in = np.where(chances > 0, (chances > 0).mean(axis=0) / np.maximum(chances, 1e-6), 0).astype(
+                np.float32
+            )
+        return cls(np.array([np.resize(part, sizes.max()) for part in parts], np.int32), sizes, script, stand_in)
 
     def draw(self, uniform: jax.Array) -> jax.Array:
         """Returns a row for each lane."""

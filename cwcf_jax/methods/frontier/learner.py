@@ -15,10 +15,12 @@ from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.lanes import RowSampler
 from cwcf_jax.methods.frontier.rehearsal import Rehearsals
 from cwcf_jax.methods.neural import networks
+from cwcf_jax.models.frontier.ballot import Ballot
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.frontier.network import FrontierNetwork
 from cwcf_jax.models.frontier.planner import Design, Planner
 
+MOST_NAMED_CLASSES = 128  # beyond which, with votes, the network has no output for each
 HIGHEST_TILT = 1000  # that is trained; beyond it the heads extrapolate
 WARM_UP_STEPS = 30
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls linearly to 0
@@ -43,20 +45,17 @@ class FrontierLearner(Learner):
 
     def __init__(self, config: FrontierConfig, task: Task) -> None:
         self.config, self.env, problem, train = config, task.env, task.problem, task.train
-        edges, distinct = knots.fit(train.values, train.labels if config.cliffs else None, config.bins)
-        is_nominal, counts = np.zeros(len(edges), bool), task.category_counts
-        for column, count in enumerate(() if counts is None or not config.category_scale else counts.tolist()):
-            if count and (own := knots.of_categories(train.values[:, column], count, config.bins)) is not None:
-                edges[column], is_nominal[column] = own, True
+        ballot = _ballot(task)
+        edges, distinct, is_nominal = knots.of(task, config, ballot)
         ranking = config.horizon, config.price_weight, config.worth_share, config.worth_floor
-        self.planner = Planner(task.rules, Design(config.trained_lambdas(task), edges, task.prior, *ranking))
+        self.planner = Planner(task.rules, Design(config.trained_lambdas(task), edges, task.prior, *ranking, ballot))
         self.constants = episodes.Constants(
             self.planner.scales,
             task.rules.terms,
             Basis.of(config, edges, distinct, is_nominal, problem.has_gaps),
             parameters.Hyperparameters.of(config),
             RowSampler.of(train, task.prefixes, config.folds),
-            (~is_nominal).astype(np.float32),
+            (~is_nominal & ~np.isin(np.arange(len(edges)), task.voters)).astype(np.float32),
             np.log([min(task.tilts), min(max(task.tilts), HIGHEST_TILT)], dtype=np.float32) if task.tilts else None,
         )
         if task.prefixes is not None:
@@ -68,7 +67,7 @@ class FrontierLearner(Learner):
 
     def init(self, key: jax.Array) -> Sharded:
         seed = np.asarray(jax.random.key_data(key)).tolist()
-        online = parameters.first_parameters(seed, self.config, self.env.problem, self._has_context)
+        online = parameters.first_parameters(seed, self.config, self.planner, self._has_context)
         long_average = online.map(np.copy) if self.config.averaging else None
         return Sharded(FrontierState(online, online.map(np.copy), self._optimiser.init(online), long_average))
 
@@ -83,6 +82,8 @@ class FrontierLearner(Learner):
         return [self.model(weights).member(number) for number in range(self.config.members * (self.config.folds > 1))]
 
     def calibrate(self, weights: Weights, logits: np.ndarray, labels: np.ndarray) -> Weights:
+        if not self.env.problem.classes:
+            return weights
         return weights._replace(temperature=np.array(calibration.temperature(logits, labels), np.float32))
 
     def play(self, network: FrontierNetwork, inputs: Inputs) -> episodes.Steps:
@@ -98,8 +99,9 @@ class FrontierLearner(Learner):
         config, constants = self.config, inputs.constants
         planner = self.planner.with_scales(constants.scales)
         steps = self.play(constants.basis.network(state.shared.average, config.bins), inputs)
-        wanted = targets.of(planner, constants.hyper, config.trace_decay, steps, inputs.rows.labels[steps.row])
-        batch = losses.Batch.of(config, steps, wanted)
+        labels = jax.vmap(planner.truth)(inputs.rows.values[steps.row], inputs.rows.labels[steps.row])
+        wanted = targets.of(planner, constants.hyper, config.trace_decay, steps, labels)
+        batch = losses.Batch.of(config, steps, wanted, labels)
         rehearsals = None
         if config.rehearsals:
             key = jax.random.fold_in(inputs.key, config.shards)  # which no shard plays with
@@ -124,6 +126,19 @@ class FrontierLearner(Learner):
         if long_average:
             long_average = _pulled(long_average, average, 1 / (1 + hyper.averaging * inputs.step))
         return Sharded(FrontierState(online, average, optimiser, long_average)), Report(loss / self.config.members)
+
+
+def _ballot(task: Task) -> Ballot | None:
+    """Classes are anonymous only if they are many, and no rule tells one from another."""
+    problem, voters = task.problem, task.voters
+    if not len(voters):
+        return None
+    units = task.scaling.deviation[voters]
+    if not problem.classes:
+        return Ballot(voters, units, is_anonymous=True)
+    if len(problem.classes) <= MOST_NAMED_CLASSES or problem.error_costs or task.tilts or problem.has_external:
+        return Ballot(voters, units)
+    return Ballot(voters, units, is_anonymous=True, commonest=int(task.prior.argmax()))
 
 
 def _pulled(average: FrontierNetwork, towards: FrontierNetwork, share: jax.Array) -> Any:

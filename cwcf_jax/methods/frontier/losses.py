@@ -31,11 +31,16 @@ class Batch(NamedTuple):
     waits: jax.Array
     positions: jax.Array
     targets: Targets
+    labels: jax.Array  # as the planner's target has them
+    surcharges: jax.Array | None
+    votes: jax.Array | None
+    weight: jax.Array | None
 
     @classmethod
-    def of(cls, config: FrontierConfig, steps: Steps, targets: Targets) -> "Batch":
+    def of(cls, config: FrontierConfig, steps: Steps, targets: Targets, labels: jax.Array) -> "Batch":
         state = steps.row, steps.place, steps.context, steps.assessment.entropy, steps.assessment.risk
-        played = cls(*state, steps.buys, steps.waits, steps.positions, targets)
+        inputs = steps.surcharges, steps.votes, steps.weight
+        played = cls(*state, steps.buys, steps.waits, steps.positions, targets, labels, *inputs)
         batch: Batch = jax.tree.map(lambda array: lanes.to_learners(array.swapaxes(0, 1), config), played)
         return batch
 
@@ -45,14 +50,17 @@ def loss(
 ) -> jax.Array:
     """Returns the sum over the members, so that each has the gradient that it would have alone."""
     flat: Batch = jax.tree.map(flattened, batch)
-    labels, wanted = rows.labels[flat.row], flat.targets
+    labels, wanted = flat.labels, flat.targets
     opening = planner.opening(network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
     sums = jax.tree.map(jnp.add, running_sums(planner, network, batch, product), opening)
-    outputs = net.forward(network, sums, flat.place, flat.context, product, jax.lax.stop_gradient, shielding)
+    inputs = sums, flat.place, flat.context, product, jax.lax.stop_gradient, shielding
+    outputs = net.forward(network, *inputs, planner.link(flat.votes), flat.surcharges)
 
-    total = cross_entropy(outputs.logits, labels)
+    total = belief_loss(planner, outputs.logits, labels)
     heads = share_loss(outputs.gain.logits(wanted.test), flat.entropy[..., None], wanted.gain)
     heads += share_loss(outputs.worth.logits(wanted.test), flat.risk[..., None], wanted.worth)
+    if flat.weight is not None and wanted.weight is not None:
+        total, heads = total * flat.weight, heads * wanted.weight
     total += POLICY_WEIGHT * jnp.where(wanted.is_real, heads, 0).mean(axis=-1)
     if planner.rules.problem.has_external:
         errors = jnp.asarray(planner.scales.errors)
@@ -84,7 +92,9 @@ def numbered(breaks: jax.Array) -> jax.Array:
     return jnp.cumsum(breaks, axis=-1) - breaks
 
 
-def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+def belief_loss(planner: Planner, logits: jax.Array, labels: jax.Array) -> jax.Array:
+    if planner.estimate:
+        return jnp.asarray(planner.estimate.training_loss(logits, labels, jax.lax.stop_gradient))
     return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[-1])).sum(axis=-1)
 
 

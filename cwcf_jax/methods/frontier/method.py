@@ -19,14 +19,16 @@ class Frontier(FrontierConfig):
         return FrontierLearner(self, task)
 
     def calibrated(self, model: Model, validation: Record) -> Model:
-        if validation.logits is None or not isinstance(model, FrontierModel):
+        if validation.logits is None or not (isinstance(model, FrontierModel) and model.planner.rules.problem.classes):
             return model
         temperature = calibration.temperature(validation.logits[None], validation.labels, validation.weights)
         return dataclasses.replace(model, temperature=temperature)
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         (candidate,) = context.train(self)
-        if self.boosting and candidate.held_out and not task.problem.has_external:
+        assert isinstance(candidate.model, FrontierModel)
+        takes_trees = not (task.problem.has_external or candidate.model.planner.is_anonymous)
+        if self.boosting and candidate.held_out and takes_trees:
             candidate = blending.with_trees(candidate, task, context)
         if not task.tilts:
             yield candidate

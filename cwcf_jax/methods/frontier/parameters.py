@@ -9,10 +9,10 @@ import numpy as np
 import optax
 from chex import Array
 
-from cwcf_jax.methods import AXIS, Problem, Rules
+from cwcf_jax.methods import AXIS
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
-from cwcf_jax.models.frontier.planner import context_size
+from cwcf_jax.models.frontier.planner import Planner, context_size
 
 MOST_BRANCH_UNITS = 64  # ranking the tests costs this many products for each one on offer
 MUON_SIZE = 0.2  # the root mean square of a Muon step, about that of Adam's
@@ -40,6 +40,7 @@ class Hyperparameters(NamedTuple):
     discount: Array
     detours: Array
     budget_share: Array
+    repricing: Array
     averaging: Array
 
     @classmethod
@@ -47,18 +48,23 @@ class Hyperparameters(NamedTuple):
         return cls(*(np.float32(getattr(config, name)) for name in cls._fields))
 
 
-def first_parameters(seed: list[int], config: FrontierConfig, problem: Problem, has_context: bool) -> FrontierNetwork:
+def first_parameters(seed: list[int], config: FrontierConfig, planner: Planner, has_context: bool) -> FrontierNetwork:
     """Draws them on the host, which is quicker than compiling the draw."""
     random = np.random.default_rng(seed)
-    members = [_first_member(random, config, problem) for _ in range(config.members)]
+    members = [_first_member(random, config, planner) for _ in range(config.members)]
     network = jax.tree.map(lambda *leaves: np.stack(leaves), *members) if len(members) > 1 else members[0]
     network = network if has_context else network._replace(context_kernel=None)
     return network.map(lambda array: array.astype(np.float32))
 
 
-def _first_member(random: np.random.Generator, config: FrontierConfig, problem: Problem) -> FrontierNetwork:
+def _first_member(random: np.random.Generator, config: FrontierConfig, planner: Planner) -> FrontierNetwork:
     width, branch = config.width, min(config.width, MOST_BRANCH_UNITS)
-    classes, tests, columns = len(problem.classes), len(problem.tests), len(problem.columns)
+    problem, ballot = planner.rules.problem, planner.ballot
+    tests, columns = len(problem.tests), len(problem.columns)
+    classes, summary = planner.sizes
+    class_bias = np.zeros(classes)
+    if ballot:  # A vote starts out about as likely right as wrong.
+        class_bias[-len(ballot) :] = np.log(planner.target.head_size)
     entries = config.bins + 1 + problem.has_gaps
     deep, level = np.zeros((entries, columns, width)), np.zeros((3, width))
     deep[:2], level[0] = random.normal(0, config.initial_scale, (2, columns, width)), random.normal(0, 0.1, width)
@@ -68,9 +74,9 @@ def _first_member(random: np.random.Generator, config: FrontierConfig, problem: 
         hidden_kernels=tuple(random.normal(0, (2 / width) ** 0.5, (config.depth - 1, width, width))),
         hidden_biases=tuple(np.zeros((config.depth - 1, width))),
         class_kernel=np.zeros((width, classes)),
-        class_bias=np.zeros(classes),
+        class_bias=class_bias,
         branch_kernel=random.normal(0, (2 / width) ** 0.5, (width, branch)),
-        belief_kernel=random.normal(0, 0.3, (classes, branch)),
+        belief_kernel=random.normal(0, 0.3, (summary, branch)),
         branch_bias=np.zeros(branch),
         state_kernel=np.zeros((branch, 3)),
         state_bias=np.array([-2.0, -1.0, 0.0]),
@@ -78,8 +84,10 @@ def _first_member(random: np.random.Generator, config: FrontierConfig, problem: 
         gain_bias=np.zeros(tests),
         worth_kernel=np.zeros((tests, branch)),
         worth_bias=np.zeros(tests),
-        context_kernel=random.normal(0, 0.15, (context_size(Rules(problem)), branch)),
+        context_kernel=random.normal(0, 0.15, (context_size(planner.rules), branch)),
         pending_table=random.normal(0, 0.3, (tests, width)) if problem.rounds else None,
+        vote_kernel=random.normal(0, config.initial_scale, (ballot.input_size, width)) if ballot else None,
+        price_kernel=np.zeros((tests, branch)) if config.repricing or any(test.per for test in problem.tests) else None,
     )
 
 

@@ -32,6 +32,8 @@ class Rehearsals(NamedTuple):
     shown: jax.Array  # [n]; the free columns are shown besides
     positions: jax.Array  # [n], jittered
     is_whole: jax.Array  # False for a logged case, of which only its own tests are known
+    votes: jax.Array | None  # [voters]
+    labels: jax.Array  # as the planner's target has them
 
     @classmethod
     def draw(
@@ -56,8 +58,14 @@ class Rehearsals(NamedTuple):
         if config.jitter:
             positions = constants.jittered(positions, columns[None, None], lanes.normal(uniform[..., 2:]), planner.bins)
         is_whole = jnp.ones(row.shape, bool) if script is None else jnp.asarray(script)[row, 0] == -2
-        fields = row, jnp.broadcast_to(steps.place[0][:, None], row.shape), shown, positions, is_whole
-        return cls(shortlist, *(losses.flattened(lanes.to_learners(field, config)) for field in fields))
+        labels = jax.vmap(planner.truth)(rows.values[row], rows.labels[row])
+        votes = None
+        if ballot := planner.ballot:
+            known = _bought_in_episodes(steps, uniform[..., 1], jnp.asarray(rules.test_of_column))
+            codes = jax.vmap(ballot.codes)(rows.values[row], known | rules.columns_of(rules.free)[None, None])
+            votes = jax.vmap(ballot.votes)(codes, jax.vmap(ballot.codes)(rows.values[row]))
+        fields = row, jnp.broadcast_to(steps.place[0][:, None], row.shape), shown, positions, is_whole, votes, labels
+        return cls(shortlist, *jax.tree.map(lambda field: losses.flattened(lanes.to_learners(field, config)), fields))
 
     def logits(self, network: FrontierNetwork, planner: Planner, rows: Rows, product: net.Product) -> jax.Array:
         """[members, cases, classes]. A dense product embeds the columns, as the gradient of many gathers is slow."""
@@ -66,11 +74,11 @@ class Rehearsals(NamedTuple):
         bought = net.embed_all(shortlisted, planner.bins, self.positions, self.shown, product)
         opening = planner.opening(tables, np.arange(len(self.row))[:, None, None], rows.values[self.row])
         sums = jax.tree.map(jnp.add, bought, opening)
-        return jnp.asarray(net.forward(network, sums, self.place, None, product).logits)
+        return jnp.asarray(net.forward(network, sums, self.place, None, product, link=planner.link(self.votes)).logits)
 
     def loss(self, network: FrontierNetwork, planner: Planner, rows: Rows, product: net.Product) -> jax.Array:
-        """Returns the sum of the members' mean cross-entropies."""
-        each = losses.cross_entropy(self.logits(network, planner, rows, product), rows.labels[self.row])
+        """Returns the sum of the members' mean losses."""
+        each = losses.belief_loss(planner, self.logits(network, planner, rows, product), self.labels)
         return jnp.where(self.is_whole, each, 0).mean(axis=1).sum()
 
 

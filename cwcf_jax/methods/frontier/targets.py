@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from cwcf_jax.methods.frontier.episodes import Purchases, Steps
 from cwcf_jax.methods.frontier.parameters import Hyperparameters
 from cwcf_jax.methods.neural import returns
-from cwcf_jax.models.frontier.planner import Planner
+from cwcf_jax.models.frontier.planner import Assessment, Planner
 
 GAIN_LABEL_SHARE = 0.7  # of the gain's target; the rest is the next belief
 
@@ -20,21 +20,23 @@ class Targets(NamedTuple):
     is_real: jax.Array  # the other fields mean something only here
     gain: jax.Array
     worth: jax.Array
+    weight: jax.Array | None = None
 
 
 def of(planner: Planner, hyper: Hyperparameters, trace_decay: float, steps: Steps, labels: jax.Array) -> Targets:
-    after, hindsight = jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), (steps.assessment, steps.hindsight))
-    made = Purchases(steps.test, steps.charge, steps.buys.at[-1].set(False), after, hindsight)
+    following = steps.assessment, steps.hindsight, steps.weight
+    after, hindsight, weight = jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), following)
+    made = Purchases(steps.test, steps.charge, steps.buys.at[-1].set(False), after, hindsight, weight)
 
     def one_step(bought: Purchases) -> tuple[jax.Array, jax.Array]:
         return jax.vmap(lambda *each: _gain_and_saving(planner, hyper, *each))(steps, bought, labels)
 
     gain, saving = one_step(made)
-    found = [Targets(made.test, made.is_real, gain, _worth(hyper, trace_decay, steps, made, saving))]
+    found = [Targets(made.test, made.is_real, gain, _worth(hyper, trace_decay, steps, made, saving), made.weight)]
     if (probe := steps.probe) is not None:
         gain, saving = one_step(probe)
         worth = saving + hyper.discount * jnp.maximum(probe.after.surplus, 0)
-        found.append(Targets(probe.test, probe.is_real, gain, worth))
+        found.append(Targets(probe.test, probe.is_real, gain, worth, probe.weight))
     targets: Targets = jax.tree.map(lambda *parts: jnp.stack(parts, axis=-1), *found)
     return targets
 
@@ -46,20 +48,41 @@ def _gain_and_saving(
 
     The gain is the fall in cross-entropy (Gadgil et al., 2024), and a share of the best advantage that the test opened
     up. The saving is the fall in the cost of the answer. Under rounds, it counts what later rounds would save too.
+    For an estimate, both are falls in its own loss.
     """
-    before, after, tilt = step.hindsight, bought.hindsight, step.tilt
-    rise = planner.log_belief(after.logits, tilt) - planner.log_belief(before.logits, tilt)
-    gain = (_outcome(after.logits, labels, GAIN_LABEL_SHARE) * planner.class_weights(tilt) * rise).sum(axis=1)
+    before, after = step.hindsight, bought.hindsight
+    if planner.estimate:
+        beliefs = planner.belief(before.logits), planner.belief(after.logits)
+        expected = planner.estimate.regret(*beliefs)
+        realised = planner.estimate.losses(beliefs[0], labels) - planner.estimate.losses(beliefs[1], labels)
+        gain, saving = (
+            expected + share * (realised - expected) for share in (GAIN_LABEL_SHARE, hyper.worth_label_share)
+        )
+    else:
+        gain, saving = _between_decisions(planner, hyper, before, after, step.tilt, labels)
     gain += hyper.lookahead * jnp.maximum(jnp.maximum(after.advantage, bought.after.advantage), 0)
-
-    costs = planner.decision_costs(_outcome(after.logits, labels, hyper.worth_label_share), tilt)
-    costs = jnp.concatenate([costs, after.ending_costs[:, costs.shape[1] :]], axis=1)
-    endings = jnp.arange(costs.shape[1])[None]
-    saving = (costs * (endings == before.ending[:, None]) - costs * (endings == after.ending[:, None])).sum(axis=1)
     if planner.rules.problem.has_external:  # Handing over has become cheaper by the test's price, which is no saving.
         saving += jnp.where(before.ending == len(planner.rules.problem.classes), bought.charge, 0)
     if planner.rules.problem.rounds:
         saving += jnp.maximum(after.surplus, 0) - jnp.where(step.pending, jnp.maximum(before.surplus, 0), 0)
+    return gain, saving
+
+
+def _between_decisions(
+    planner: Planner,
+    hyper: Hyperparameters,
+    before: Assessment,
+    after: Assessment,
+    tilt: jax.Array | None,
+    labels: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """Returns the falls in cross-entropy and in error cost, where the answer is a class."""
+    rise = planner.log_belief(after.logits, tilt) - planner.log_belief(before.logits, tilt)
+    gain = (_outcome(after.logits, labels, GAIN_LABEL_SHARE) * planner.class_weights(tilt) * rise).sum(axis=1)
+    costs = planner.decision_costs(_outcome(after.logits, labels, hyper.worth_label_share), tilt)
+    costs = jnp.concatenate([costs, after.ending_costs[:, costs.shape[1] :]], axis=1)
+    endings = jnp.arange(costs.shape[1])[None]
+    saving = (costs * (endings == before.ending[:, None]) - costs * (endings == after.ending[:, None])).sum(axis=1)
     return gain, saving
 
 

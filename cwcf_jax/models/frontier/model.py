@@ -9,6 +9,7 @@ import numpy as np
 from cwcf_jax.models import layers as dense
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.frontier import network as net
+from cwcf_jax.models.frontier.ballot import Ballot
 from cwcf_jax.models.frontier.network import EnsembleOutputs, FrontierNetwork, Sums
 from cwcf_jax.models.frontier.planner import Assessment, Design, Planner
 from cwcf_jax.models.model import Choice, Model
@@ -36,13 +37,19 @@ class FrontierModel(Model):
 
     @property
     def traceable(self) -> bool:  # type: ignore[override]
-        return self.trees is None and self.planner.rules.problem.rounds is None
+        return (
+            self.trees is None
+            and self.planner.rules.problem.rounds is None
+            and self.planner.rules.problem.target.loss == "error"
+            and not self.planner.is_anonymous
+        )
 
     def lambda_range(self) -> tuple[float, float]:
         return min(self.planner.design.lambdas), max(self.planner.design.lambdas)
 
     def belief(self, logits: Array) -> Array:
-        return dense.probabilities(logits, self.temperature)
+        target = self.planner.rules.problem.target
+        return dense.probabilities(logits, self.temperature) if target.classes else target.belief(logits)
 
     def member(self, number: int) -> Self:
         return dataclasses.replace(self, network=self.stacked.map(lambda array: array[number]))
@@ -74,14 +81,28 @@ class FrontierModel(Model):
 
     def choose(self, case: Case, sums: Sums, lambda_: Array, from_trees: Array | None) -> Choice:
         """`decide`, given the embeddings [members, cases, ...] of what is known and any trees' logits."""
-        xp, planner = case.xp, self.planner
+        xp, planner, target = case.xp, self.planner, case.rules.problem.target
         level = xp.broadcast_to(xp.asarray(lambda_, dtype=xp.float32), (len(case.seen),)) * planner.level_per_lambda
         assessment, advantages, outputs = self._assess(case, sums, level, from_trees)
         gains = planner.error_unit * assessment.risk[:, None] * outputs.worth_shares
-        probabilities = self.belief(assessment.logits)
+        ending, logits = assessment.ending, assessment.logits
+        if planner.is_anonymous:
+            logits = self._named(case, logits)
+            ending = target.best_ending(target.belief(logits))
+        action = xp.where(assessment.surplus > 0, case.rules.problem.terminal_count + assessment.test, ending)
         tests = None if case.terms.rounds is None else self._round(case, sums, level, from_trees, assessment)
         cache = *(part.swapaxes(0, 1) for part in sums), case.seen
-        return Choice(assessment.action, probabilities, assessment.logits, advantages, gains, cache, tests)
+        return Choice(action, self.belief(logits), logits, advantages, gains, cache, tests)
+
+    def _named(self, case: Case, logits: Array) -> Array:
+        """Turns the logits of slots into those of the problem's own target."""
+        ballot = self.planner.ballot
+        assert ballot
+        codes = ballot.codes(case.values, case.known)
+        chances = ballot.of_voters(dense.softmax(logits), ballot.votes(codes))
+        if not case.rules.problem.classes:
+            return chances
+        return case.xp.log(ballot.of_classes(chances, codes, self.planner.design.prior.astype(np.float32)) + 1e-30)
 
     def _added(self, case: Case, deep: Array, additive: Array, columns: Array, present: Array) -> Sums:
         """Adds the `columns` [cases, n] that are present to a cache's sums. Returns [members, cases, ...]."""
@@ -95,10 +116,12 @@ class FrontierModel(Model):
     ) -> tuple[Assessment, Array, EnsembleOutputs]:
         planner, count = self.planner, len(self._members)
         offer = planner.offer(case, None if self.tilt is None else case.xp.full(len(level), self.tilt, np.float32))
-        each = net.forward(self.stacked, sums, planner.place_of(level)[None], offer.context[None])
+        votes = planner.ballot and planner.ballot.votes(planner.ballot.codes(case.values, case.known))[None]
+        inputs = sums, planner.place_of(level)[None], offer.context[None]
+        each = net.forward(self.stacked, *inputs, link=planner.link(votes), surcharges=offer.surcharges[None])
         outputs = EnsembleOutputs.of(each, lambda array: array[0] if count == 1 else array.sum(axis=0) / count)
         if from_trees is not None:
-            outputs = outputs._replace(logits=self.network_share * outputs.logits + from_trees)
+            outputs = outputs._replace(logits=self._network_shares * outputs.logits + from_trees)
         return *planner.assess(outputs, level, offer), outputs
 
     def _round(self, case: Case, sums: Sums, level: Array, from_trees: Array | None, first: Assessment) -> np.ndarray:
@@ -122,6 +145,13 @@ class FrontierModel(Model):
         sums = self._added(case, deep, additive, columns[None], np.ones((1, 1), bool))
         choice = self.choose(case, sums, lambda_, from_trees)
         return *choice[:5], *(part.swapaxes(0, 1) for part in sums)
+
+    @functools.cached_property
+    def _network_shares(self) -> Array:
+        """An output that the trees leave alone, such as a number's risk, is all the network's."""
+        assert self.trees is not None
+        is_shared = self.trees.value.any(axis=0) | bool(self.planner.target.classes)
+        return np.where(is_shared, np.float32(self.network_share), np.float32(1))[None]
 
     @functools.cached_property
     def _members(self) -> np.ndarray:
@@ -153,6 +183,9 @@ class FrontierModel(Model):
             "layers": len(network.hidden_kernels),
         }
         arrays = {"knots": design.knots, "prior": design.prior} | network.tables._asdict()
+        if ballot := design.ballot:
+            entry["ballot"] = {"is_anonymous": ballot.is_anonymous, "commonest": ballot.commonest}
+            arrays |= {"voters": ballot.columns, "vote_units": ballot.units}
         arrays |= {name: array for name in _SINGLE_ARRAYS if (array := getattr(network, name)) is not None}
         arrays |= {} if self.trees is None else {f"trees.{name}": array for name, array in self.trees._asdict().items()}
         return entry, arrays | dense.to_arrays(tuple(zip(network.hidden_kernels, network.hidden_biases, strict=True)))
@@ -160,7 +193,8 @@ class FrontierModel(Model):
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         ranking = entry["horizon"], entry["price_weight"], entry["worth_share"], entry.get("worth_floor", 0.0)
-        design = Design(tuple(entry["trained_lambdas"]), arrays["knots"], arrays["prior"], *ranking)
+        ballot = Ballot(arrays["voters"], arrays["vote_units"], **entry["ballot"]) if "ballot" in entry else None
+        design = Design(tuple(entry["trained_lambdas"]), arrays["knots"], arrays["prior"], *ranking, ballot)
         network = FrontierNetwork(
             tables=Sums(*(arrays[name] for name in Sums._fields)),
             hidden_kernels=tuple(arrays[f"kernel{depth}"] for depth in range(entry["layers"])),

@@ -21,6 +21,13 @@ FEW_TESTS = 100  # up to which a product with a whole head is quicker than picki
 BELIEF_GAIN = 3.0  # brings class probabilities to the size of the branch's other inputs
 
 
+class Link(NamedTuple):
+    """What the class layer's outputs stand for. The default is class logits."""
+
+    read: Callable[[Array], tuple[Array, Array]] = lambda outputs: (outputs, softmax(outputs))  # logits and a summary
+    agreement: Array | None = None  # [cases, inputs], among the voters
+
+
 class Sums(NamedTuple):
     """A pair of vectors, [..., width] and [..., classes]: one embedding, a sum of them or a table of them."""
 
@@ -46,6 +53,8 @@ class FrontierNetwork(NamedTuple):
     worth_bias: Array
     context_kernel: Array | None = None  # [features, branch], on the money and rounds left, and the tilt
     pending_table: Array | None = None  # [tests, width]: stands for a test that is ordered, until its result is in
+    vote_kernel: Array | None = None  # [inputs, width], on the voters' agreement
+    price_kernel: Array | None = None  # [tests, branch], on how far each price is from that of training
 
     def map(self, function: Callable[[Array], Array]) -> "FrontierNetwork":
         def apply(part: Any) -> Any:
@@ -104,6 +113,9 @@ class EnsembleOutputs(NamedTuple):
         heads = outputs.gain.logits(), outputs.worth.logits(), outputs.external
         gain, worth, external = (merge(sigmoid(logits)) for logits in heads)
         return cls(merge(outputs.logits), gain, worth, external, lambda test: pick(worth, test))
+
+
+_CLASSES = Link()
 
 
 def positions(knots: Array, columns: Array, values: Array) -> Array:
@@ -167,6 +179,8 @@ def forward(
     product: Product = operator.matmul,
     detach: Callable[[Array], Array] = lambda array: array,
     shielding: float = 0,
+    link: Link = _CLASSES,
+    surcharges: Array | None = None,
 ) -> Outputs:
     """Runs each member on its own cases.
 
@@ -176,15 +190,20 @@ def forward(
       context: [cases, `context_size`], which only the heads read.
       product: multiplies inputs with a kernel.
       detach: stops gradients. The heads read the belief through it, and the share `shielding` of the last layer.
+      link: the heads read its summary of the belief.
+      surcharges: [cases, tests], the logarithm of each price over that of training. Only the heads read them.
     """
     place = place[..., None]
     powers = place.__array_namespace__().concat([place * 0 + 1, place, place * place], axis=-1)
-    hidden = relu(sums.deep + product(powers, network.level_kernel))
+    hidden = sums.deep + product(powers, network.level_kernel)
+    hidden = relu(hidden if link.agreement is None else hidden + product(link.agreement, network.vote_kernel))
     for kernel, bias in zip(network.hidden_kernels, network.hidden_biases, strict=True):
         hidden = relu(product(hidden, kernel) + bias[:, None])
-    logits = product(hidden, network.class_kernel) + network.class_bias[:, None] + sums.additive
+    logits, summary = link.read(product(hidden, network.class_kernel) + network.class_bias[:, None] + sums.additive)
 
-    branch = product(softmax(detach(logits)) * BELIEF_GAIN, network.belief_kernel)
+    branch = product(detach(summary) * BELIEF_GAIN, network.belief_kernel)
+    if surcharges is not None and network.price_kernel is not None:
+        branch = branch + product(surcharges, network.price_kernel)
     if context is not None and network.context_kernel is not None:
         branch = branch + product(context, network.context_kernel)
     if shielding:

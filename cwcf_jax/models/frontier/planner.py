@@ -12,13 +12,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import EnsembleOutputs, Sums
+from cwcf_jax.models.frontier.ballot import Ballot
+from cwcf_jax.models.frontier.network import EnsembleOutputs, Link, Sums
 from cwcf_jax.models.layers import best, log_softmax, pick, softmax
+from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.rules import Array, Case, Rules
+from cwcf_jax.problem.target import Estimate
 
 LEVEL_FLOOR = 1e-5  # added before the logarithm, so that a range may begin at λ = 0
 CONTEXT_GAIN = 3.0  # brings the constraints' and the tilt's inputs to the size of the branch's others
 TILT_INPUTS = 2
+ESTIMATE_GAIN = 1 / 6  # brings the logits of a target without classes to the size of probabilities
+MOST_SURCHARGE = 20.0  # the factor on a price beyond which the heads see no difference
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +37,7 @@ class Design:
     price_weight: float  # the nats that a unit of the objective is worth, when tests are ranked
     worth_share: float  # how far that ranking goes by worth, and not by information gain
     worth_floor: float = 0.0  # the share of the risk that a test which tells nothing seems to be worth
+    ballot: Ballot | None = None
 
 
 class Scales(NamedTuple):
@@ -43,6 +49,7 @@ class Scales(NamedTuple):
     positive_share: Array  # []: of the typical error, that comes from missing the positive class
     log_low: Array  # []: the ends of the trained range of levels
     log_high: Array
+    prices: Array = None  # [tests], relative, in training
 
 
 class Offer(NamedTuple):
@@ -54,13 +61,14 @@ class Offer(NamedTuple):
     external_price: Array  # [cases]
     context: Array  # [cases, `context_size`]
     tilt: Array | None  # [cases]: a factor on the cost of missing the positive class
+    surcharges: Array  # [cases, tests]: the logarithm of each price over that of training
 
 
 class Assessment(NamedTuple):
     """Each field has one entry per case."""
 
     logits: Array  # [cases, classes]
-    entropy: Array  # of the class, weighted by the cost of missing it
+    entropy: Array  # of the class, weighted by the cost of missing it; for an estimate, its risk
     ending_costs: Array  # [cases, terminal actions]: the expected cost of each way to end now
     ending: Array  # the cheapest legal one
     risk: Array  # its cost
@@ -68,31 +76,74 @@ class Assessment(NamedTuple):
     advantage: Array  # its information gain less its weighted price; −inf if none is legal
     surplus: Array  # its worth less λ × its price; −inf if none is legal
 
-    @property
-    def action(self) -> Array:
-        xp = self.test.__array_namespace__()
-        return xp.where(self.surplus > 0, self.ending_costs.shape[1] + self.test, self.ending)
-
 
 def context_size(rules: Rules) -> int:
     return TILT_INPUTS + sum(constraint.input_size for constraint in rules.constraints)
 
 
 class Planner:
+    """A problem as the network sees it.
+
+    Attributes:
+      target: the problem's own or, where the votes are anonymous, classes that are their slots.
+      estimate: that target, if its answer is the belief itself.
+    """
+
     def __init__(self, rules: Rules, design: Design) -> None:
-        self.rules, self.design, problem = rules, design, rules.problem
+        self.rules = rules
+        self.design = design
+        self.ballot = design.ballot
         self.bins = design.knots.shape[1] - 1
-        self.error_unit, weights = problem.error_weights(design.prior)
+        problem, prior = rules.problem, design.prior
+        if self.is_anonymous:
+            assert self.ballot
+            named = problem.classification if problem.classes else Classes((0, 1))
+            problem = dataclasses.replace(
+                problem, target=dataclasses.replace(named, classes=tuple(range(self.ballot.slots)), positive=None)
+            )
+            prior = np.full(self.ballot.slots, 1 / self.ballot.slots)
+        self.target = problem.target
+        self.estimate = self.target if isinstance(self.target, Estimate) else None
+        self.error_unit, weights = problem.error_weights(prior)
         self.level_per_lambda = rules.mean_price / self.error_unit
         # Rounded, so that the last bits of a converted currency do not reach the training.
         levels = (float(np.float32(edge(design.lambdas) * self.level_per_lambda)) for edge in (min, max))
         low, high = (np.float32(math.log(level + LEVEL_FLOOR)) for level in levels)
-        errors = (problem.decision_costs / self.error_unit).astype(np.float32)
-        positive_share = np.float32((design.prior * weights)[problem.positive or 0])
-        self.scales = Scales(design.knots, errors, weights, positive_share, low, high)
+        errors = (np.ones((1, 1)) if self.estimate else problem.decision_costs / self.error_unit).astype(np.float32)
+        positive_share = np.float32((prior * weights)[problem.positive or 0])
+        self.scales = Scales(design.knots, errors, weights, positive_share, low, high, rules.terms.relative_price)
         self.free_columns = np.flatnonzero(rules.free[rules.test_of_column]).astype(np.int32)
         self._most_paid = design.horizon + int(rules.free.sum())
         self._is_positive = np.arange(len(problem.classes))[None] == problem.positive
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.ballot is not None and self.ballot.is_anonymous
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """How many outputs the class layer has, and how many numbers of the belief the heads read."""
+        own = 0 if self.is_anonymous else self.target.head_size
+        return (own, own) if self.ballot is None else (own + len(self.ballot), own + len(self.ballot) + 1)
+
+    def link(self, votes: Array | None) -> Link:
+        """Returns how to read the network's outputs for cases with those `votes` [..., voters]."""
+        if (ballot := self.ballot) is None:
+            return Link() if self.target.classes else Link(lambda outputs: (outputs, ESTIMATE_GAIN * outputs))
+
+        def read(outputs: Array) -> tuple[Array, Array]:
+            logits, named = ballot.logits(outputs, votes)
+            belief = softmax(logits)
+            parts = [(belief[..., None, :] * named).sum(axis=-1), belief.max(axis=-1, keepdims=True)]
+            return logits, belief.__array_namespace__().concat(parts + [belief] * (not ballot.is_anonymous), axis=-1)
+
+        return Link(read, ballot.inputs(votes))
+
+    def truth(self, values: Array, labels: Array) -> Array:
+        """Returns the labels of whole rows as `target` has them."""
+        if self.ballot is None or not self.is_anonymous:
+            return labels
+        return self.ballot.slot_of_truth(self.ballot.codes(values), labels)
 
     def with_scales(self, scales: Scales) -> Self:
         planner = copy.copy(self)
@@ -109,16 +160,20 @@ class Planner:
         place = 2 * (xp.log(level + LEVEL_FLOOR) - self.scales.log_low) / xp.maximum(span, 1e-3) - 1
         return xp.minimum(xp.maximum(place, -1), 1) * (span >= 1e-3)
 
-    def offer(self, case: Case, tilt: Array | None = None) -> Offer:
-        """Returns the terms for one more test, after those that are pending."""
+    def offer(self, case: Case, tilt: Array | None = None, factors: Array | None = None) -> Offer:
+        """Returns the terms for one more test, after those that are pending, with any `factors` on the prices."""
         xp, rules, legal, billed = case.xp, self.rules, case.legal_tests, case.billed
         legal = legal & (billed.paid.sum(axis=1, keepdims=True) < self._most_paid)
         external_price, prices = xp.zeros((), dtype=xp.float32), billed.relative_prices
+        prices = prices if factors is None else prices * factors
+        ratios = (prices + 1e-6) / (self.scales.prices[None] + 1e-6)
+        surcharges = xp.log(xp.minimum(xp.maximum(ratios, 1 / MOST_SURCHARGE), MOST_SURCHARGE))
+        endings = xp.ones((1, self.target.ending_count), dtype=bool) if self.is_anonymous else case.legal_endings
         if rules.problem.has_external:
             external_price = case.bill(case.remaining).astype(xp.float32) / case.terms.ticks_per_price
         if tilt is not None:
             prices = prices / self._typical_error(tilt)
-        return Offer(case.legal_endings, legal, prices, external_price, self._context(case, tilt), tilt)
+        return Offer(endings, legal, prices, external_price, self._context(case, tilt), tilt, surcharges)
 
     def opening(self, tables: Sums, member: Array, values: Array) -> Sums:
         """Returns the sums before any purchase: the free columns of `values` [..., columns], and gaps that show."""
@@ -163,9 +218,7 @@ class Planner:
     def assess(self, outputs: EnsembleOutputs, level: Array, offer: Offer) -> tuple[Assessment, Array]:
         """The decision rule. Returns the assessment at a `level` [cases], and every test's advantage [cases, tests]."""
         xp, design = level.__array_namespace__(), self.design
-        belief = softmax(outputs.logits)
-        entropy = -(belief * self.class_weights(offer.tilt) * self.log_belief(outputs.logits, offer.tilt)).sum(axis=1)
-        ending_costs = self.decision_costs(belief, offer.tilt)
+        entropy, ending_costs = self._uncertainty(outputs.logits, offer.tilt)
         if self.rules.problem.has_external:
             handing_over = self.scales.errors.max() * outputs.external_share + level * offer.external_price
             ending_costs = xp.concat([ending_costs, handing_over[:, None]], axis=1)
@@ -180,6 +233,19 @@ class Planner:
         worth = risk * (outputs.worth_share(test) - design.worth_floor)
         surplus = xp.where(advantage > -xp.inf, worth - level * pick(offer.prices, test), -xp.inf)
         return Assessment(outputs.logits, entropy, ending_costs, ending, risk, test, advantage, surplus), advantages
+
+    def belief(self, logits: Array) -> Array:
+        """Returns `target.belief`, in the logits' own precision."""
+        return softmax(logits) if self.target.classes else self.target.belief(logits)
+
+    def _uncertainty(self, logits: Array, tilt: Array | None) -> tuple[Array, Array]:
+        """Returns what a test's gain is a share of [cases], and the cost [cases, endings] of each way to end."""
+        belief = self.belief(logits)
+        if self.estimate:
+            risks = self.estimate.risks(belief)
+            return risks[:, 0], risks
+        entropy = -(belief * self.class_weights(tilt) * self.log_belief(logits, tilt)).sum(axis=1)
+        return entropy, self.decision_costs(belief, tilt)
 
     def _typical_error(self, tilt: Array) -> Array:
         """[cases, 1]. Everything is divided by it, so that tilted cases weigh no more in training than others."""

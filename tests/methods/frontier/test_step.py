@@ -95,7 +95,9 @@ def test_a_row_is_played_by_the_member_that_never_learns_from_it(played):
 def test_learning_rebuilds_the_states_that_were_played(played):
     frontier, network, split, steps = played
     wanted = targets.Targets(*[steps.test[..., None]] * 4)
-    batch = losses.Batch.of(dataclasses.replace(frontier.config, folds=1), jax.device_put(steps), wanted)
+    batch = losses.Batch.of(
+        dataclasses.replace(frontier.config, folds=1), jax.device_put(steps), wanted, split.labels[steps.row]
+    )
     row, place, context = (leaf.reshape(2, -1, *leaf.shape[3:]) for leaf in batch[:3])
     opening = frontier.planner.opening(network.tables, np.arange(2)[:, None, None], jnp.asarray(split.values)[row])
     sums = jax.tree.map(operator.add, losses.running_sums(frontier.planner, network, batch, jnp.matmul), opening)

@@ -60,8 +60,8 @@ def searched(method):
 
 
 def of_a_cascade(task):
-    fitted = blends.fit(task.train, np.arange(3), np.ones(2), 2, 0)
-    blend = fitted.blends()[0]
+    fitted = blends.fit(task.problem, task.train, np.arange(3), 2, 0)
+    blend = fitted.stored()[0]
     return [Trees(*fields) for fields in (blend.boosted, blend.forest) if fields]
 
 

@@ -8,10 +8,13 @@ from cwcf_jax.data.folds import by_weight, most_folds
 from cwcf_jax.methods.compiled import PRECISIONS, CompiledMethod, Inputs, Learner, Report, Stage
 from cwcf_jax.methods.method import Candidate, Context, Method, Task, round_up
 from cwcf_jax.models.model import whole_round
+from cwcf_jax.problem.numbers import Estimates, Numbers
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules, order, receive
 from cwcf_jax.problem.scaling import LEAST_SHARED
 from cwcf_jax.problem.scores import Record
+from cwcf_jax.problem.target import LOSSES, Estimate
+from cwcf_jax.problem.votes import Answers, Votes
 from cwcf_jax.runtime.rollout import steps as play
 from cwcf_jax.settings import AUTO, setting
 
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = ["AUTO", "Candidate", "Context", "Method", "Problem", "Record", "Rules", "Split", "Task", "setting"]
 __all__ += ["LEAST_SHARED", "assign_folds", "by_weight", "most_folds", "order", "play", "receive", "whole_round"]
+__all__ += ["LOSSES", "Answers", "Estimate", "Estimates", "Numbers", "Votes"]
 __all__ += ["PRECISIONS", "CompiledMethod", "Inputs", "Learner", "Report", "Stage", "round_up"]
 __all__ += ["AXIS", "Sharded", "join_shards", "mean_over_devices", "select", "shard_keys"]
 __all__ += ["AACO", "DIME", "DQN", "GDFS", "ExpectedUtility", "Frontier", "Joint", "Linear", "Protocol", "Retrace"]

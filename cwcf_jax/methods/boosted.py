@@ -18,9 +18,25 @@ Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # values, labels and we
 
 
 def options(class_count: int, seed: int) -> dict[str, Any]:
-    """One thread to a fit, since OpenMP's spin for minutes on a machine that is busy."""
+    """Returns the settings of a classifier."""
     objective = {"objective": "binary"} if class_count == 2 else {"objective": "multiclass", "num_class": class_count}
-    return objective | {"seed": seed, "deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+    return objective | _repeatable(seed)
+
+
+def number_options(loss: str, seed: int) -> dict[str, Any]:
+    """Returns the settings for one number in standard units, under the `squared` or the `absolute` loss."""
+    return {"objective": "l2" if loss == "squared" else "l1"} | _repeatable(seed)
+
+
+def _repeatable(seed: int) -> dict[str, Any]:
+    """One thread to a fit, since OpenMP's spin for minutes on a machine that is busy."""
+    return {"seed": seed, "deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+
+
+def sized_for(rows: int) -> dict[str, Any]:
+    """Returns the settings that keep trees from overfitting few rows."""
+    leaves, least = int(np.clip(rows**0.5 / 3, 4, 31)), int(np.clip(rows / 50, 3, 20))
+    return {"num_leaves": leaves, "min_data_in_leaf": least, "lambda_l2": 1.0}
 
 
 def fit(settings: dict[str, Any], train: Rows, rounds: int, held_out: Rows | None = None, patience: int = 10) -> Any:
@@ -34,9 +50,14 @@ def fit(settings: dict[str, Any], train: Rows, rounds: int, held_out: Rows | Non
     return lightgbm.train(settings, rows, rounds, checks, callbacks=[lightgbm.early_stopping(patience, verbose=False)])
 
 
+def outputs(booster: Any, values: np.ndarray) -> np.ndarray:
+    """Returns the sums of the leaves: [rows] for a number or for two classes."""
+    return np.asarray(booster.predict(values, raw_score=True, num_threads=1), np.float32)
+
+
 def logits(booster: Any, values: np.ndarray) -> np.ndarray:
     """[rows, classes]."""
-    raw = booster.predict(values, raw_score=True, num_threads=1)
+    raw = outputs(booster, values)
     return np.asarray(raw if raw.ndim == 2 else np.stack([np.zeros_like(raw), raw], axis=1), np.float32)
 
 
@@ -72,11 +93,16 @@ def convert(root: dict[str, Any], output: np.ndarray) -> Trees:
     return ensembles.tree(*zip(*fields, strict=True))
 
 
-def rounds_of(booster: Any, class_count: int) -> list[Trees]:
-    outputs = np.eye(class_count)[1:] if class_count == 2 else np.eye(class_count)
+def each_tree(booster: Any, marks: np.ndarray) -> list[Trees]:
+    """Returns its trees. Those of one round add to the outputs that the rows of `marks` [trees, outputs] weigh."""
     dumped = booster.dump_model()["tree_info"]
-    trees = [convert(tree["tree_structure"], outputs[number % len(outputs)]) for number, tree in enumerate(dumped)]
-    return [ensembles.joined(trees[first : first + len(outputs)]) for first in range(0, len(trees), len(outputs))]
+    return [convert(tree["tree_structure"], marks[number % len(marks)]) for number, tree in enumerate(dumped)]
+
+
+def rounds_of(booster: Any, class_count: int) -> list[Trees]:
+    marks = np.eye(class_count)[1:] if class_count == 2 else np.eye(class_count)
+    trees = each_tree(booster, marks)
+    return [ensembles.joined(trees[first : first + len(marks)]) for first in range(0, len(trees), len(marks))]
 
 
 def as_trees(booster: Any, class_count: int, factor: float = 1.0) -> Trees:

@@ -17,13 +17,16 @@ def tree(column: Any, threshold: Any, gap_goes_left: Any, children: Any, value: 
     return Trees(*indices, rounded, np.array(gap_goes_left, bool), np.array(children, np.int32), np.array(value, "f"))
 
 
-def of_forest(forest: Any, class_count: int) -> Trees:
-    """Returns a forest of scikit-learn's, whose trees sum to the class probabilities."""
+def of_forest(forest: Any, output_count: int) -> Trees:
+    """Returns a forest of scikit-learn's, whose trees sum to the class probabilities or to the numbers."""
     parts = []
     for grown in (estimator.tree_ for estimator in forest.estimators_):
-        value, shares = np.zeros((grown.node_count, class_count)), grown.value[:, 0]
-        value[:, forest.classes_] = shares / shares.sum(axis=1, keepdims=True) / len(forest.estimators_)
+        value = grown.value[:, :, 0]
+        if hasattr(forest, "classes_"):
+            value, shares = np.zeros((grown.node_count, output_count)), grown.value[:, 0]
+            value[:, forest.classes_] = shares / shares.sum(axis=1, keepdims=True)
         children = np.maximum(np.stack([grown.children_left, grown.children_right], axis=1), 0)
+        value = value / len(forest.estimators_)
         parts.append(tree(grown.feature, grown.threshold, grown.missing_go_to_left, children, value))
     return joined(parts)
 

@@ -1,55 +1,158 @@
-"""A fixed order of tests, with a classifier and a threshold for stopping after each."""
+"""Predictors on fixed sets of columns, and a fixed order of tests with one and a threshold for stopping after each."""
 
+import abc
 import dataclasses
 from typing import Any, Self
 
 import numpy as np
 
 from cwcf_jax.models import serialisation
-from cwcf_jax.models.layers import softmax
+from cwcf_jax.models.layers import sigmoid, softmax
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.trees import Trees
-from cwcf_jax.problem.rules import Case, Rules
+from cwcf_jax.problem.numbers import Estimates
+from cwcf_jax.problem.rules import Array, Case, Rules
 
 LINEAR_REACH = 5.0  # deviations, beyond which the linear part sees no difference
+LEAST_UNNAMED = 0.002  # the chance that is left for the classes that no voter names
+TreeFields = tuple[np.ndarray, ...]  # those of `Trees`
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Blend(serialisation.Storable):
-    """A mixture of a logistic regression, boosted trees and a forest, on some of the columns."""
+class Predictor(serialisation.Storable, abc.ABC):
+    """A dataclass that reads a fixed set of columns."""
 
-    kind = "blend"
-
-    columns: np.ndarray
-    shares: np.ndarray  # [3]
-    kernel: np.ndarray  # [2 × columns + 1, classes]
-    boosted: tuple[np.ndarray, ...] | None  # the fields of `Trees`
-    forest: tuple[np.ndarray, ...] | None
-
-    def probabilities(self, values: np.ndarray) -> np.ndarray:
-        """Returns [cases, classes] for whole rows, in which NaN is a value that is lacking."""
-        own = values[:, self.columns]
-        mixture = self.shares[0] * softmax(linear_inputs(own) @ self.kernel)
-        if self.boosted:
-            mixture += self.shares[1] * softmax(Trees(*self.boosted).outputs(own))
-        if self.forest:
-            mixture += self.shares[2] * Trees(*self.forest).outputs(own)
-        return np.asarray(mixture / mixture.sum(axis=1, keepdims=True))
+    @abc.abstractmethod
+    def belief(self, values: Array) -> Array:
+        """Returns [cases, head_size] for whole rows, in which NaN is a value that is lacking. It can be traced."""
 
     def to_stored(self) -> serialisation.Stored:
         return serialisation.store_fields(self)
 
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
-        blend = cls(**serialisation.restore_fields(entry, arrays, rules))
-        for fields in filter(None, (blend.boosted, blend.forest)):
-            Trees(*fields).checked()
-        return blend
+        fields = serialisation.restore_fields(entry, arrays, rules)
+        for field in fields.values():
+            if isinstance(field, tuple):
+                Trees(*field).checked()
+        return cls(**fields)
 
 
-def linear_inputs(values: np.ndarray) -> np.ndarray:
-    amounts = np.clip(np.nan_to_num(values), -LINEAR_REACH, LINEAR_REACH)
-    return np.concatenate([amounts, np.isnan(values), np.ones((len(values), 1))], axis=1, dtype=np.float32)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Blend(Predictor):
+    """For classes: a mixture of a logistic regression, boosted trees and a forest."""
+
+    kind = "blend"
+
+    columns: np.ndarray
+    shares: np.ndarray  # [3]
+    kernel: np.ndarray  # [2 × columns + 1, classes]
+    boosted: TreeFields | None
+    forest: TreeFields | None
+
+    def belief(self, values: Array) -> Array:
+        own = values[:, self.columns]
+        mixture = softmax(linear_inputs(own) @ self.kernel) * float(self.shares[0])
+        if self.boosted:
+            mixture += softmax(Trees(*self.boosted).outputs(own)) * float(self.shares[1])
+        if self.forest:
+            mixture += Trees(*self.forest).outputs(own) * float(self.shares[2])
+        return mixture / mixture.sum(axis=1, keepdims=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class NumberBlend(Predictor):
+    """For numbers: a linear model plus boosted trees give the values, and a small forest how far they err."""
+
+    kind = "number blend"
+
+    columns: np.ndarray
+    kernel: np.ndarray  # [2 × columns + 1, numbers]
+    boosted: TreeFields | None
+    bounds: np.ndarray  # [2, numbers]
+    errors: TreeFields  # from the columns and the values to the means that `with_errors` takes
+
+    def belief(self, values: Array) -> Array:
+        xp, own = values.__array_namespace__(), values[:, self.columns]
+        value = linear_inputs(own) @ self.kernel
+        if self.boosted:
+            value += Trees(*self.boosted).outputs(own)
+        value = xp.minimum(xp.maximum(value, self.bounds[:1]), self.bounds[1:])
+        return with_errors(value, Trees(*self.errors).outputs(xp.concat([own, value], axis=1)))
+
+
+def with_errors(value: Array, means: Array) -> Array:
+    """Returns a belief about numbers.
+
+    Args:
+      means: [cases, 5 × numbers], of similar cases: the loss, the distances to a truth below and to one above (0 for
+        one on the other side), and how often it lies on each side.
+    """
+    count = value.shape[1]
+    loss, below, above, is_below, is_above = (means[:, part * count : (part + 1) * count] for part in range(5))
+    return Estimates(value, loss, below / is_below, above / is_above).joined()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ballot(Predictor):
+    """Among other models' answers, trusts each as far as its voter was right on the training rows.
+
+    Nothing in it but the prior grows with the classes, and no answer is stored.
+    """
+
+    kind = "ballot"
+
+    voters: np.ndarray  # their columns
+    units: np.ndarray  # [voters]: from a scaled value to its code
+    others: np.ndarray  # the columns that hold no vote
+    accuracy: np.ndarray  # [voters]
+    prior: np.ndarray | None  # [classes], or None for open answers
+    places: np.ndarray | None  # for open answers: [voters, head_size], one-hot
+    boosted: TreeFields | None = None  # from `inputs` to the logit that a vote is right, in place of `accuracy`
+
+    def codes(self, values: Array) -> Array:
+        """Returns [cases, voters], with −1 for an abstention or a gap."""
+        xp, codes = values.__array_namespace__(), values[:, self.voters] * self.units[None]
+        return xp.where(xp.isnan(codes), np.float32(-1), codes)
+
+    def inputs(self, values: Array, voter: int) -> Array:
+        """Returns [cases, inputs] for one voter: its number, who agrees, the other columns and its class's prior."""
+        xp, codes = values.__array_namespace__(), self.codes(values)
+        own = codes[:, voter : voter + 1]
+        agreement = (codes == own).astype(np.float32)
+        parts = [0 * own + voter, agreement - (codes < 0), agreement @ self.accuracy[:, None], values[:, self.others]]
+        if self.prior is not None:
+            parts.append(xp.asarray(self.prior)[xp.maximum(own, 0).astype(np.int32)])
+        return xp.concat(parts, axis=1)
+
+    def belief(self, values: Array) -> Array:
+        xp, chances = values.__array_namespace__(), self.accuracy[None]
+        if self.boosted:
+            logits = [Trees(*self.boosted).outputs(self.inputs(values, voter)) for voter in range(len(self.voters))]
+            chances = sigmoid(xp.concat(logits, axis=1))
+        return self.pooled(self.codes(values), chances)
+
+    def pooled(self, codes: Array, chances: Array) -> Array:
+        """Turns the chance [cases, voters] that each vote is right into a belief. Of equal votes the best counts."""
+        xp = codes.__array_namespace__()
+        chances = xp.where(codes < 0, np.float32(0), chances)
+        if self.prior is None:
+            return chances @ self.places
+        named, classes = np.float32(0), np.arange(len(self.prior), dtype=np.float32)[None]
+        for voter in range(len(self.voters)):
+            named = xp.maximum(named, (codes[:, voter : voter + 1] == classes) * chances[:, voter : voter + 1])
+        unnamed = xp.where(named > 0, np.float32(0), self.prior[None]) + 1e-12
+        rest = xp.maximum(1 - named.sum(axis=1, keepdims=True), LEAST_UNNAMED)
+        # What a vote has not earned goes to the others, but makes none of them likelier than its prior.
+        belief = named + unnamed * xp.minimum(rest / unnamed.sum(axis=1, keepdims=True), 1)
+        return belief / belief.sum(axis=1, keepdims=True)
+
+
+def linear_inputs(values: Array) -> Array:
+    xp = values.__array_namespace__()
+    gaps = xp.isnan(values)
+    amounts = xp.where(gaps, 0, xp.minimum(xp.maximum(values, -LINEAR_REACH), LINEAR_REACH))
+    ones = gaps.sum(axis=1, keepdims=True) >= 0
+    return xp.concat([part.astype(np.float32) for part in (amounts, gaps, ones)], axis=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,7 +160,7 @@ class CascadeModel(Model):
     kind = "cascade"
 
     order: np.ndarray  # the numbers of the tests
-    stages: tuple[Blend, ...]  # one for each beginning of the order, the empty one included
+    stages: tuple[Predictor, ...]  # one for each beginning of the order, the empty one included
     prices: np.ndarray  # what each test of the order cost in training
     lambdas: np.ndarray  # rising
     thresholds: np.ndarray  # [lambdas, tests in the order]: a case buys the next test while its risk is above this
@@ -71,15 +174,15 @@ class CascadeModel(Model):
         upcoming = np.pad(case.legal_tests[:, self.order], ((0, 0), (0, 1)), constant_values=True).argmax(axis=1)
         reached = (case.seen[:, self.order] * np.arange(1, len(self.order) + 1)).max(axis=1, initial=0)
         stage, values = np.minimum(reached, upcoming), np.where(case.known, case.values, np.float32(np.nan))
-        probabilities = np.zeros((count, len(problem.classes)))
+        probabilities = np.zeros((count, problem.target.head_size))
         for number in np.unique(stage).tolist():
-            probabilities[stage == number] = self.stages[number].probabilities(values[stage == number])
+            probabilities[stage == number] = self.stages[number].belief(values[stage == number])
 
         # A price that has changed since training acts on its own test as a change of λ would.
         test, each = np.append(self.order, 0)[upcoming], np.arange(count)
         level = lambda_ * (case.prices[each, test] + 1e-30) / (np.append(self.prices, 1)[upcoming] + 1e-30)
         nearest = np.abs(np.log(self.lambdas + 1e-30)[None] - np.log(level + 1e-30)[:, None]).argmin(axis=1)
         limits = np.pad(self.thresholds, ((0, 0), (0, 1)), constant_values=np.inf)
-        risks = probabilities @ problem.decision_costs
+        risks = problem.target.risks(probabilities)
         goes_on = risks.min(axis=1) > limits[nearest, upcoming]
         return Choice(np.where(goes_on, problem.terminal_count + test, risks.argmin(axis=1)), probabilities)

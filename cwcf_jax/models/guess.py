@@ -5,27 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.models.cascade import Blend
+from cwcf_jax.models.cascade import Predictor
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.problem.rules import Case
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GuessModel(Model):
-    """Answers at once: from the free columns if it has a `blend` of classifiers on them, or else by the `prior`."""
+    """Answers at once: from the free columns if it has a `blend` for them, or else by the `prior`."""
 
     kind = "guess"
     uses_lambda = False
 
     prior: np.ndarray  # [head_size]
-    blend: Blend | None = None
+    blend: Predictor | None = None
 
     def decide(self, case: Case, lambda_: Any) -> Choice:
         if self.blend:
-            probabilities = self.blend.probabilities(case.values)
+            belief = self.blend.belief(case.values)
         else:
-            probabilities = np.tile(self.prior, (len(case.values), 1))
-        return Choice(case.rules.problem.target.best_ending(probabilities), probabilities)
+            zeros = case.xp.isnan(case.values[:, :1]) * np.float32(0)
+            belief = zeros + (self.prior if case.xp is np else self.prior.astype(np.float32))[None]
+        return Choice(case.rules.problem.target.best_ending(belief), belief)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

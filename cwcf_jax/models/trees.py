@@ -8,7 +8,7 @@ import numpy as np
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.serialisation import Stored
-from cwcf_jax.problem.rules import Case, Rules
+from cwcf_jax.problem.rules import Array, Case, Rules
 
 GAP = -1e13  # beyond any scaled value
 NODES_AT_ONCE = 2**14  # so that the arrays of a walk stay in cache
@@ -39,8 +39,10 @@ class Trees(NamedTuple):
             case, tree = case[going], tree[going]
         return nodes
 
-    def outputs(self, values: np.ndarray) -> np.ndarray:
+    def outputs(self, values: Array) -> Array:
         """Returns the sum [cases, outputs] of the leaves that rows of `values` reach."""
+        if not isinstance(values, np.ndarray):
+            return self._outputs_by_level(values)
         is_inner = self.column >= 0
         if len(values) == 1:  # Asking every node at once takes fewer calls.
             value = values[0].take(self.column)
@@ -61,6 +63,19 @@ class Trees(NamedTuple):
                 nodes = following.take(2 * nodes + goes_left)
             sums.append(self.value.take(nodes, axis=0).sum(axis=1))
         return np.concatenate(sums)
+
+    def _outputs_by_level(self, values: Array) -> Array:
+        """Takes as many steps as the deepest tree has, so that it can be traced. A leaf is its own child."""
+        xp = values.__array_namespace__()
+        children = np.where(self.column < 0, np.arange(len(self.column)), self.children.T)
+        tables = np.maximum(self.column, 0), self.threshold, self.gap_goes_left, self.value, *children
+        column, threshold, gap_goes_left, leaf, left, right = map(xp.asarray, tables)
+        nodes = self.roots[None]
+        for _ in range(max(len(self.layers()), 1)):
+            value = xp.take_along_axis(values, column[nodes], axis=1)
+            goes_left = (value <= threshold[nodes]) | (xp.isnan(value) & gap_goes_left[nodes])
+            nodes = xp.where(goes_left, left[nodes], right[nodes])
+        return leaf[nodes].sum(axis=1)
 
     def layers(self) -> list[np.ndarray]:
         """Returns the inner nodes at each depth."""

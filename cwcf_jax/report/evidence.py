@@ -2,22 +2,22 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data import folds
 from cwcf_jax.data.dataset import Dataset, Split
 from cwcf_jax.methods import boosted
-from cwcf_jax.methods.baselines import blends, forward, plans
+from cwcf_jax.methods.baselines import blends, forward, panels, plans
 from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.protocol import method as protocol
 from cwcf_jax.models.protocol import ProtocolModel
 from cwcf_jax.problem import scores
+from cwcf_jax.problem.problem import Problem
 from cwcf_jax.runtime import rollout
 
-ALL_FOLDS_BELOW = 5000  # training rows; of more, a fifth are enough to choose a panel on
-SELECTION_ROWS, FITTED_ROWS = 2000, 20_000
+SELECTION_ROWS = 2000
 SHORTLIST = 3
 SINGLES = 2  # tests that are tried alone
 LEAST_SHARE = 0.005  # of the cases, for which further tests are worth a mention
@@ -35,86 +35,96 @@ class Comparison(NamedTuple):
     error_cost: float
     saving: float  # the panel's error cost less the policy's
     saving_se: float
+    model: str  # what reads the panel
 
 
 class _Panel(NamedTuple):
     tests: list[int]
     price: float
-    held_out_error: float  # the mean error cost on training rows, by classifiers that had not seen them
-    classifier: blends.Fitted
+    held_out_error: float  # the mean error cost on training rows, by predictors that had not seen them
+    predictor: blends.Fitted
 
 
-def against_a_panel(dataset: Dataset, task: Task, record: scores.Record, seed: int) -> Comparison:
+def against_a_panel(dataset: Dataset, task: Task, record: scores.Record, seed: int) -> Comparison | None:
     """Compares the policy's `record` on the test rows with the best panel that spends no more.
 
-    Only training rows choose the panel.
+    Only training rows choose the panel. None means that no learner here knows the target or, under
+    --missing=not_ordered, that too few rows have all of the panel's tests.
     """
-    problem = dataset.problem
-    train = dataset.splits["train"].head(FITTED_ROWS)
-    count, held_out = (3, 3) if len(train) < ALL_FOLDS_BELOW else (5, 1)
-    fold = folds.assign(train.labels, train.groups, count)
-    train = dataclasses.replace(train, folds=fold)
-    held_out = min(held_out, int(fold.max()) + 1)
+    problem, rules, test = dataset.problem, task.rules, dataset.splits["test"]
+    train, held_out = panels.in_folds(dataset.splits["train"].head(panels.MOST_ROWS))
+    if not panels.can_learn(task, np.arange(len(problem.columns))):
+        return None
     spend = record.mean(record.cost) * (1 + 1e-9)  # A mean of equal bills may round to less than each.
-    panels = [_fitted(task, train, tests, held_out, seed) for tests in _candidates(task, spend, seed)]
-    base, wider, share = _best_mixture(panels, spend)
 
-    def errors_of(panel: _Panel) -> np.ndarray:
-        answers = problem.target.best_ending(panel.classifier.predict(dataset.splits["test"].values))
-        return record._replace(prediction=answers).errors(problem)
+    def price(tests: list[int]) -> float:
+        return plans.spend(rules, test, tests)
 
-    errors = (1 - share) * errors_of(base) + share * errors_of(wider)
-    savings = errors - record.errors(problem)
+    def fitted(tests: list[int]) -> _Panel:
+        own = panels.having(rules, train, tests)
+        predictor = panels.fit(task, own, plans.columns(rules, tests), held_out, seed)
+        found = panels.record(problem, panels.held_out_rows(own, held_out), predictor.held_out)
+        return _Panel(tests, price(tests), found.mean(found.errors(problem)), predictor)
+
+    def on_test_rows(panel: _Panel) -> scores.Record:
+        found = panels.record(problem, test, panel.predictor.predict(test.values))
+        return found._replace(weights=test.weights_of(plans.mask(rules, panel.tests)))
+
+    candidates = [tests for tests in _candidates(task, price, spend, seed) if panels.are_enough(rules, train, tests)]
+    base, wider, share = _best_mixture(list(map(fitted, candidates)), spend)
+    if not panels.are_enough(rules, test, wider.tests):
+        return None
+    errors = (1 - share) * _by_row(problem, on_test_rows(base))
+    errors += share * _by_row(problem, on_test_rows(wider)) if share else 0
+    savings = errors - _by_row(problem, record)
     return Comparison(
         panel=[problem.tests[number].name for number in base.tests],
         further=[problem.tests[number].name for number in wider.tests if number not in base.tests],
         further_share=share,
         spend=base.price + share * (wider.price - base.price),
-        error_cost=record.mean(errors),
-        saving=record.mean(savings),
-        saving_se=scores.standard_error(savings, record.weights),
+        error_cost=max(float(errors.mean()), 0.0),
+        saving=float(savings.mean()),
+        saving_se=scores.standard_error(savings),
+        model=wider.predictor.description,
     )
 
 
-def _candidates(task: Task, spend: float, seed: int) -> list[list[int]]:
+def _by_row(problem: Problem, record: scores.Record) -> np.ndarray:
+    """Returns [rows] whose plain mean and standard error are those of the weighted mean error cost.
+
+    Records that weigh the same rows differently can then be compared row by row.
+    """
+    errors = record.errors(problem).astype(np.float64)
+    if record.weights is None:
+        return errors
+    mean = record.mean(errors)
+    return np.asarray(mean + (errors - mean) * record.weights / (record.weights.mean() or 1))
+
+
+def _candidates(task: Task, price: Callable[[list[int]], float], spend: float, seed: int) -> list[list[int]]:
     """Returns the panels to choose among: none, the best single tests, and those of a forward selection.
 
     The selection goes by gain for the price, so it may fill the spend with cheap tests and miss one that beats them.
     """
     with boosted.quietly():
-        singles = forward.single_tests(task, FITTED_ROWS)
-    affordable = [tests for tests in singles if _price(task, tests) <= spend]
-    panels = [[], *affordable[:SINGLES], *singles[:1]]
+        singles = forward.single_tests(task, panels.MOST_ROWS)
+    affordable = itertools.islice((tests for tests in singles if price(tests) <= spend), SINGLES)
+    found = [[], *affordable, *singles[:1]]
     chosen: list[int] = []
     for addition in forward.selection(task, SELECTION_ROWS, SHORTLIST, seed):
-        if _price(task, chosen + addition.tests) > spend:
-            panels.append(chosen + addition.tests)
+        if price(chosen + addition.tests) > spend:
+            found.append(chosen + addition.tests)
             break
         if len(chosen := chosen + addition.tests) >= MOST_TESTS:
             break
-    return list({frozenset(tests): tests for tests in [*panels, chosen]}.values())
+    return list({frozenset(tests): tests for tests in [*found, chosen]}.values())
 
 
-def _price(task: Task, tests: list[int]) -> float:
-    return float(task.rules.money(plans.ticks(task.rules, tests)))
-
-
-def _fitted(task: Task, train: Split, tests: list[int], held_out: int, seed: int) -> _Panel:
-    assert train.folds is not None
-    _, class_weights = task.problem.error_weights(task.prior)
-    classifier = blends.fit(train, plans.columns(task.rules, tests), class_weights, held_out, seed)
-    rows = train.take(train.folds < held_out)
-    errors = task.problem.decision_costs[rows.labels, task.problem.target.best_ending(classifier.held_out)]
-    errors = errors if rows.stakes is None else errors * rows.stakes
-    error = np.average(errors, weights=None if rows.weights is None else rows.weights + 1e-30)
-    return _Panel(tests, _price(task, tests), float(error), classifier)
-
-
-def _best_mixture(panels: list[_Panel], spend: float) -> tuple[_Panel, _Panel, float]:
+def _best_mixture(fitted: list[_Panel], spend: float) -> tuple[_Panel, _Panel, float]:
     """Returns a panel within the spend, one that extends it, and the share of cases that the rest buys that for."""
-    within = sorted((panel for panel in panels if panel.price <= spend), key=lambda panel: panel.price)
+    within = sorted((panel for panel in fitted if panel.price <= spend), key=lambda panel: panel.price)
     mixtures = [(panel, panel, 0.0) for panel in within]
-    for base, wider in itertools.product(within, panels):
+    for base, wider in itertools.product(within, fitted):
         if wider.price > spend and set(base.tests) < set(wider.tests):
             share = (spend - base.price) / (wider.price - base.price)
             mixtures += [(base, wider, share)] if share > LEAST_SHARE else []

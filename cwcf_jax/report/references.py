@@ -1,19 +1,23 @@
 """The two ends of the trade-off, to set a policy's curve between."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data.dataset import Dataset, Split
+from cwcf_jax.data.dataset import SPLITS, Dataset, Split
 from cwcf_jax.methods import boosted
-from cwcf_jax.methods.baselines import blends
+from cwcf_jax.methods.baselines import ballots, blends, panels, plans
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Rules
 
 MOST_CELLS = 10_000_000  # of training rows that the trees are fitted on
+MOST_BLENDED_CELLS = 1_000_000  # the same for a blend, which takes several fits
 BOOSTING_LIMIT = 400  # columns × classes, beyond which boosting would outlast the run
+Predict = Callable[[np.ndarray], np.ndarray]  # from whole rows to beliefs
 
 
 class Reference(NamedTuple):
@@ -23,62 +27,82 @@ class Reference(NamedTuple):
 
 
 def both(dataset: Dataset) -> list[Reference]:
-    """Returns both ends, scored on the test rows. Without classes there is no learner for them, but the constant."""
-    if not dataset.problem.classes:
-        return [Reference("Buying nothing", "the best constant guess", ends(dataset)["guess"]["test"])]
-    rules = Rules(dataset.problem)
-    free = np.flatnonzero(rules.free[rules.test_of_column])
-    return [
-        _reference("Buying nothing", dataset, free, 0.0),
-        _reference("Buying everything", dataset, np.arange(len(rules.test_of_column)), rules.price_of_everything),
-    ]
+    """Returns both ends, scored on the test rows.
+
+    The second is left out if no learner here knows the target or, under --missing=not_ordered, if too few rows have
+    every test.
+    """
+    rules, found = Rules(dataset.problem), [_reference("Buying nothing", dataset, [])]
+    tests = np.flatnonzero(~rules.free & ~(rules.unlearned & (dataset.problem.missing == "not_ordered"))).tolist()
+    splits = (dataset.as_drawn.splits[name] for name in SPLITS)
+    if panels.can_learn(dataset, plans.columns(rules, tests)) and all(
+        panels.are_enough(rules, rows, tests) for rows in splits
+    ):
+        found.append(_reference("Buying everything", dataset, tests))
+    return found
 
 
 def ends(dataset: Dataset) -> dict[str, Any]:
     """What a comparison of runs needs of the two ends, with nothing to fit."""
-    problem = dataset.problem
-    prior = problem.target.prior(dataset.splits["train"].labels, dataset.splits["train"].weights)[None]
-    guess = problem.target.prediction(problem.target.best_ending(prior), prior)
+    problem, train, rules = dataset.problem, dataset.splits["train"], Rules(dataset.problem)
+    prior = problem.target.prior(train.labels, train.weights)
     splits = {name: dataset.splits[name] for name in dataset.as_drawn.splits if name != "train"}
     return {
-        "guess": {name: _score(problem, rows, guess.repeat(len(rows))) for name, rows in splits.items()},
-        "price_of_everything": Rules(problem).price_of_everything,
+        "guess": {name: _score(problem, rows, _constant(prior, rows.values)) for name, rows in splits.items()},
+        "price_of_everything": plans.spend(rules, splits.get("test", train), np.flatnonzero(~rules.free)),
     }
 
 
-def _reference(name: str, dataset: Dataset, columns: np.ndarray, cost: float) -> Reference:
-    """Trees on the `columns`, unless a constant guess does as well on the validation rows."""
-    (problem, splits), shown = (dataset.problem, dataset.as_drawn.splits), len(columns)
-    train, validation, test = splits["train"].head(MOST_CELLS // max(shown, 1)), splits["validation"], splits["test"]
-    columns = columns[~np.isnan(train.values[:, columns]).all(axis=0)]
+def _reference(name: str, dataset: Dataset, tests: list[int]) -> Reference:
+    """A predictor on the free columns and the `tests`, unless a constant guess does as well on the validation rows."""
+    problem, rules = dataset.problem, Rules(dataset.problem)
+    train, validation, test = (panels.having(rules, dataset.as_drawn.splits[split], tests) for split in SPLITS)
+    shown = plans.columns(rules, tests)
+    columns = shown[~np.isnan(train.values[:, shown]).all(axis=0)]
     prior = problem.target.prior(train.labels, train.weights)
-    beliefs = {"the best constant guess": np.tile(prior, (len(validation) + len(test), 1))}
-    if len(columns):
-        with boosted.quietly():
-            belief, kind = _trees(train, np.concatenate([validation.values, test.values]), columns, len(prior))
-        beliefs[f"{kind}, not tuned, on {len(train):,} training rows"] = belief
-    answers = {description: problem.target.best_ending(belief) for description, belief in beliefs.items()}
+    predictors: dict[str, Predict] = {"the best constant guess": functools.partial(_constant, prior)}
+    if len(columns) and panels.can_learn(dataset, columns):
+        predictors |= _learned(dataset, train, columns)
 
     def validation_error(description: str) -> float:
-        return _score(problem, validation, answers[description][: len(validation)])["error_cost"]
+        found = panels.record(problem, validation, predictors[description](validation.values))
+        return found.mean(found.errors(problem))
 
-    description = min(beliefs, key=validation_error)
-    return Reference(name, description, _score(problem, test, answers[description][len(validation) :], cost, shown))
+    description = min(predictors, key=validation_error)
+    cost = plans.spend(rules, dataset.splits["test"], tests)
+    return Reference(name, description, _score(problem, test, predictors[description](test.values), cost, len(shown)))
 
 
-def _trees(train: Split, values: np.ndarray, columns: np.ndarray, classes: int) -> tuple[np.ndarray, str]:
-    rows, belief = (train.values[:, columns], train.labels, train.weights), np.zeros((len(values), classes))
+def _constant(prior: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(prior, (len(values), len(prior)))
+
+
+def _learned(dataset: Dataset, train: Split, columns: np.ndarray) -> dict[str, Predict]:
+    """Returns a predictor by its description. Trees alone name classes well, but give poor probabilities."""
+    problem = dataset.problem
+    if problem.target.loss == "error" and not len(ballots.voters(dataset, columns)):
+        train = train.head(MOST_CELLS // len(columns))
+        with boosted.quietly():
+            predict, kind = _trees(train, columns, len(problem.classes))
+        return {f"{kind}, not tuned, on {len(train):,} training rows": predict}
+    train, held_out = panels.in_folds(train.head(min(MOST_BLENDED_CELLS // len(columns), panels.MOST_ROWS)))
+    fitted = panels.fit(dataset, train, columns, held_out, 0)
+    return {f"{fitted.description}, on {len(train):,} training rows": fitted.predict}
+
+
+def _trees(train: Split, columns: np.ndarray, classes: int) -> tuple[Predict, str]:
+    rows = train.values[:, columns], train.labels, train.weights
     if len(columns) * classes > BOOSTING_LIMIT or len(train) < 1000:
         forest = blends.forest(rows, classes, 60, 0, min_samples_leaf=1, max_features="sqrt")
-        belief[:, forest.classes_] = forest.predict_proba(values[:, columns])
-        return belief, "extra trees"
+        return lambda values: blends.forest_belief(forest, values[:, columns], classes), "extra trees"
     # Without the L2 term, leaves of rare classes blow up.
     booster = boosted.fit(boosted.options(classes, 0) | {"lambda_l2": 1.0}, rows, 100)
-    return softmax(boosted.logits(booster, values[:, columns])), "gradient boosting"
+    return lambda values: softmax(boosted.logits(booster, values[:, columns])), "gradient boosting"
 
 
-def _score(problem: Problem, rows: Split, answers: np.ndarray, cost: float = 0.0, columns: int = 0) -> scores.Score:
-    spend = np.full(len(rows), cost), np.full(len(rows), columns)
-    return scores.full_score(
-        problem, scores.Record(rows.labels, answers, *spend, None, None, rows.weights, rows.stakes), 0.0
-    )
+def _score(problem: Problem, rows: Split, belief: np.ndarray, cost: float = 0.0, columns: int = 0) -> scores.Score:
+    found = panels.record(problem, rows, belief)
+    # Only where probabilities are the answer does a reference have their figures.
+    logits = problem.target.logits(belief) if problem.target.loss != "error" else None
+    found = found._replace(cost=np.full(len(rows), cost), columns=np.full(len(rows), columns), logits=logits)
+    return scores.full_score(problem, found, 0.0)

@@ -8,15 +8,14 @@ import numpy as np
 
 from cwcf_jax.data import folds
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods.baselines import blends
+from cwcf_jax.methods.baselines import panels
 from cwcf_jax.methods.method import Candidate, Task
 from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.problem.scores import Score
 from cwcf_jax.runtime.saved import StandIn
 from cwcf_jax.training.evaluation import ScoredModel
 
-MOST_ROWS = 20_000  # on which the free columns' classifiers are fitted
-FOLDS = 5
+LEAST_ROWS = 10  # or groups of rows, to learn from the free columns
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,22 +68,17 @@ def guess(task: Task, train: Split, held_out: int, seed: int) -> Candidate:
     rules, prior = task.rules, task.prior
     constant = Candidate(GuessModel(prior), held_out=[GuessModel(prior)] * held_out)
     columns = np.flatnonzero(rules.columns_of(rules.free))
-    train = train.head(MOST_ROWS)
-    if not (len(columns) and task.problem.classes) or folds.most_folds(train) < 2 * FOLDS:
+    train = train.head(panels.MOST_ROWS)
+    if not (len(columns) and panels.can_learn(task, columns)) or folds.most_folds(train) < LEAST_ROWS:
         return constant
-    if train.folds is None:
-        train = dataclasses.replace(train, folds=folds.assign(train.labels, train.groups, FOLDS))
-    assert train.folds is not None
-    checked = held_out or (FOLDS if len(train) < MOST_ROWS / FOLDS else 1)
-    class_weights = task.problem.error_weights(prior)[1]
-    fitted = blends.fit(train, columns, class_weights, checked, seed)
+    train, checked = panels.in_folds(train, held_out)
+    fitted = panels.fit(task, train, columns, checked, seed)
 
-    rows = train.take(train.folds < checked)
-    likelihoods = fitted.held_out[np.arange(len(rows)), rows.labels]
-    gains = np.log(likelihoods + 1e-3) - np.log(prior[rows.labels] + 1e-3)
-    if gains @ (np.ones(len(rows)) if rows.weights is None else rows.weights) <= 0:
+    rows = panels.held_out_rows(train, checked)
+    plain = np.broadcast_to(prior, fitted.held_out.shape)
+    if panels.misfit(task.problem, rows, fitted.held_out) >= panels.misfit(task.problem, rows, plain):
         return constant
-    model, *others = (GuessModel(prior, blend) for blend in fitted.blends())
+    model, *others = (GuessModel(prior, blend) for blend in fitted.stored())
     return Candidate(model, held_out=others[:held_out])
 
 

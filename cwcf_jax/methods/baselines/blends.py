@@ -1,12 +1,12 @@
 """The classifier for a fixed set of columns: three kinds of learner, mixed as their out-of-fold predictions suggest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.methods import Split, boosted, ensembles
-from cwcf_jax.models.cascade import Blend, linear_inputs
+from cwcf_jax.methods import Problem, Split, boosted, ensembles
+from cwcf_jax.models.cascade import Blend, Predictor, linear_inputs
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.models.trees import Trees
 
@@ -15,6 +15,7 @@ FOREST_VALUES = 1_500_000  # the most numbers in a forest's nodes
 BOOSTING_WORK = 6_000_000  # the most rows × trees in one fit
 MOST_ROUNDS, LEAST_ROUNDS = 300, 40
 LEAST_SHARE = 0.05  # below which a learner is left out
+MANY_CLASSES = 100  # beyond which a weight for each class and column takes too long to fit
 
 
 class Fit(NamedTuple):
@@ -24,71 +25,76 @@ class Fit(NamedTuple):
     booster: Any
     forest: Any
 
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        """[3, rows, classes]."""
-        found = np.tile(softmax(linear_inputs(values) @ self.kernel), (3, 1, 1))
-        if self.booster:
-            found[1] = softmax(boosted.logits(self.booster, values))
-        if self.forest:
-            found[2] = 0
-            found[2][:, self.forest.classes_] = self.forest.predict_proba(values)
-        return found
+    def beliefs(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields each learner's [rows, classes]. The linear one stands in for any that is lacking."""
+        yield (linear := softmax(linear_inputs(values) @ self.kernel))
+        yield softmax(boosted.logits(self.booster, values)) if self.booster else linear
+        yield forest_belief(self.forest, values, linear.shape[1]) if self.forest else linear
 
 
 class Fitted(NamedTuple):
-    columns: np.ndarray
-    shares: np.ndarray
-    fits: Sequence[Fit]  # on all rows, and then without each held-out fold
-    held_out: np.ndarray  # [rows of those folds, classes]
-    values: np.ndarray  # [rows, all columns]: what it was fitted on
+    """A predictor for any target. Its stored form is slow to make, so that is made only on request."""
 
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.shares, self.fits[0].predict(values[:, self.columns]), 1)
-
-    def blends(self) -> list[Blend]:
-        classes = self.held_out.shape[1]
-        values = self.values[:, self.columns]
-
-        def stored(trees: Trees) -> tuple[np.ndarray, ...]:
-            return tuple(ensembles.between_rows(trees, values))
-
-        return [
-            Blend(
-                self.columns,
-                self.shares,
-                fit.kernel,
-                stored(boosted.as_trees(fit.booster, classes)) if self.shares[1] else None,
-                stored(ensembles.of_forest(fit.forest, classes)) if self.shares[2] else None,
-            )
-            for fit in self.fits
-        ]
+    description: str
+    held_out: np.ndarray  # [rows of the held-out folds, head_size], each by a model that has not seen it
+    predict: Callable[[np.ndarray], np.ndarray]  # from whole rows to beliefs
+    stored: Callable[[], list[Predictor]]  # fitted on all rows, and then without each held-out fold
 
 
-def fit(train: Split, columns: np.ndarray, class_weights: np.ndarray, held_out: int, seed: int) -> Fitted:
+def fit(problem: Problem, train: Split, columns: np.ndarray, held_out: int, seed: int) -> Fitted:
     """Fits on all of `train`, and without each of its first `held_out` folds."""
     assert train.folds is not None
-    values, labels, folds, classes = train.values[:, columns], train.labels, train.folds, len(class_weights)
-    weights = np.ones(len(train)) if train.weights is None else train.weights / train.weights.mean() + 1e-9
+    values, labels, folds, classes = train.values[:, columns], train.labels, train.folds, len(problem.classes)
+    weights = unit_weights(train)
+    _, class_weights = problem.error_weights(problem.target.prior(labels, weights))
     rounds = min(BOOSTING_WORK // (len(train) * (1 if classes == 2 else classes)), MOST_ROUNDS)
     wanted = np.array([True, rounds >= LEAST_ROUNDS, True]) & [True, *[len(columns) > 0] * 2]
 
     def learners(fold: int, rounds: int) -> Fit:
         rows, checks = ((values[part], labels[part], weights[part]) for part in (folds != fold, folds == fold))
-        booster = _booster(rows, checks if fold >= 0 else None, classes, rounds, seed) if wanted[1] else None
+        settings = boosted.options(classes, seed) | boosted.sized_for(len(rows[1]))
+        booster = boosted.fit(settings, rows, rounds, checks if fold >= 0 else None) if wanted[1] else None
         trees = forest(rows, classes, FOREST_TREES, seed) if wanted[2] else None
         return Fit(logistic_kernel(rows, classes), booster, trees)
 
     fits = boosted.side_by_side(lambda fold: learners(fold, rounds), range(held_out))
-    beliefs = np.zeros((3, len(train), classes), np.float32)
-    for fold, one in enumerate(fits):
-        beliefs[:, folds == fold] = one.predict(values[folds == fold])
     held = folds < held_out
-    shares = _shares(beliefs[:, held, labels[held]], (weights * class_weights[labels])[held], wanted)
+    beliefs = np.zeros((3, held.sum(), classes), np.float32)
+    for fold, one in enumerate(fits):
+        for learner, belief in enumerate(one.beliefs(values[folds == fold])):
+            beliefs[learner, folds[held] == fold] = belief
+    shares = _shares(beliefs[:, np.arange(held.sum()), labels[held]], (weights * class_weights[labels])[held], wanted)
+    if problem.target.loss == "log" and not shares[:2].any():  # A forest alone gives some classes no chance.
+        shares = np.array([LEAST_SHARE, 0, 1 - LEAST_SHARE], np.float32)
     wanted = shares > 0
-    rounds = round(1.1 * np.mean([one.booster.current_iteration() for one in fits])) if wanted[1] else 0
     with boosted.quietly():
-        final = learners(-1, rounds)
-    return Fitted(columns, shares, [final, *fits], np.tensordot(shares, beliefs[:, held], 1), train.values)
+        final = learners(-1, final_rounds([one.booster for one in fits]) if wanted[1] else 0)
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        return np.asarray(sum(map(np.multiply, shares, final.beliefs(rows[:, columns]))))
+
+    def stored(one: Fit) -> Blend:
+        boosting = private(boosted.as_trees(one.booster, classes), values) if shares[1] else None
+        trees = private(ensembles.of_forest(one.forest, classes), values) if shares[2] else None
+        return Blend(columns, shares, one.kernel, boosting, trees)
+
+    description = "a blend of a logistic regression, boosted trees and a forest"
+    return Fitted(description, np.tensordot(shares, beliefs, 1), predict, lambda: list(map(stored, [final, *fits])))
+
+
+def unit_weights(train: Split) -> np.ndarray:
+    """Returns the rows' weights, above 0 and with a mean of 1."""
+    return np.ones(len(train)) if train.weights is None else train.weights / (train.weights.mean() or 1) + 1e-9
+
+
+def final_rounds(boosters: list[Any]) -> int:
+    """Returns the rounds for all rows, from boosters that each stopped early without one fold."""
+    return round(1.1 * float(np.mean([booster.current_iteration() for booster in boosters])))
+
+
+def private(trees: Trees, values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns the fields to store of trees that were grown on `values`."""
+    return tuple(ensembles.between_rows(trees, values))
 
 
 def forest(rows: boosted.Rows, classes: int, count: int, seed: int, **options: Any) -> Any:
@@ -98,6 +104,12 @@ def forest(rows: boosted.Rows, classes: int, count: int, seed: int, **options: A
     options = {"min_samples_leaf": 1 if classes > 2 else 3, "max_features": 0.5} | options
     options |= {"max_leaf_nodes": leaves} if leaves < len(rows[1]) / options["min_samples_leaf"] else {}
     return ExtraTreesClassifier(count, random_state=seed, **options).fit(*rows)
+
+
+def forest_belief(grown: Any, values: np.ndarray, classes: int) -> np.ndarray:
+    belief = np.zeros((len(values), classes), np.float32)
+    belief[:, grown.classes_] = grown.predict_proba(values)
+    return belief
 
 
 def logistic_regression(rows: boosted.Rows, data_weight: float, **options: Any) -> Any:
@@ -113,21 +125,15 @@ def logistic_regression(rows: boosted.Rows, data_weight: float, **options: Any) 
 
 
 def logistic_kernel(rows: boosted.Rows, classes: int) -> np.ndarray:
-    """A logistic regression. A class that the rows lack gets no chance."""
+    """A logistic regression. A class that the rows lack gets no chance, and very many get only their prior."""
     (values, labels, weights), inputs = rows, linear_inputs(rows[0])
     kernel, present = np.zeros((inputs.shape[1], classes), np.float32), np.unique(labels)
     kernel[-1] = np.log(np.bincount(labels, weights, classes) + 1e-6)
-    if values.shape[1] and len(present) > 1:
+    if values.shape[1] and 1 < len(present) <= MANY_CLASSES:
         model = logistic_regression((inputs[:, :-1], labels, weights), 3.0, max_iter=100, tol=1e-3)
         rows_of_kernel = np.vstack([model.coef_.T, model.intercept_])
         kernel[:, present] = np.pad(rows_of_kernel, ((0, 0), (int(len(present) == 2), 0)))
     return kernel
-
-
-def _booster(rows: boosted.Rows, checks: boosted.Rows | None, classes: int, rounds: int, seed: int) -> Any:
-    count = len(rows[1])
-    size = {"num_leaves": int(np.clip(count**0.5 / 3, 4, 31)), "min_data_in_leaf": int(np.clip(count / 50, 3, 20))}
-    return boosted.fit(boosted.options(classes, seed) | size | {"lambda_l2": 1.0}, rows, rounds, checks)
 
 
 def _shares(likelihoods: np.ndarray, weights: np.ndarray, allowed: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods import AUTO, Candidate, Context, Method, Task, most_folds, setting
-from cwcf_jax.methods.baselines import blends, forward, plans
+from cwcf_jax.methods import AUTO, LOSSES, Candidate, Context, Method, Task, most_folds, setting
+from cwcf_jax.methods.baselines import forward, panels, plans
 from cwcf_jax.models.cascade import CascadeModel
 
 SELECTION_ROWS, MOST_ROWS = 5000, 100_000
@@ -19,9 +19,10 @@ LABEL_SHARE = 0.5  # of the error that thresholds are fitted to; the rest is the
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cascade(Method):
-    """Tests in one order, a blend of classifiers after each, and a stop once the risk is low."""
+    """Tests in one order, a blend of predictors after each, and a stop once the risk is low."""
 
     weighs_rows = True
+    losses = LOSSES
     obeys = ("prerequisites", "referral", "stakes")
 
     horizon: int = setting("The most tests in the order.", 14, at_least=1)
@@ -36,22 +37,20 @@ class Cascade(Method):
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         rules, train, order = task.rules, task.train.head(MOST_ROWS), self._order(task, context.seed)
-        _, class_weights = task.problem.error_weights(task.prior)
         fitted = [
-            blends.fit(train, plans.columns(rules, order[:count]), class_weights, self.folds, context.seed)
+            panels.fit(task, train, plans.columns(rules, order[:count]), self.folds, context.seed)
             for count in range(len(order) + 1)
         ]
         prices = rules.money(np.diff([plans.ticks(rules, order[:count]) for count in range(len(order) + 1)]))
-        lambdas, beliefs = _lambdas(task), np.array([one.held_out for one in fitted])
-        risks = beliefs @ task.problem.decision_costs
-        errors = task.problem.decision_costs[train.labels[None], risks.argmin(axis=2)]
-        risks = risks.min(axis=2)
+        lambdas, target = _lambdas(task), task.problem.target
+        risks = np.array([target.risks(one.held_out).min(axis=1) for one in fitted])
+        errors = np.array([target.errors(panels.record(task.problem, train, one.held_out)) for one in fitted])
         losses = risks + LABEL_SHARE * (errors - risks)
         weights = np.ones(len(train)) if train.weights is None else train.weights
         limits = np.array([thresholds(risks, losses, weights, lambda_ * prices) for lambda_ in lambdas])
         model, *held_out = (
             CascadeModel(np.array(order, np.int32), stages, prices, lambdas, limits)
-            for stages in zip(*(one.blends() for one in fitted), strict=True)
+            for stages in zip(*(one.stored() for one in fitted), strict=True)
         )
         yield Candidate(model, {"tests": len(order)}, held_out=held_out)
 

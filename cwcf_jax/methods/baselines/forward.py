@@ -1,61 +1,130 @@
 """Forward selection of tests by their held-out gain for the price."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from cwcf_jax.methods import Split, Task, boosted
-from cwcf_jax.methods.baselines import blends, plans
+from cwcf_jax.methods import Estimate, Numbers, Split, Task, boosted
+from cwcf_jax.methods.baselines import ballots, blends, panels, plans, regression
 
 BINS = 8
 PRIOR_ROWS = 10
 JUDGE_TREES = 24
+DOUBT = 0.05  # the share of the prior in the probabilities that a proper loss judges
+MOST_CELLS = 2_000_000  # rows × classes
 SCREENED_AT_ONCE = 64  # columns, as the screen keeps several copies of each
 
 
 class Addition(NamedTuple):
     tests: list[int]  # a test, after any of its prerequisites that are still lacking
-    loss: float  # the held-out Brier score with them
+    loss: float  # the held-out loss with them or, for classes under error costs, the Brier score
+
+
+class Judgement(NamedTuple):
+    """How a quick model does on rows that it has not seen. Each field has one entry for each row."""
+
+    losses: np.ndarray
+    residuals: np.ndarray  # [rows, n]: what is left to explain
+    cells: np.ndarray  # small whole numbers that tell what the model says
+    weights: np.ndarray  # 0 for a row that lacks one of the tests
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weights))
 
 
 def selection(task: Task, rows: int, shortlist: int, seed: int) -> Iterator[Addition]:
-    """Yields the best next test, again and again. A quick screen picks a `shortlist`, and small forests judge those."""
-    rules, train, chosen = task.rules, task.train.head(rows), list[int]()
-    weights = row_weights(task, train)
-    truth, bins = np.eye(len(task.prior), dtype=np.float32)[train.labels], _binned(train.values)
-
-    def judged(tests: list[int]) -> tuple[float, np.ndarray]:
-        belief = held_out_belief(train, plans.columns(rules, tests), weights, len(task.prior), seed)
-        return float(np.average(((truth - belief) ** 2).sum(axis=1), weights=weights)), belief
-
+    """Yields the best next test, again and again. A quick screen picks a `shortlist`, and small models judge those."""
+    rules, train, chosen = task.rules, _head(task, rows), list[int]()
+    bins = _binned(train.values)
     with boosted.quietly():
-        loss, belief = judged(chosen)
-    while options := _options(task, chosen):
-        spent, residuals = plans.ticks(rules, chosen), (truth - belief) * weights[:, None]
+        now = judged(task, train, chosen, seed)
+    while options := _options(task, train, chosen):
+        spent = plans.ticks(rules, chosen)
         prices = np.array([max(plans.ticks(rules, chosen + tests) - spent, 1) for tests in options])
-        partners = [belief.argmax(axis=1), *bins.T[rules.columns_of_test[chosen[-3:], 0]]]
-        by_column = _screen(bins, residuals, partners)
-        gains = np.array([by_column[plans.columns(rules, tests, free=False)].max() for tests in options])
+        gains = _gains(task, train, bins, now, options, chosen[-3:])
         best = np.argsort(-gains / prices, kind="stable")[: shortlist - 1].tolist()
         best += [number for number in np.argsort(-gains, kind="stable").tolist() if number not in best][:1]
-        outcomes = boosted.side_by_side(judged, [chosen + options[number] for number in best])
-        falls = loss - np.array([outcome[0] for outcome in outcomes])
+        judge = functools.partial(judged, task, train, seed=seed)
+        outcomes = boosted.side_by_side(judge, [chosen + options[number] for number in best])
+        falls = np.array([outcome.mean(now.losses - outcome.losses) for outcome in outcomes])
         winner = int(np.where(falls > 0, falls / prices[best], falls * prices[best]).argmax())
-        (loss, belief), chosen = outcomes[winner], chosen + options[best[winner]]
-        yield Addition(options[best[winner]], loss)
+        now, chosen = outcomes[winner], chosen + options[best[winner]]
+        yield Addition(options[best[winner]], now.mean(now.losses))
 
 
 def single_tests(task: Task, rows: int) -> list[list[int]]:
     """Returns each test that can be had, after its prerequisites. The most telling by a quick screen come first."""
+    train = _head(task, rows)
+    options = _options(task, train, [])
+    gains = _gains(task, train, _binned(train.values), judged(task, train, [], 0), options, [])
+    return [options[number] for number in np.argsort(-gains, kind="stable")]
+
+
+def judged(task: Task, train: Split, tests: list[int], seed: int) -> Judgement:
+    """Judges the free columns and the `tests`, on the rows that have them."""
+    own = train.weights_of(plans.mask(task.rules, tests))
+    has = np.full(len(train), True) if own is None or train.propensities is None else own > 0
+    rows = dataclasses.replace(train, weights=own).take(has)
+    weights, columns = row_weights(task, rows), plans.columns(task.rules, tests)
+    found = _judge(task)(task, rows, columns, weights, seed)
+    whole = [np.zeros((len(train), *part.shape[1:]), part.dtype) for part in (*found, weights)]
+    for field, part in zip(whole, (*found, weights), strict=True):
+        field[has] = part
+    return Judgement(*whole)
+
+
+def _judge(task: Task) -> Callable[..., tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    if isinstance(task.problem.target, Numbers):
+        return _judge_numbers
+    return _judge_votes if panels.only_votes_count(task) else _judge_classes
+
+
+def _judge_numbers(task: Task, train: Split, columns: np.ndarray, weights: np.ndarray, seed: int) -> tuple[Any, ...]:
+    loss = task.problem.target.loss
+    value = regression.held_out_values(train, columns, weights, loss, seed)
+    errors = train.labels - value
+    residuals = errors if loss == "squared" else np.sign(errors)
+    return (errors * residuals).mean(axis=1), residuals, _binned(value[:, :1])[:, 0]
+
+
+def _judge_votes(task: Task, train: Split, columns: np.ndarray, weights: np.ndarray, seed: int) -> tuple[Any, ...]:
+    belief = ballots.held_out_belief(task, dataclasses.replace(train, weights=weights), columns, seed)
+    found = panels.record(task.problem, train, belief)
+    losses = task.problem.target.errors(found)
+    return losses, (losses - np.average(losses, weights=weights))[:, None], np.zeros(len(train), int)
+
+
+def _judge_classes(task: Task, train: Split, columns: np.ndarray, weights: np.ndarray, seed: int) -> tuple[Any, ...]:
+    target, classes = task.problem.target, len(task.problem.classes)
+    belief = held_out_belief(train, columns, weights, classes, seed)
+    if len(ballots.voters(task, columns)):
+        belief = (belief + ballots.held_out_belief(task, dataclasses.replace(train, weights=weights), columns, seed)) / 2
+    residuals = (train.labels[:, None] == np.arange(classes)) - belief
+    losses = (residuals**2).sum(axis=1)
+    if isinstance(target, Estimate):  # So few trees are often sure and wrong.
+        losses = target.losses((1 - DOUBT) * belief + DOUBT * belief.mean(axis=0), train.labels)
+    return losses, residuals, belief.argmax(axis=1) * (classes <= blends.MANY_CLASSES)
+
+
+def _gains(
+    task: Task, train: Split, bins: np.ndarray, now: Judgement, options: list[list[int]], latest: list[int]
+) -> np.ndarray:
+    """Returns for each option a rough measure of how far its best column would lower the loss."""
     rules = task.rules
-    train = task.train.head(rows)
-    weights = row_weights(task, train)
-    belief = held_out_belief(train, plans.columns(rules, []), weights, len(task.prior), 0)
-    residuals = (np.eye(len(task.prior))[train.labels] - belief) * weights[:, None]
-    by_column = _screen(_binned(train.values), residuals, [belief.argmax(axis=1)])
-    return sorted(_options(task, []), key=lambda tests: -by_column[plans.columns(rules, tests, free=False)].max())
+    partners = [now.cells, *bins.T[rules.columns_of_test[latest, 0]]]
+    by_column = _screen(bins, now.residuals * now.weights[:, None], partners)
+    # A vote's code is no quantity, so it is measured by the losses of the rows on which it is right.
+    voters = ballots.voters(task, np.arange(bins.shape[1]))
+    by_column[voters] = (now.weights * now.losses) @ ballots.are_right(task, train, voters) if len(voters) else 0
+    return np.array([by_column[plans.columns(rules, tests, free=False)].max() for tests in options])
+
+
+def _head(task: Task, rows: int) -> Split:
+    return task.train.head(min(rows, MOST_CELLS // task.problem.target.head_size))
 
 
 def promising_columns(task: Task, train: Split, most: int, tests: np.ndarray | bool = True) -> np.ndarray:
@@ -65,16 +134,21 @@ def promising_columns(task: Task, train: Split, most: int, tests: np.ndarray | b
         return columns
     train = train.head(5000)
     with boosted.quietly():
-        rows = train.values[:, columns], train.labels, train.weights
-        grown = blends.forest(rows, len(task.prior), JUDGE_TREES, 0, min_samples_leaf=5, max_features=0.3)
+        rows, settings = (train.values[:, columns], train.labels, train.weights), {"max_features": 0.3}
+        if task.problem.classes:
+            grown = blends.forest(rows, len(task.prior), JUDGE_TREES, 0, min_samples_leaf=5, **settings)
+        else:
+            grown = regression.forest(rows, JUDGE_TREES, 0, min_samples_leaf=5, **settings)
     merit = grown.feature_importances_ / (0.3 + task.rules.terms.relative_price[task.rules.test_of_column[columns]])
     return np.sort(columns[np.argsort(-merit, kind="stable")[:most]])
 
 
 def row_weights(task: Task, train: Split) -> np.ndarray:
     """Returns [rows]: each row's own weight, times the cost of missing its class."""
-    _, class_weights = task.problem.error_weights(task.prior)
-    return np.asarray(class_weights[train.labels] * (1 if train.weights is None else train.weights + 1e-9))
+    weights = np.ones(len(train), np.float32)
+    if task.problem.classes:
+        weights = task.problem.error_weights(task.prior)[1][train.labels]
+    return np.asarray(weights * (1 if train.weights is None else train.weights + 1e-9))
 
 
 def held_out_belief(train: Split, columns: np.ndarray, weights: np.ndarray, classes: int, seed: int) -> np.ndarray:
@@ -93,10 +167,11 @@ def held_out_belief(train: Split, columns: np.ndarray, weights: np.ndarray, clas
     return np.asarray(totals / totals.sum(axis=1, keepdims=True))
 
 
-def _options(task: Task, chosen: list[int]) -> list[list[int]]:
+def _options(task: Task, train: Split, chosen: list[int]) -> list[list[int]]:
     rules = task.rules
     chains = (plans.with_prerequisites(rules, test, chosen) for test in np.flatnonzero(~rules.free).tolist())
-    return [chain for chain in chains if chain and plans.affordable(rules, chosen + chain)]
+    within = (chain for chain in chains if chain and plans.affordable(rules, chosen + chain))
+    return [chain for chain in within if panels.are_enough(rules, train, chosen + chain)]
 
 
 def _binned(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from cwcf_jax import CwcfError
-from cwcf_jax.methods import Rules, Task
+from cwcf_jax.methods import Rules, Split, Task
 
 
 def ordered(rules: Rules, tests: Iterable[int]) -> np.ndarray:
@@ -16,7 +16,19 @@ def ordered(rules: Rules, tests: Iterable[int]) -> np.ndarray:
 
 
 def ticks(rules: Rules, tests: Iterable[int]) -> int:
-    return rules.price_of(np.isin(np.arange(len(rules.free)), list(tests)))
+    return rules.price_of(mask(rules, tests))
+
+
+def mask(rules: Rules, tests: Iterable[int]) -> np.ndarray:
+    return np.isin(np.arange(len(rules.free)), list(tests))
+
+
+def spend(rules: Rules, rows: Split, tests: Iterable[int]) -> float:
+    """Returns the mean bill of the rows for the tests, in money."""
+    if not any(test.per for test in rules.problem.tests):
+        return float(rules.money(ticks(rules, tests)))
+    bills = rules.case(rows.values).bill(mask(rules, tests))
+    return float(rules.money(np.average(bills, weights=rows.weights)))
 
 
 def least_charge(task: Task, tests: Iterable[int]) -> float:
@@ -41,7 +53,7 @@ def with_prerequisites(rules: Rules, test: int, had: Collection[int]) -> list[in
 
 def columns(rules: Rules, tests: Iterable[int], free: bool = True) -> np.ndarray:
     """Returns the positions of the columns that the tests reveal, by default with the free ones."""
-    return np.flatnonzero(rules.columns_of(np.isin(np.arange(len(rules.free)), list(tests)) | (rules.free & free)))
+    return np.flatnonzero(rules.columns_of(mask(rules, tests) | (rules.free & free)))
 
 
 def everything(task: Task) -> np.ndarray:

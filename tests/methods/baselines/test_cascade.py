@@ -5,6 +5,7 @@ import cwcf_jax as cwcf
 from cwcf_jax.data import folds
 from cwcf_jax.methods.baselines import blends
 from cwcf_jax.methods.baselines.cascade import thresholds
+from cwcf_jax.problem.problem import Problem
 from cwcf_jax.report import evidence
 from tests.helpers import make_task
 
@@ -47,12 +48,13 @@ def test_thresholds_look_past_a_test_that_tells_nothing():
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_stored_blend_predicts_as_the_libraries_do(classes):
-    train = make_task(rows=600).train
+    problem = Problem.one_test_per_column("abcde", range(classes))
+    train = make_task(problem, rows=600).train
     train.labels[:] = np.digitize(np.abs(train.values[:, 0]) + train.values[:, 1], np.arange(classes - 1))
     train.values[::7, 1] = np.nan
     train = type(train)(**vars(train) | {"folds": folds.assign(train.labels, None, 3)})
-    fitted = blends.fit(train, np.array([0, 1, 4]), np.ones(classes), 3, 0)
-    np.testing.assert_allclose(fitted.blends()[0].probabilities(train.values), fitted.predict(train.values), atol=1e-4)
+    fitted = blends.fit(problem, train, np.array([0, 1, 4]), 3, 0)
+    np.testing.assert_allclose(fitted.stored()[0].belief(train.values), fitted.predict(train.values), atol=1e-4)
 
 
 def test_folds_keep_groups_together_and_deal_classes_evenly():

@@ -117,7 +117,7 @@ class Dataset:
             if name != PREFIXES:
                 extras.pop("script", None)
             splits[name] = Split(scaling.apply(raw), labels, np.zeros(len(rows), np.int32), rows, **extras)
-        warnings, rare = table.warnings, []
+        warnings, rare = table.warnings, list[str]()
         if table.problem.missing == "not_ordered":
             splits, rare = _with_propensities(splits, Rules(table.problem))
             warnings += (f"{text.listing(rare)}: ordered too seldom to learn from, and so never bought",) * bool(rare)

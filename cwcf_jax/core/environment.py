@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cwcf_jax.data.dataset import Split
+from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Case, Rules, step
 
@@ -93,6 +94,10 @@ class Environment:
         return jnp.where(ending == len(self.problem.classes), rows.external[state.row], ending)
 
     def _error_costs(self, rows: Rows, state: State) -> jax.Array:
+        target = self.problem.target
+        if target.loss != "error" or not target.classes:
+            what = target.name if target.loss == "error" else f"--loss={target.loss}"
+            raise CwcfError(f"the environment has no reward for {what}: it scores only classes under --loss=error")
         return jnp.asarray(self.problem.decision_costs, jnp.float32)[rows.labels[state.row]]
 
 

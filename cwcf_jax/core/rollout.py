@@ -1,18 +1,19 @@
 """The episode loop as a compiled program, for evaluating a learner while it trains."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cwcf_jax.core.environment import Environment, Rows, State, select
+from cwcf_jax.core.environment import Environment, Rows, select
 from cwcf_jax.core.sharding import Tree
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.model import Model
+from cwcf_jax.problem.rules import Case, step
 from cwcf_jax.problem.scores import Record
 
 STEPS_PER_CALL = 200  # keeps a compiled call short enough to heed a signal
@@ -21,18 +22,20 @@ STEPS_PER_CALL = 200  # keeps a compiled call short enough to heed a signal
 class _Outcomes(NamedTuple):
     """Each field has one entry per row."""
 
-    prediction: jax.Array
+    ending: jax.Array  # −1 after an illegal action
     spent: jax.Array  # ticks
     columns: jax.Array
-    logits: jax.Array
+    rounds: jax.Array
+    belief: jax.Array
+    logits: jax.Array  # NaN if the model gives none
 
 
 class _Queue(NamedTuple):
     """Rows pass through a fixed number of slots, so one long case does not hold up a whole batch."""
 
-    slots: State
-    is_new: jax.Array  # [slots]: the cache is still that of the slot's last case
-    cache: Any
+    row: jax.Array  # [slots]
+    is_new: jax.Array  # [slots]: the case is still that of the slot's last row
+    cases: Case  # without their terms, which never change
     next_row: jax.Array
     outcomes: _Outcomes
 
@@ -41,7 +44,7 @@ class CompiledRollout:
     """Plays the model of any weights over named splits, with one compiled program for them all."""
 
     def __init__(self, env: Environment, model_of: Callable[[Tree], Model], splits: dict[str, Split]) -> None:
-        self._env, self._model_of, self._splits = env, model_of, splits
+        self._rules, self._model_of, self._splits = env.rules, model_of, splits
         ends = np.cumsum([len(split) for split in splits.values()]).tolist()
         self._ranges = {name: (end - len(splits[name]), end) for name, end in zip(splits, ends, strict=True)}
         self._rows = jax.device_put(Rows.of(*splits.values()))
@@ -57,57 +60,69 @@ class CompiledRollout:
         while busy:
             between_calls()
             queue, busy = self._advance(queue, weights, self._rows, end, np.float32(lambda_))
-        prediction, spent, columns, logits = (np.array(field)[first:end] for field in queue.outcomes)
-        if (prediction < 0).any():
-            raise CwcfError(
-                f"{type(self._model_of(weights)).__name__} chose an action that is not legal; see `case.legal`"
-            )
-        rows = self._splits[split]
-        return Record(rows.labels, prediction, self._env.rules.money(spent), columns, logits, None, rows.weights)
+        ending, spent, columns, rounds, belief, logits = (np.array(field)[first:end] for field in queue.outcomes)
+        if (ending < 0).any():
+            name = type(self._model_of(weights)).__name__
+            raise CwcfError(f"{name} chose an action that is not legal; see `case.legal`")
+        rows, target = self._splits[split], self._rules.problem.target
+        belief = belief.astype(np.float64)
+        logits = target.logits(belief) if np.isnan(logits).all() else logits
+        prediction = target.prediction(ending, belief)
+        if (handed_over := ending == target.ending_count).any():
+            prediction[handed_over] = rows.external[handed_over]
+            belief[handed_over] = np.eye(target.head_size)[rows.external[handed_over]]
+        cost = self._rules.money(spent)
+        return Record(rows.labels, prediction, cost, columns, logits, rounds, rows.weights, belief=belief)
 
     def _start_evaluation(self, weights: Tree, rows: Rows, first: jax.Array) -> _Queue:
-        slots = jax.vmap(self._env.reset)(first + jnp.arange(self._slot_count))
-        cache = self._model_of(weights).start(jax.vmap(self._env.observe, (None, 0))(rows, slots))
-        blank = jnp.zeros(len(rows.labels), jnp.int32)
-        outcomes = _Outcomes(blank, blank, blank, jnp.zeros((len(blank), len(self._env.problem.classes))))
-        is_new, cache = jnp.ones(self._slot_count, bool), jax.tree.map(jnp.zeros_like, cache)
-        return _Queue(slots, is_new, cache, jnp.int32(first + self._slot_count), outcomes)
+        row = first + jnp.arange(self._slot_count)
+        cases = self._new_cases(self._model_of(weights), rows.values[row]).replace(terms=None)
+        cases = jax.tree.map(jnp.zeros_like, cases)  # Only the shapes matter, so XLA drops the work.
+        counts = jnp.zeros(len(rows.labels), jnp.int32)
+        beliefs = jnp.zeros((len(counts), self._rules.problem.target.head_size))
+        outcomes = _Outcomes(counts, counts, counts, counts, beliefs, beliefs)
+        return _Queue(row, jnp.ones(self._slot_count, bool), cases, jnp.int32(first + self._slot_count), outcomes)
+
+    def _new_cases(self, model: Model, values: jax.Array) -> Case:
+        cases = self._rules.case(values)
+        return cases.replace(cache=model.start(cases))
+
+    def _play(self, model: Model, cases: Case, values: jax.Array, lambda_: jax.Array) -> tuple[Case, _Outcomes]:
+        """Takes one action in each case. An outcome counts only where its `ending` is no purchase."""
+        # A GPU would otherwise round to 10 bits, and disagree with the NumPy policy.
+        with jax.default_matmul_precision("highest"):
+            choice = model.decide(cases, lambda_)
+        chex.assert_shape(choice.action, (self._slot_count,))
+        # An illegal purchase changes nothing, and would repeat for ever. It ends the case, with a mark.
+        is_legal = (cases.legal & jax.nn.one_hot(choice.action, self._rules.problem.action_count, dtype=bool)).any(1)
+        tests = cases.orders(choice.action) | (False if choice.tests is None else choice.tests)
+        cases = step(cases, tests, values).replace(cache=choice.cache, terms=None)
+        ending, columns = jnp.where(is_legal, choice.action, -1), self._rules.column_count(cases.paid)
+        logits = jnp.full_like(choice.probabilities, jnp.nan) if choice.logits is None else choice.logits
+        return cases, _Outcomes(ending, cases.spent, columns, cases.rounds, choice.probabilities, logits)
 
     def _evaluate(
         self, queue: _Queue, weights: Tree, rows: Rows, end: jax.Array, lambda_: jax.Array
     ) -> tuple[_Queue, jax.Array]:
         """Slots whose row lies at or beyond `end` idle along, and nothing of theirs is recorded."""
-        env, model = self._env, self._model_of(weights)
+        model = self._model_of(weights)
 
         def busy(queue: _Queue) -> jax.Array:
-            return (queue.slots.row < end).any()
+            return (queue.row < end).any()
 
-        def step(carry: tuple[jax.Array, _Queue]) -> tuple[jax.Array, _Queue]:
-            count, (slots, is_new, cache, next_row, outcomes) = carry
-            case = jax.vmap(env.observe, (None, 0))(rows, slots)
-            # A GPU would otherwise round to 10 bits, and disagree with the NumPy policy.
-            with jax.default_matmul_precision("highest"):
-                choice = model.decide(case.replace(cache=select(is_new, model.start(case), cache)), lambda_)
-            chex.assert_shape(choice.action, (self._slot_count,))
-            # An illegal purchase changes nothing, and would repeat for ever. It ends the case, with a mark.
-            is_legal = jnp.take_along_axis(case.legal, choice.action[:, None], axis=1, mode="fill", fill_value=False)[
-                :, 0
-            ]
-            slots, _ = jax.vmap(env.step, (None, 0, 0, None))(
-                rows, slots, jnp.where(is_legal, choice.action, 0), lambda_
-            )
-
-            ended = slots.done & (slots.row < end)
-            where = jnp.where(ended, slots.row, len(rows.labels))
-            logits = jnp.log(jnp.maximum(choice.probabilities, 1e-37)) if choice.logits is None else choice.logits
-            results = _Outcomes(
-                jnp.where(is_legal, slots.prediction, -1), slots.spent, env.rules.column_count(slots.bought), logits
-            )
+        def advance(carry: tuple[jax.Array, _Queue]) -> tuple[jax.Array, _Queue]:
+            count, (row, is_new, cases, next_row, outcomes) = carry
+            values = rows.values[row]
+            new = self._new_cases(model, values)
+            cases = select(is_new, new.replace(terms=None), cases).replace(terms=new.terms)
+            cases, results = self._play(model, cases, values, lambda_)
+            ended = (results.ending < self._rules.problem.terminal_count) & (row < end)
+            where = jnp.where(ended, row, len(rows.labels))
             outcomes = jax.tree.map(lambda old, new: old.at[where].set(new, mode="drop"), outcomes, results)
-            slots = select(ended, jax.vmap(env.reset)(next_row + jnp.cumsum(ended) - 1), slots)
-            return count + 1, _Queue(slots, ended, choice.cache, next_row + ended.sum(), outcomes)
+            row = jnp.where(ended, next_row + jnp.cumsum(ended) - 1, row)
+            return count + 1, _Queue(row, ended, cases, next_row + ended.sum(), outcomes)
 
         _, queue = jax.lax.while_loop(
-            lambda carry: (carry[0] < STEPS_PER_CALL) & busy(carry[1]), step, (jnp.int32(0), queue)
+            lambda carry: (carry[0] < STEPS_PER_CALL) & busy(carry[1]), advance, (jnp.int32(0), queue)
         )
         return queue, busy(queue)

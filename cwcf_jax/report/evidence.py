@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data.dataset import Dataset, Split
+from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.methods import boosted
 from cwcf_jax.methods.baselines import blends, forward, panels, plans
 from cwcf_jax.methods.method import Task

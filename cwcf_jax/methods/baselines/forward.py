@@ -102,7 +102,9 @@ def _judge_classes(task: Task, train: Split, columns: np.ndarray, weights: np.nd
     target, classes = task.problem.target, len(task.problem.classes)
     belief = held_out_belief(train, columns, weights, classes, seed)
     if len(ballots.voters(task, columns)):
-        belief = (belief + ballots.held_out_belief(task, dataclasses.replace(train, weights=weights), columns, seed)) / 2
+        belief = (
+            belief + ballots.held_out_belief(task, dataclasses.replace(train, weights=weights), columns, seed)
+        ) / 2
     residuals = (train.labels[:, None] == np.arange(classes)) - belief
     losses = (residuals**2).sum(axis=1)
     if isinstance(target, Estimate):  # So few trees are often sure and wrong.

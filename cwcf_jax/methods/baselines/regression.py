@@ -148,6 +148,8 @@ def _error_model(rows: boosted.Rows, loss: str, seed: int, is_constant: bool) ->
     # The distances choose the splits, since a few squared errors would outweigh all others.
     emphasis = np.repeat([0.1, 1, 1, 0.1, 0.1], errors.shape[1]) / overall
     settings = {"min_samples_leaf": ERROR_LEAF_ROWS, "max_leaf_nodes": ERROR_LEAVES}
-    trees = ensembles.of_forest(forest((inputs, means * emphasis, weights), ERROR_TREES, seed, **settings), len(overall))
+    trees = ensembles.of_forest(
+        forest((inputs, means * emphasis, weights), ERROR_TREES, seed, **settings), len(overall)
+    )
     value = (1 - DOUBT) * trees.value / emphasis + DOUBT * overall / ERROR_TREES
     return ensembles.between_rows(trees._replace(value=value.astype(np.float32)), inputs)

@@ -21,8 +21,9 @@ def factors(saved: SavedPolicy, lambda_: float, cautious: bool = False) -> inter
 
 def has_other_terms(saved: SavedPolicy, terms: Terms, stakes: Any) -> bool:
     """Whether prices, limits or `stakes`, which are None, a number or [rows], are not those of training."""
-    trained: Any = saved.as_trained.rules.terms._replace(may_hand_over=terms.may_hand_over)
-    if saved.is_repriced or not all(map(np.array_equal, terms, trained)):
+    given: Any = terms
+    trained = saved.as_trained.rules.terms._replace(may_hand_over=terms.may_hand_over)
+    if saved.is_repriced or not all(map(np.array_equal, given, list[Any](trained))):
         return True
     if saved.promise and saved.promise.has_stakes:
         return stakes is None

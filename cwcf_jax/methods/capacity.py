@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cwcf_jax.methods import Split, Task, boosted
-from cwcf_jax.methods.baselines import blends, forward
+from cwcf_jax.methods.baselines import blends, forward, regression
 from cwcf_jax.models.cascade import linear_inputs
 from cwcf_jax.models.layers import softmax
 
 PROBE_ROWS, PROBE_COLUMNS = 12_000, 60
+NUMBER_ROWS = 4000
 CLARITY_RANGE = 0.1, 4.0
 HUNGRY_ROWS, HUNGRY_FALL, HUNGRY_LOSS = 8000, 0.16, 0.02
 
@@ -23,10 +24,10 @@ def measure(task: Task) -> Difficulty:
     train, classes = task.train.head(PROBE_ROWS), len(task.prior)
     if len(task.voters):  # A forest would have to learn each class's votes anew, which says nothing of the network.
         return Difficulty(task.effective_rows, False)
-    if not task.problem.classes:
-        return _of_numbers(task, train)
     weights = forward.row_weights(task, train)
     columns = forward.promising_columns(task, train, PROBE_COLUMNS)
+    if not task.problem.classes:
+        return _of_numbers(task, train.head(NUMBER_ROWS), columns, weights[:NUMBER_ROWS])
 
     def brier(size: tuple[int, int]) -> float:
         rows, own = train.head(size[0]), weights[: size[0]]
@@ -41,15 +42,13 @@ def measure(task: Task) -> Difficulty:
     return Difficulty(task.effective_rows * float(np.clip(guess / whole - 1, *CLARITY_RANGE)), is_hungry)
 
 
-def _of_numbers(task: Task, train: Split) -> Difficulty:
-    from sklearn.ensemble import RandomForestRegressor
+def _of_numbers(task: Task, train: Split, columns: np.ndarray, weights: np.ndarray) -> Difficulty:
+    def squares(own: np.ndarray) -> float:
+        errors = train.labels - regression.held_out_values(train, own, weights, "squared", 0)
+        return float(np.average((errors**2).mean(axis=1), weights=weights)) + 1e-9
 
-    def left(rows: int) -> float:
-        grown = RandomForestRegressor(16, min_samples_leaf=3, max_features=0.33, oob_score=True, random_state=0)
-        return 1 - grown.fit(train.values[:rows], train.labels[:rows].squeeze()).oob_score_
-
-    (whole,) = boosted.side_by_side(left, [min(len(train), 4000)])
-    return Difficulty(task.effective_rows * float(np.clip(1 / whole - 1, *CLARITY_RANGE)), False)
+    guess, whole = boosted.side_by_side(squares, [columns[:0], columns])
+    return Difficulty(task.effective_rows * float(np.clip(guess / whole - 1, *CLARITY_RANGE)), False)
 
 
 def _brier_of_a_plane(train: Split, columns: np.ndarray, weights: np.ndarray, classes: int) -> float:

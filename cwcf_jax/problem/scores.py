@@ -30,6 +30,7 @@ class Record(NamedTuple):
     weights: np.ndarray | None = None  # how much each row counts
     stakes: np.ndarray | None = None  # a factor on its error costs
     belief: np.ndarray | None = None  # [rows, head_size], as the policy reports it
+    seconds: np.ndarray | None = None  # how long each waited for its tests, if the price list has times
 
     def errors(self, problem: "Problem") -> np.ndarray:
         """Returns each row's error cost."""
@@ -67,6 +68,10 @@ def score(problem: "Problem", record: Record, lambda_: float, full: bool = False
         found["mean_cost_se"] = standard_error(record.cost, record.weights)
     if full and problem.rounds and record.rounds is not None:
         found["mean_rounds"] = record.mean(record.rounds)
+    if full and record.seconds is not None:
+        weights = None if record.weights is None else record.weights + 1e-300
+        times = np.quantile(record.seconds, [0.5, 0.95], weights=weights, method="inverted_cdf")
+        found["median_seconds"], found["p95_seconds"] = times.tolist()
     return found
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cwcf_jax import methods
-from cwcf_jax.methods import Candidate, Context, Split, Task, boosted, ensembles
+from cwcf_jax.methods import Candidate, Context, Numbers, Split, Task, boosted, ensembles
+from cwcf_jax.methods.baselines import regression
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.trees import Trees, tree_inputs
 
@@ -38,16 +39,16 @@ def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
     states = _visited(candidate.held_out, task, MOST_WORK // per_round, np.random.default_rng(context.seed))
     labels, folds, settings = train.labels[states.row], train.folds[states.row], _settings(task, states, context.seed)
 
+    is_numeric = labels.ndim > 1
+    learned = np.round(labels.T / regression.LABEL_STEP) * regression.LABEL_STEP if is_numeric else [labels]
+
     def grown(chosen: np.ndarray, rounds: int, held: np.ndarray | None = None) -> list[Any]:
         """Returns one booster for the classes, or one for each number."""
 
-        def rows(among: np.ndarray, label: np.ndarray) -> boosted.Rows:
-            return states.inputs[among], label[among], states.weights[among]
+        def rows(among: np.ndarray | None, label: np.ndarray) -> Any:
+            return None if among is None else (states.inputs[among], label[among], states.weights[among])
 
-        each = labels.T if labels.ndim > 1 else [labels]
-        return [
-            boosted.fit(settings, rows(chosen, one), rounds, None if held is None else rows(held, one)) for one in each
-        ]
+        return [boosted.fit(settings, rows(chosen, label), rounds, rows(held, label)) for label in learned]
 
     def without(fold: int) -> list[Any]:
         return grown(folds != fold, min(MOST_ROUNDS, MOST_TREES // per_round), folds == fold)
@@ -56,26 +57,17 @@ def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
         held, others = folds < len(fitted), states.logits.copy()
         for fold, boosters in enumerate(fitted):
             inputs = states.inputs[folds == fold]
-            if labels.ndim > 1:
-                others[folds == fold, :per_round] = np.transpose(
-                    [one.predict(inputs, num_threads=1) for one in boosters]
-                )
+            if is_numeric:
+                others[folds == fold, :per_round] = np.transpose([boosted.outputs(one, inputs) for one in boosters])
             else:
                 others[folds == fold] = boosted.logits(boosters[0], inputs)
         return _share(States(*(field[held] for field in states)), others[held], labels[held], task)
 
     def as_trees(boosters: list[Any], share: float) -> Trees:
-        if labels.ndim == 1:
+        if not is_numeric:
             return boosted.as_trees(boosters[0], size, share)
-        outputs = share * np.eye(size)
-        dumps = (booster.dump_model()["tree_info"] for booster in boosters)
-        return ensembles.joined(
-            [
-                boosted.convert(tree["tree_structure"], outputs[number])
-                for number, dump in enumerate(dumps)
-                for tree in dump
-            ]
-        )
+        pairs = zip(boosters, share * np.eye(size)[:, None], strict=False)
+        return ensembles.joined([tree for pair in pairs for tree in boosted.each_tree(*pair)])
 
     fitted = boosted.side_by_side(without, range(min(members, 2)))
     if judged(fitted)[1] < 0.5 * SURE:
@@ -125,8 +117,9 @@ def _settings(task: Task, states: States, seed: int) -> dict[str, Any]:
     """A row comes in several states, so a leaf needs that many times the usual count."""
     copies, rows = len(states.row) / len(np.unique(states.row)), len(task.train)
     target = task.problem.target
-    options = boosted.options(len(target.classes) or 2, seed)
-    options |= {} if target.classes else {"objective": "l2" if target.loss == "squared" else "l1"}
+    options = (
+        boosted.options(len(target.classes), seed) if target.classes else boosted.number_options(target.loss, seed)
+    )
     return options | {
         "learning_rate": 0.1,
         "num_leaves": int(np.clip(rows**0.5 / 2, 8, 63)),
@@ -142,11 +135,11 @@ def _share(states: States, others: np.ndarray, labels: np.ndarray, task: Task) -
     """Returns the trees' best share, and by how many standard errors its gain exceeds 0. A row counts once."""
     target = task.problem.target
     blends = states.logits + SHARES[:, None, None].astype(np.float32) * (others - states.logits)
-    if target.classes:
+    if isinstance(target, Numbers):
+        losses = target.losses(target.belief(blends), labels[None])
+    else:
         _, class_weights = task.problem.error_weights(task.prior)
         losses = -log_softmax(blends + np.log(class_weights))[:, np.arange(len(labels)), labels] * class_weights[labels]
-    else:
-        losses = target.losses(target.belief(blends), labels[None])  # type: ignore[attr-defined]
     losses *= states.weights
     best = int(losses.sum(axis=1).argmin())
     gains = np.bincount(np.unique(states.row, return_inverse=True)[1], losses[0] - losses[best])

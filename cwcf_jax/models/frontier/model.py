@@ -37,12 +37,7 @@ class FrontierModel(Model):
 
     @property
     def traceable(self) -> bool:  # type: ignore[override]
-        return (
-            self.trees is None
-            and self.planner.rules.problem.rounds is None
-            and self.planner.rules.problem.target.loss == "error"
-            and not self.planner.is_anonymous
-        )
+        return self.trees is None and self.planner.rules.problem.rounds is None
 
     def lambda_range(self) -> tuple[float, float]:
         return min(self.planner.design.lambdas), max(self.planner.design.lambdas)

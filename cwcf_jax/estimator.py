@@ -101,7 +101,10 @@ class CostlyClassifier(ClassifierMixin, BaseEstimator):
                 check_classification_targets(y)
         except (ValueError, TypeError) as error:
             raise CwcfError(f"y cannot be read as classes: {one_line(error)}") from error
-        run = train(X, y, group_by=groups, weight=sample_weight, test_split=False, **self._keywords())
+        keywords = self._keywords()
+        codes = in_memory.column_names(X, keywords.get("categorical", ()))
+        keywords["categorical"] = [*codes, in_memory.PLACEHOLDERS["label"]]
+        run = train(X, y, group_by=groups, weight=sample_weight, test_split=False, **keywords)
         self.classes_, self.n_features_in_, self._names = _as_given(run.policy.classes, y), len(names), names
         self.__dict__.pop("feature_names_in_", None)
         if sources.has_names(X):

@@ -39,6 +39,9 @@ class Categories(Column):
         vocabulary, codes = self._lookup
         return None if (position := vocabulary.find(raw)) is None else codes[position]
 
+    def knows(self, raw: Any) -> bool:
+        return self.known_code(raw) is not None
+
     def encode(self, name: str, raw: Any, marks: tuple[str, ...]) -> float:
         if (code := self.known_code(raw)) is not None:
             return code

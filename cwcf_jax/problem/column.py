@@ -25,6 +25,10 @@ class Column(Stored, abc.ABC):
         """The code of each answer by name, or None if the values are amounts."""
         return None
 
+    def knows(self, raw: Any) -> bool:
+        """Whether a raw value is one of its own, even if it looks like a mark for a gap."""
+        return False
+
     @abc.abstractmethod
     def encode(self, name: str, raw: Any, marks: tuple[str, ...]) -> float:
         """Returns the number for a raw value of the column `name`, or NaN for a gap such as one of the `marks`."""

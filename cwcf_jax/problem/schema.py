@@ -3,11 +3,16 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from cwcf_jax.problem import text, votes  # noqa: F401 (`votes` registers its kinds of column)
+import numpy as np
+
+from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem import text, votes
 from cwcf_jax.problem.categories import Categories
 from cwcf_jax.problem.column import Column
+from cwcf_jax.problem.numbers import Numbers
 from cwcf_jax.problem.problem import Label, Problem
 from cwcf_jax.problem.quantity import PLAIN, Quantity
 from cwcf_jax.problem.vocabulary import Vocabulary
@@ -34,14 +39,22 @@ class Strange:
 class Schema:
     columns: dict[str, Column] = dataclasses.field(default_factory=dict)  # the features by name, in their order
     missing_values: tuple[str, ...] = ()  # the user's own marks for a gap
-    label: str | None = None  # the name of the column of labels
+    label: str | None = None  # the name of the column of labels, or a comma list of several
     stakes: str | None = None  # the name of the column of stakes
     classes: tuple[Label, ...] = ()
+    numbers: dict[str, Quantity] = dataclasses.field(default_factory=dict)  # the labels by name, if they are numbers
 
     def completed(self, problem: Problem) -> Self:
         """Adds what a policy file keeps in its problem: the classes, the columns' order, and the plain numbers."""
         columns = {name: self.columns.get(name, PLAIN) for name in problem.columns}
-        return dataclasses.replace(self, columns=columns, classes=problem.classes)
+        names = problem.target.names if isinstance(problem.target, Numbers) else ()
+        numbers = {name: self.numbers.get(name, PLAIN) for name in names}
+        return dataclasses.replace(self, columns=columns, classes=problem.classes, numbers=numbers)
+
+    @functools.cached_property
+    def voters(self) -> tuple[str, ...]:
+        """The columns that hold open answers."""
+        return tuple(name for name, column in self.columns.items() if isinstance(column, votes.Answers))
 
     @functools.cached_property
     def categories(self) -> dict[str, Categories]:
@@ -73,8 +86,8 @@ class Schema:
         return self._names.find(str(name), f"{source} names {name!r}, which is not one of the policy's columns")
 
     def knows(self, name: str, raw: Any) -> bool:
-        """Whether the column holds this category."""
-        return name in self.categories and self.categories[name].known_code(raw) is not None
+        """Whether the column holds this category, class or answer."""
+        return name in self.columns and self.columns[name].knows(raw)
 
     def encode(self, name: str, raw: Any) -> float:
         """Returns the number that stands for a raw value of a column, or NaN for a gap."""
@@ -97,7 +110,41 @@ class Schema:
 
     def is_label(self, raw: Any) -> bool:
         """Whether a logged label is more than a gap. One such as `NA` is if it is a class."""
+        if self.numbers:
+            parts = raw.values() if isinstance(raw, Mapping) else raw if isinstance(raw, list | tuple) else [raw]
+            return bool(parts) and not (self.gap_keys | text.MISSING_NUMBER) & {*map(text.key, parts)}
+        if self.voters:
+            return not math.isnan(self.encode(self.voters[0], raw))
         return raw is not None and (self.class_names.find(raw) is not None or text.key(raw) not in self.gap_keys)
+
+    def encode_label(self, raw: Any, answers: Mapping[str, Any] = {}) -> Any:
+        """Returns one raw label that `is_label` as a row of a `Table`'s labels, whatever the target.
+
+        Args:
+          raw: a class, an open answer or a number. Several numbers are a mapping by name, or a list in their order.
+          answers: the case's raw values by column. Only open answers need them, and a voter without one is not right.
+        """
+        if self.numbers:
+            pairs = zip(self.numbers.items(), self._each_number(raw), strict=True)
+            return np.array([reading.encode(name, one, self.missing_values) for (name, reading), one in pairs])
+        if self.voters:
+            truth = self.encode(self.voters[0], raw)
+            return np.array([self.encode(name, answers.get(name)) == truth for name in self.voters], np.float32)
+        if (position := self.class_names.find(raw)) is None:
+            hint = text.Names(map(str, self.classes)).hint(str(raw))
+            raise CwcfError(f"the label {text.listing([raw])} is not a class of the policy; {hint}")
+        return position
+
+    def _each_number(self, raw: Any) -> Sequence[Any]:
+        if isinstance(raw, Mapping):
+            keys = text.Names(raw)
+            return [raw[keys.find(name, f"the label has no number for {name!r}")] for name in self.numbers]
+        parts = raw if isinstance(raw, list | tuple) else [raw]
+        if len(parts) != len(self.numbers):
+            raise CwcfError(
+                f"the label has {len(parts)} number(s), but the policy predicts {text.listing(self.numbers)}"
+            )
+        return parts
 
     def to_json(self) -> dict[str, Any]:
         """Returns all that `completed` does not add."""
@@ -105,10 +152,14 @@ class Schema:
             kind: {name: one.to_json() for name, one in self.columns.items() if one.name == kind and one != PLAIN}
             for kind in Column.kinds
         }
-        return kinds | {"missing_values": self.missing_values, "label": self.label, "stakes": self.stakes}
+        stored = kinds | {"missing_values": self.missing_values, "label": self.label, "stakes": self.stakes}
+        numbers = [{"column": name} | reading.to_json() for name, reading in self.numbers.items()]
+        return stored | ({"labels": numbers} if numbers else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         kinds = {kind: entries for kind, entries in stored.items() if isinstance(entries, dict)}
         columns = {name: Column.from_json(kind, one) for kind in kinds for name, one in kinds[kind].items()}
-        return cls(columns, tuple(stored.get("missing_values", ())), stored.get("label"), stored.get("stakes"))
+        numbers = {one["column"]: Quantity.from_json(Quantity.name, one) for one in stored.get("labels", ())}
+        marks = tuple(stored.get("missing_values", ()))
+        return cls(columns, marks, stored.get("label"), stored.get("stakes"), numbers=numbers)

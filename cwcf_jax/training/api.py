@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from cwcf_jax.core.environment import Environment, Rows
-from cwcf_jax.data.tables import in_memory, sources
+from cwcf_jax.data.tables import in_memory, numeric_labels, sources
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.method import Method
@@ -37,7 +37,7 @@ def train(
 
     Args:
       data: a DataFrame, a mapping of columns, a matrix or a path. `dataset="cube"` names a built-in one instead.
-      label: the name of the column of classes, or the labels themselves.
+      label: the name of the column to predict, a list of the names of several numbers, or the labels themselves.
       method: an object such as `methods.Frontier(width=64)`, its class, or a value of --method.
       callbacks: listeners to the run.
       verbose: print how the table was read, and the progress. Warnings are raised either way.
@@ -74,7 +74,14 @@ def load_environment(data: Any = None, label: Any = None, **flags: Any) -> tuple
     launch.method_of(run, {})
     if run.hpc != "none" and not run.hpc_file:
         raise CwcfError(f"load_environment fits no classifier, so hpc must be a file of predictions, not {run.hpc!r}")
+    if run.loss not in (None, "error"):
+        raise CwcfError(f"an environment's rewards are for errors between classes, so it does not take loss={run.loss}")
     _, dataset = loading.load(run, lambda _: None, launch.sources)
+    if not dataset.problem.classes:
+        raise CwcfError(
+            f"an environment needs classes, but the label holds {dataset.problem.target}; "
+            'loss="error" reads numbers as classes'
+        )
     _warn(dataset.warnings, 3)
     hardware.start_backend(run.devices)
     return Environment(dataset.problem), {
@@ -88,6 +95,8 @@ def _launch(keywords: dict[str, Any], method: Any, test_split: bool) -> Launch:
     for name in ("label", "group_by", "time_by", "weight", "stakes"):
         if isinstance(given.get(name), numbers.Integral):  # A DataFrame's columns may be numbers.
             given[name] = str(given[name])
+    if in_memory.names_columns(given.get("data"), given.get("label")):
+        given["label"] = numeric_labels.joined(given["label"])
     if "positive" in given:
         given["positive"] = str(given["positive"])
     objects = {

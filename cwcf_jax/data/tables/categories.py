@@ -29,7 +29,7 @@ def fit(
     of noise look worth buying.
 
     Args:
-      labels: [rows], the classes' positions.
+      labels: as in a `Table`.
       weights: [rows], how much each counts.
     """
     train = train[words.of_row[train] >= 0]
@@ -38,7 +38,7 @@ def fit(
     counts, is_common = np.bincount(index, minlength=size), holders.common(words.of_row, size)
     index = np.where(is_common[index], index, size)  # The rare categories are fitted as one more.
     weights = np.ones(len(train)) if weights is None else weights
-    targets = _targets(index, labels[train], weights)
+    targets = (_targets if labels.ndim == 1 else _numeric_targets)(index, labels[train], weights)
 
     def scores(part: np.ndarray | slice) -> np.ndarray:
         totals = np.bincount(index[part], (weights * targets)[part], size + 1)
@@ -86,3 +86,15 @@ def _targets(index: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.n
     axis = np.linalg.svd((table - sizes * prior) / np.sqrt(sizes + PRIOR_ROWS) / spread, full_matrices=False)[2][0]
     targets = (axis / spread)[labels] * np.sign(axis[np.argmax(np.abs(axis) > 1e-6)])
     return np.asarray(targets - np.average(targets, weights=weights))
+
+
+def _numeric_targets(index: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's label in standard units. Of several, it is the mix in which the categories' means differ most."""
+    if not len(index):
+        return np.zeros(0)
+    weights = weights.astype(np.float64)
+    centred = labels - np.average(labels, axis=0, weights=weights)
+    standard = centred / (np.sqrt(np.average(centred**2, axis=0, weights=weights)) + 1e-300)
+    totals = np.column_stack([np.bincount(index, weights * column) for column in standard.T])
+    axis = np.linalg.svd(totals / np.sqrt(np.bincount(index, weights) + PRIOR_ROWS)[:, None], full_matrices=False)[2][0]
+    return np.asarray(standard @ axis * np.sign(axis[np.argmax(np.abs(axis) > 1e-6)]))

@@ -89,6 +89,11 @@ class Cells:
         distinct = column.unique()
         return distinct.to_pylist(), np.asarray(pc.index_in(column, distinct))
 
+    def encoded(self, heading: str, name: str) -> np.ndarray:
+        """Returns the sheet's column `heading`, cell by cell as the schema reads its column `name`."""
+        spellings, index = self.distinct(heading)
+        return np.array([self.schema.encode(name, spelling) for spelling in spellings])[index]
+
     def sample(self, name: str) -> collections.Counter[str]:
         """Counts the spellings in evenly spaced rows that are no gaps."""
         filled = self.text(name)

@@ -69,3 +69,9 @@ class TableConfig(Settings):
                 raise CwcfError(f"--{name} names a column that logs do not have, so it does not go with --logs")
         if self.data and not self.label:
             raise CwcfError("--data needs --label, the name of the column to predict")
+
+    @property
+    def has_class_flags(self) -> bool:
+        """Whether a flag is given that makes sense only for classes. A run has more of them than a table."""
+        given = [getattr(self, name, None) for name in ("positive", "refer_cost", "sensitivity", "error_costs")]
+        return any(one is not None for one in given) or bool(self.balanced) or getattr(self, "hpc", "none") != "none"

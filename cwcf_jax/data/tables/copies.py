@@ -35,18 +35,24 @@ def identities(cells: Cells, column: str, values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), np.uint32(0), hashes[index])
 
 
+def label_codes(labels: np.ndarray) -> np.ndarray:
+    """Returns [rows] of integers that are equal where a `Table`'s labels are."""
+    return labels if labels.ndim == 1 else np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+
+
 def find(columns: Sequence[np.ndarray], labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray | None:
     """Returns for each row the first row that it is a copy of, or itself. None if chance explains the repeats.
 
     Args:
       columns: each [rows], from `identities`.
-      labels: [rows]. Only equal rows with equal labels count as evidence of copying.
+      labels: as in a `Table`. Only equal rows with equal labels count as evidence of copying.
       groups: [rows]. Repeats within one group do not count either.
     """
     count = len(labels)
     _, first, kind, sizes = np.unique(_hashes(columns, count), True, True, True)
     if not LEAST_DIFFERENT <= len(first) < count:
         return None
+    labels = label_codes(labels)
     _, first_labelled, labelled = np.unique(kind * (labels.max() + 1) + labels, True, True)
     cases = labelled if groups is None else np.unique(labelled * (groups.max() + 1) + groups) // (groups.max() + 1)
     label_counts = np.bincount(kind[first_labelled])

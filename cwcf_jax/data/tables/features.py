@@ -7,7 +7,7 @@ import numpy as np
 
 from cwcf_jax.data.tables import categories, kinds, leakage, limits, privacy, quantities, ranges
 from cwcf_jax.data.tables.cells import Cells, Words
-from cwcf_jax.problem import text, vocabulary
+from cwcf_jax.problem import text, vocabulary, votes
 from cwcf_jax.problem.column import Column
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.quantity import NUMBER, Quantity
@@ -29,7 +29,7 @@ class Feature:
 class Basis(NamedTuple):
     """What the columns' readings are fitted by."""
 
-    targets: np.ndarray  # [rows]: the classes' positions
+    targets: np.ndarray  # the labels, as in a `Table`
     train: np.ndarray  # row numbers, in a random order
     holders: privacy.Holders
     weights: np.ndarray | None  # [rows]
@@ -47,9 +47,28 @@ def read(cells: Cells, name: str, is_categorical: bool, basis: Basis) -> Feature
     if not is_categorical and (doubt := kinds.doubt(cells, name, kind)):
         others = [warning for warning in column.warnings if kind != kinds.TEXT or warning != _LIKE_AN_ID]
         column.warnings = [doubt, *others]
+    return _finished(name, column, leakage.copies_label(column.values[basis.train], basis.targets[basis.train]))
+
+
+def read_voter(cells: Cells, name: str, basis: Basis) -> Feature:
+    """Returns a column that holds another model's answer. The schema of `cells` has its reading."""
+    reading, values = cells.schema.columns[name], cells.encoded(name, name)
+    answered = basis.train[~np.isnan(values[basis.train])]
+    if isinstance(reading, votes.Votes):
+        is_right = values[answered] == basis.targets[answered]
+        reading = dataclasses.replace(reading, abstains=bool((values[answered] == votes.ABSTAINS).any()))
+    else:
+        is_right = basis.targets[answered, cells.schema.voters.index(name)] > 0
+    description = f"{reading.name}, {is_right.sum() / max(len(is_right), 1):.1%} right"
+    if abstentions := np.count_nonzero(values == votes.ABSTAINS):
+        description += f", {abstentions:,} abstentions"
+    return _finished(name, Feature(values, reading, description, []), leakage.is_never_wrong(is_right))
+
+
+def _finished(name: str, column: Feature, copies_label: bool) -> Feature:
     if gaps := np.count_nonzero(np.isnan(column.values)):
         column.description += f", {gaps:,} missing"
-    if leakage.copies_label(column.values[basis.train], basis.targets[basis.train]):
+    if copies_label:
         column.warnings.append("all but gives the label away; if it is a copy, or only known afterwards, use --ignore")
     column.warnings = [privacy.Quoting(f"{name!r} {one}", f"{name!r} {privacy.shared(one)}") for one in column.warnings]
     return column

@@ -47,6 +47,27 @@ def column_names(table: Any, items: Any) -> list[str]:
         raise CwcfError(f"the table has {len(names)} columns, so not all of {items} are among them") from None
 
 
+def names_columns(table: Any, label: Any) -> bool:
+    """Whether `label` is a list of the table's columns, and not one of labels."""
+    is_text = isinstance(label, list | tuple) and all(isinstance(name, str) for name in label)
+    if not (is_text and label and len(set(label)) == len(label)):
+        return False
+    if table is None or sources.is_path(table):
+        return True
+    sheet = sources.from_memory("X", table)
+    return len(label) != len(sheet) or all(map(sheet.names.get, label))
+
+
+def label_names(labels: Any) -> list[str]:
+    """Returns the names of labels that are given apart from the table: a DataFrame's own, or y0, y1 and so on."""
+    if sources.has_names(labels):
+        names = list(sources.from_memory("y", labels).columns)
+    else:
+        shape = np.asarray(labels, object).shape if isinstance(labels, list | tuple) else np.shape(labels)
+        names = [f"y{number}" for number in range(shape[1] if len(shape) == 2 else 1)]
+    return names if len(names) > 1 else [PLACEHOLDERS["label"]]
+
+
 def sheets_of(config: TableConfig, objects: Mapping[str, Any], expected: Sequence[str]) -> dict[str, Sheet]:
     """Returns the sheet of each split that is given. Any part may be in `objects`, by flag name; the rest are files."""
     sheets = {}
@@ -64,9 +85,10 @@ def sheets_of(config: TableConfig, objects: Mapping[str, Any], expected: Sequenc
             name: sources.aligned(column, source, PLACEHOLDERS[name].strip("()")) for name, column in extra.items()
         }
         sheet = sources.sheet_of(source, expected, config.sheet, "X" if extra and split == "train" else flag)
+        added = {PLACEHOLDERS[name]: column for name, column in extra.items() if name != "label"}
         if "label" in extra:
-            extra["label"] = _labels(extra["label"])
-        sheets[split] = _with_columns(sheet, {PLACEHOLDERS[name]: column for name, column in extra.items()})
+            added = _label_columns(extra["label"], label_names(objects["label"]), sheet) | added
+        sheets[split] = _with_columns(sheet, added)
     return sheets
 
 
@@ -82,7 +104,9 @@ def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: price
     else:
         amounts = list(costs) if np.iterable(costs) else [costs]
     if any(np.iterable(amount) and not isinstance(amount, str) for amount in amounts):
-        raise CwcfError("costs must have one price for each column; a price for each row is not supported")
+        raise CwcfError(
+            "costs must have one price for each column; a price for each row is not supported, but see the price list's `per`"
+        )
     if len(amounts) != len(names):
         raise CwcfError(f"costs has {len(amounts)} price(s) for the {len(names)} columns of X")
     return prices.from_sheet(sources.from_memory("costs", {"feature": list(names), "cost": amounts}), decimal, say)
@@ -148,11 +172,23 @@ def rows_of(table: Any, schema: Schema, stakes: Any = None, **keywords: Any) -> 
     return found
 
 
+def _label_columns(labels: Any, names: Sequence[str], sheet: Sheet) -> dict[str, Any]:
+    """Returns the columns of labels under the `names` of the training table's."""
+    if len(names) == 1:
+        return {names[0]: _labels(labels)}
+    for name in filter(sheet.names.get, names):
+        raise CwcfError(f"{name!r} is a column both of {sheet.origin} and of the labels; drop or rename one")
+    given = sources.from_memory("y", labels).columns
+    if len(given) != len(names):
+        raise CwcfError(f"the labels of {sheet.origin} have {len(given)} column(s), and those of training {len(names)}")
+    return given if given.keys() == set(names) else dict(zip(names, given.values(), strict=True))
+
+
 def _labels(labels: Any) -> np.ndarray:
     """Returns one column of labels that are all text or all numbers."""
     labels = np.asarray(labels)
     if labels.shape not in ((labels.size,), (labels.size, 1)):
-        raise CwcfError(f"the labels must be one column, but have the shape {labels.shape}")
+        raise CwcfError(f"the labels must be one column, or several of numbers, but have the shape {labels.shape}")
     if labels.dtype != object:
         return labels.ravel()
     given = labels.ravel().tolist()

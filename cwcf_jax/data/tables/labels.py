@@ -18,7 +18,7 @@ from cwcf_jax.problem.problem import Label, Problem
 from cwcf_jax.problem.quantity import NUMBER
 
 MOST_FRACTIONAL_CLASSES = 100
-_NO_REGRESSION = "regression is not supported, so cut it into classes first"
+_AS_A_NUMBER = "--loss=squared or --loss=absolute predicts it as a number"
 
 
 def classes_of(cells: Cells, name: str, exact: bool = False) -> tuple[Label, ...]:
@@ -28,13 +28,13 @@ def classes_of(cells: Cells, name: str, exact: bool = False) -> tuple[Label, ...
     """
     owner = f"the label {name!r} of {cells.sheet.origin}"
     classes = _as_given(cells, name) if cells.sheet.in_memory else _as_written(cells, name, exact)
-    is_dense = len(classes) > max(20, len(cells.sheet) / 3)
+    is_dense = are_too_many(len(classes), len(cells.sheet))
     if len(classes) > 20 and kinds.of_column(cells, name) == NUMBER:
         count = f"{owner} has {len(classes):,} different numbers in {len(cells.sheet):,} rows"
         if is_dense or len(classes) > limits.LIMITS["classes"]:
-            raise CwcfError(f"{count}, so it looks like a measurement; {_NO_REGRESSION}")
+            raise CwcfError(f"{count}, so it looks like a measurement; {_AS_A_NUMBER}")
         if sum("." in text.key(label) for label in classes) > MOST_FRACTIONAL_CLASSES:
-            cells.sheet.warnings.append(f"{count}, and each was taken as a class; {_NO_REGRESSION}")
+            cells.sheet.warnings.append(f"{count}, and each was taken as a class; {_AS_A_NUMBER}")
     limits.check("classes", len(classes), owner, "; is it the right column?")
     if len(classes) < 2:
         raise CwcfError(f"{owner} is always {classes[0]!r}, which is one class; at least two classes are needed")
@@ -44,6 +44,10 @@ def classes_of(cells: Cells, name: str, exact: bool = False) -> tuple[Label, ...
             "so it looks like a measurement or an id and not a class"
         )
     return classes
+
+
+def are_too_many(classes: int, rows: int) -> bool:
+    return classes > max(20, rows / 3)
 
 
 def positions(cells: Cells, name: str, classes: Sequence[Label]) -> np.ndarray:

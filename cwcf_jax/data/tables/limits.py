@@ -5,7 +5,8 @@ from cwcf_jax.errors import CwcfError
 LIMITS = {
     "rows": 8_000_000,  # training draws rows with float32 numbers, which tell 2²³ apart
     "columns": 10_000,
-    "classes": 1_000,
+    "classes": 5_000,
+    "classes without votes": 1_000,  # each must then be learned from its own rows
     "categories": 100_000,  # in one column
     "bytes": 8 * 2**30,  # of one file, unpacked
 }

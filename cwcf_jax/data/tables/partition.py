@@ -21,7 +21,7 @@ class Partition:
 
     Attributes:
       readers: the sheets by split. A split in `held_out` that has none is drawn from that of `train`.
-      targets: [rows], the classes' positions.
+      strata: [rows of the main sheet], such as the classes' positions.
       column: the name of the column that the split goes by, if any.
       times: [rows of the main sheet].
       groups: [rows]. Those with one number stay together.
@@ -29,7 +29,7 @@ class Partition:
     """
 
     readers: dict[str, Cells]
-    targets: np.ndarray
+    strata: np.ndarray
     held_out: Sequence[str]
     seed: int
     column: str | None
@@ -43,7 +43,7 @@ class Partition:
         groups = None if self.groups is None else self.groups[: len(main)]
         lacking = [name for name in self.held_out if name not in self.readers]
         if self.times is None:
-            rows = splits.draw(self.targets[: len(main)], groups, lacking, self.seed)
+            rows = splits.draw(self.strata, groups, lacking, self.seed)
         else:
             rows = splits.by_time(self.times, groups, lacking, self.seed)
         ends = np.cumsum([len(cells.sheet) for cells in self.readers.values()])
@@ -98,7 +98,7 @@ class Partition:
 
 def draw(
     readers: dict[str, Cells],
-    targets: np.ndarray,
+    strata: np.ndarray,
     group: str | None,
     time: str | None,
     held_out: Sequence[str],
@@ -108,7 +108,7 @@ def draw(
     """Splits by the columns `group` and `time`, if given. With `exact`, the groups' cells are codes."""
     groups = _groups(readers, group, exact) if group else None
     times = _times(readers["train"], time) if time else None
-    return Partition(readers, targets, held_out, seed, time or group, times, groups).drawn()
+    return Partition(readers, strata, held_out, seed, time or group, times, groups).drawn()
 
 
 def _groups(readers: dict[str, Cells], name: str, exact: bool) -> np.ndarray:

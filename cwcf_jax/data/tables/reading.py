@@ -8,18 +8,32 @@ import numpy as np
 import pyarrow as pa
 
 from cwcf_jax.data.dataset import Table
-from cwcf_jax.data.tables import copies, features, in_memory, kinds, labels, limits, partition, prices, privacy, rows
+from cwcf_jax.data.tables import (
+    copies,
+    features,
+    in_memory,
+    kinds,
+    limits,
+    numeric_labels,
+    partition,
+    prices,
+    privacy,
+    rows,
+    targets,
+    voters,
+)
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.config import TableConfig
 from cwcf_jax.data.tables.prices import Say
 from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, unnamed
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
-from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.column import Column
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.quantity import NUMBER, Quantity
 from cwcf_jax.problem.schema import Schema
+from cwcf_jax.problem.target import Target
+from cwcf_jax.problem.votes import Votes
 
 FACTORS = {"weights": "weight", "stakes": "stakes"}  # the flag of each
 
@@ -28,6 +42,7 @@ class _Encoded(NamedTuple):
     """The features of all sheets, under a schema that was fitted on one split's training rows."""
 
     values: np.ndarray  # [rows, columns]
+    target: Target
     schema: Schema
     descriptions: dict[str, str]
     identities: dict[str, np.ndarray]
@@ -41,10 +56,20 @@ def read(
     """Reads the files that the flags name, or the `objects` that stand for some of them, by flag name."""
     is_file = config.costs and "costs" not in objects
     entries = in_memory.price_list(config.costs, (), config.decimal, say) if is_file else None
-    sheets = in_memory.sheets_of(config, objects, [str(config.label), *(entry.feature for entry in entries or ())])
+    expected = [
+        str(config.label),
+        *numeric_labels.parts(str(config.label)),
+        *(entry.feature for entry in entries or ()),
+    ]
+    sheets = in_memory.sheets_of(config, objects, expected)
+    if "label" in objects:
+        config = dataclasses.replace(config, label=numeric_labels.joined(in_memory.label_names(objects["label"])))
     if "costs" in objects:
-        roles = filter(None, (config.label, config.group_by, config.time_by, config.weight, config.stakes))
-        unused = set(map(sheets["train"].names.get, roles))
+        roles = filter(None, (config.group_by, config.time_by, config.weight, config.stakes))
+        unused = {
+            *map(sheets["train"].names.get, roles),
+            *numeric_labels.columns_of(sheets["train"], str(config.label)),
+        }
         names = [name for name in sheets["train"].columns if name not in unused]
         entries = in_memory.price_list(objects["costs"], names, config.decimal, say)
     table = assemble(sheets, config, entries, say, held_out)
@@ -66,13 +91,13 @@ def assemble(
     main, schema = sheets["train"], Schema(missing_values=config.missing_values or ())
     limits.check("rows", sum(map(len, sheets.values())), "the data")
     readers = {name: Cells(one, schema, config.decimal, config.date_order) for name, one in sheets.items()}
-    label = main.find(config.label, "--label")
+    label_columns = numeric_labels.columns_of(main, config.label)
     group = main.find(config.group_by, "--group_by") if config.group_by else None
     time = main.find(config.time_by, "--time_by") if config.time_by else None
     forced = {main.find(name, "--categorical") for name in config.categorical or ()}
     factors = {kind: main.find(name, f"--{flag}") for kind, flag in FACTORS.items() if (name := getattr(config, flag))}
     priced = {main.names.get(entry.feature) for entry in entries or ()} - {factors.get("weights")}
-    columns = _features(readers["train"], config, {label, group, time, *(set(factors.values()) - priced)})
+    columns = _features(readers["train"], config, {*label_columns, group, time, *(set(factors.values()) - priced)})
     unused_prices: list[str] = []
     if entries is None:
         tests = tuple(Test(column, (column,), 1.0) for column in columns)
@@ -80,10 +105,10 @@ def assemble(
         used = set(columns)
         spare = [name for name in main.columns if name not in used]
         tests = prices.tests(entries, columns, spare, unused_prices.append)
-    classes = labels.classes_of(readers["train"], label, label in forced)
-    targets = np.concatenate(
-        [labels.positions(cells, cells.sheet.find(label, "--label"), classes) for cells in readers.values()]
-    )
+    amounts = {*factors.values(), *(test.per for test in tests)}
+    may_vote = [name for name in columns if name not in amounts]
+    truth = targets.decide(readers, config, label_columns, may_vote)
+    labels, classes = truth.labels, truth.schema.classes
     extras = {
         kind: np.concatenate([rows.factor(cells, name, FACTORS[kind]) for cells in readers.values()])
         for kind, name in factors.items()
@@ -94,51 +119,68 @@ def assemble(
         is_guarded = config.group_copies or config.least_rows > 1
         groups = split.groups[: len(main)] if is_guarded and split.groups is not None else None
         weights = extras.get("weights") if is_guarded else None
-        basis = features.Basis(targets, split.rows["train"], privacy.Holders.of(config.least_rows, groups), weights)
-        return _encoded(readers, columns, forced, basis)
+        basis = features.Basis(labels, split.rows["train"], privacy.Holders.of(config.least_rows, groups), weights)
+        target, known = targets.fitted(truth, config.loss, basis.train, extras.get("weights"), basis.holders)
+        if classes and config.votes:
+            found = voters.of_classes(readers["train"], may_vote, classes, labels, basis.train)
+            known = dataclasses.replace(known, columns=dict.fromkeys(found, Votes(classes)))
+        if not known.columns:
+            limits.check(
+                "classes without votes", len(classes), f"the label {known.label!r}", "; is it the right column?"
+            )
+        return _encoded(readers, columns, forced, basis, target, known)
+
+    def weighed(split: partition.Partition) -> partition.Partition:
+        for name, own in split.rows.items():
+            if "weights" in extras and not extras["weights"][own].any():
+                raise CwcfError(f"every row of the {name} split has a weight of zero")
+        return split
 
     # Copies show only once the cells have been read, and the schema must then be fitted on the new split.
-    split = partition.draw(readers, targets, group, time, held_out, config.split_seed, group in forced)
-    encoded = encoded_for(split)
-    originals = copies.find(list(encoded.identities.values()), targets, split.groups)
+    split = partition.draw(readers, truth.strata(len(main)), group, time, held_out, config.split_seed, group in forced)
+    encoded = encoded_for(weighed(split))
+    originals = copies.find(list(encoded.identities.values()), labels, split.groups)
     if originals is not None and config.group_copies:
         del encoded  # before its successor takes up memory
         split = split.keeping_together(originals)
-        encoded = encoded_for(split)
+        encoded = encoded_for(weighed(split))
     elif originals is not None:
         split = split.warning_of(originals)
     if split.groups is not None:
         extras["groups"] = split.groups
-    for name, own in split.rows.items():
-        if "weights" in extras and not extras["weights"][own].any():
-            raise CwcfError(f"every row of the {name} split has a weight of zero")
-    if lost := [classes[number] for number in np.setdiff1d(targets, targets[split.rows["train"]])]:
+    if classes and (lost := [classes[number] for number in np.setdiff1d(labels, labels[split.rows["train"]])]):
         where = "the latest rows, which --time_by holds out" if time else "rows whose copies are held out"
         raise CwcfError(f"the class {text.listing(lost)} is only in {where}")
 
-    problem = Problem(tuple(columns), tests, Classes(classes))
-    counts = np.bincount(targets[: len(main)])
-    say(f"{main.origin}: {len(main):,} rows, {len(columns):,} features; the label {label!r} has the classes")
-    say("  " + ", ".join(f"{name!r} ({count:,})" for name, count in list(zip(classes, counts, strict=True))[:20]))
+    problem = Problem(tuple(columns), tests, encoded.target)
+    opening, detail = targets.account(truth, encoded.target, len(main))
+    say(f"{main.origin}: {len(main):,} rows, {len(columns):,} features; the label {truth.schema.label!r} {opening}")
+    say(detail)
     for line in features.account(problem, encoded.descriptions):
         say(line)
     say("split: " + ", ".join(f"{len(own):,} {name}" for name, own in split.rows.items()) + " rows")
     for note in [*(note for one in sheets.values() for note in one.notes), *encoded.notes]:
         say(f"note: {note}")
+    if voting := [name for name, column in encoded.schema.columns.items() if isinstance(column, Votes)]:
+        say(f"note: {text.listing(voting, 20)} hold(s) the label's classes, and count(s) as votes; see --novotes")
     if entries is None:
         say("note: there is no price list, so each column costs 1")
     warnings = [*encoded.warnings, *(warning for one in sheets.values() for warning in one.warnings)]
     warnings += [*(line.removeprefix("warning: ") for line in unused_prices), *split.warnings]
-    if rare := [name for name, count in zip(classes, counts, strict=True) if count < 5]:
+    counts = np.bincount(labels[: len(main)]) if classes else np.zeros(0)
+    # Among many classes some are bound to be rare, and votes need no rows of them.
+    if (rare := [classes[number] for number in np.flatnonzero(counts < 5)]) and not (
+        voting and len(classes) > kinds.MANY
+    ):
         warnings.append(f"the class {text.listing(rare)} has fewer than 5 rows; is it misspelled?")
     for warning in warnings:
         say(f"warning: {warning}")
     return Table(
         problem,
         encoded.values,
-        targets,
+        labels,
         split.rows,
-        schema=dataclasses.replace(encoded.schema, label=label, stakes=factors.get("stakes"), classes=classes),
+        schema=dataclasses.replace(encoded.schema, stakes=factors.get("stakes")),
         default_lambda=None,
         row_numbers=np.concatenate([one.row_numbers for one in sheets.values()]),
         warnings=tuple(map(privacy.shared, warnings)),
@@ -148,21 +190,37 @@ def assemble(
     )
 
 
-def _encoded(readers: dict[str, Cells], columns: Sequence[str], forced: set[str], basis: features.Basis) -> _Encoded:
-    """Fits the schema on the main sheet, and reads the others by it. Their notes and warnings stay as they are."""
+def _encoded(
+    readers: dict[str, Cells],
+    columns: Sequence[str],
+    forced: set[str],
+    basis: features.Basis,
+    target: Target,
+    known: Schema,
+) -> _Encoded:
+    """Fits the schema on the main sheet, and reads the others by it. Their notes and warnings stay as they are.
+
+    `known` has the readings of the label and of the voters.
+    """
     fresh = [dataclasses.replace(cells.sheet, notes=[], warnings=[]) for cells in readers.values()]
     main = dataclasses.replace(readers["train"], sheet=fresh[0])
+    with_voters = dataclasses.replace(main, schema=known)
     values = np.empty((len(basis.targets), len(columns)), np.float32, order="F")
     parts = np.split(values, np.cumsum([len(one) for one in fresh])[:-1])
     readings, descriptions, warnings, compared = {}, {}, [], []
     for number, name in enumerate(columns):
-        column = features.read(main, name, name in forced, basis)
+        if name in known.columns:
+            column = features.read_voter(with_voters, name, basis)
+        else:
+            column = features.read(main, name, name in forced, basis)
         parts[0][:, number] = column.values
         readings[name] = column.reading
         descriptions[name] = column.description
         warnings += column.warnings
         compared += [] if column.names_rows else [number]
-    schema = dataclasses.replace(main.schema, columns=_with_one_decimal_mark(readings))
+    marked = _with_one_decimal_mark(readings | known.numbers)
+    numbers = {name: marked.pop(name) for name in known.numbers}
+    schema = dataclasses.replace(known, columns=marked, numbers=numbers)
     main, *others = (dataclasses.replace(main, sheet=one, schema=schema) for one in fresh)
     for cells, part in zip(others, parts[1:], strict=True):
         part[:] = rows.values(cells)
@@ -179,10 +237,10 @@ def _encoded(readers: dict[str, Cells], columns: Sequence[str], forced: set[str]
             identities[name] = np.concatenate([copies.identities(one, name, part[:, number]) for one, part in pairs])
     warnings += [warning for one in fresh for warning in one.warnings]
     notes = [note for one in fresh for note in one.notes]
-    return _Encoded(values, schema, descriptions, identities, warnings, notes)
+    return _Encoded(values, target, schema, descriptions, identities, warnings, notes)
 
 
-def _with_one_decimal_mark(columns: dict[str, Column]) -> dict[str, Column]:
+def _with_one_decimal_mark(columns: dict[str, Column]) -> dict[str, Any]:
     """Gives a column of numbers that shows no decimal mark that of the others, if they agree."""
     numbers = {name: one for name, one in columns.items() if isinstance(one, Quantity) and one.kind == NUMBER}
     if len(marks := {one.convention for one in numbers.values()} - {None}) != 1:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.data.tables import labels, privacy, quantities, sources
+from cwcf_jax.data.tables import labels, privacy, quantities, sources, targets
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.prices import Say
 from cwcf_jax.data.tables.sheet import Sheet
@@ -19,7 +19,7 @@ class Rows(NamedTuple):
     sheet: Sheet  # with the notes and warnings of the reading
     values: np.ndarray  # [rows, columns], encoded and not scaled
     unavailable: list[str]  # the columns that were not read, and are gaps
-    labels: np.ndarray  # [rows]: positions among the classes; empty unless they were asked for
+    labels: np.ndarray  # as in a `Table`; empty unless they were asked for
     weights: np.ndarray | None
     stakes: np.ndarray | None
 
@@ -53,7 +53,7 @@ def read(
         found,
         values(cells, lacking),
         lacking,
-        labels.positions(cells, found.find(label, "--label"), schema.classes) if label else np.zeros(0, np.int32),
+        targets.read(cells, label) if label else np.zeros(0, np.int32),
         factor(cells, weight, "weight") if weight else None,
         factor(cells, stakes, "stakes") if stakes else None,
     )

@@ -207,16 +207,15 @@ def test_labels_in_a_file(cells, flags, classes, column):
 @pytest.mark.parametrize("labels", [[True, False], [2.0, 10.0], [0.5, 1.5], ["2", "10"], ["b", "B", "NA"]])
 def test_labels_from_memory_come_back_as_given(labels):
     y = labels[1:] * 30 + labels[:1]
-    table = from_memory(np.arange(len(y)) % 5, np.array(y))
+    table = from_memory(np.arange(len(y)) % 5, np.array(y), loss="error")
     assert list(table.problem.classes) == np.unique(y).tolist()
     assert [table.problem.classes[number] for number in table.labels] == y
     assert f"the class {table.problem.classes[table.labels[-1]]!r} has fewer" in table.warnings[-1]
 
 
-@pytest.mark.parametrize("count", [100, 9000])
-def test_a_measured_label_is_told_that_regression_is_not_supported(count):
-    with pytest.raises(CwcfError, match="regression is not supported"):
-        from_memory(np.zeros(count), np.arange(count) % 2000 / 8)
+def test_a_measured_label_that_is_asked_for_as_classes_is_told_of_the_losses_for_numbers():
+    with pytest.raises(CwcfError, match="looks like a measurement; --loss=squared"):
+        from_memory(np.zeros(100), np.arange(100) / 8, loss="error")
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,6 @@ def column_of(*cells, separator=","):
         (with_cell(7, 7, ""), "row 7: the label 'diagnosis' is missing"),
         (with_cell(7, 7, "NA"), "is 'NA', which means missing"),
         (CLEAN.replace("well", "ill"), "is always 'ill'"),
-        (CLEAN.replace("diagnosis", "x").replace("sodium", "diagnosis"), "looks like a measurement"),
         (column_of("1,234", "950"), "row 2: 'x' is '1,234', which could be 1234 or 1.234; give --decimal"),
         (column_of("1.234", "950", separator=";"), "could be 1.234 or 1234"),
         (column_of("$5", "€5"), "mixes the currencies"),

@@ -19,12 +19,14 @@ class Departure(enum.IntEnum):
     UNAVAILABLE = 1
     BUDGET = 2
     KNOWN = 3
+    DEADLINE = 4
 
 
 _CAUSES = {
     Departure.UNAVAILABLE: "it needs {!r}, which gave no result",
     Departure.BUDGET: "it needs {!r}, which the budget does not cover",
     Departure.KNOWN: "{!r} was known beforehand, and speaks for it",
+    Departure.DEADLINE: "it needs {!r}, whose result would come after the deadline",
 }
 
 
@@ -64,9 +66,14 @@ class CertifiedPath(Model):
         needed = wanted & ~case.seen
         blocked = np.where(lost.any(axis=1, keepdims=True), lost, needed & case.closed)
         departure = np.where(blocked.any(axis=1), Departure.UNAVAILABLE, Departure.NONE)
-        if case.terms.budget is not None:
+        if case.terms.budget is not None or case.terms.deadline is not None:
             beyond = needed & ~whole_round(case, needed.astype(float)) & ~blocked.any(axis=1, keepdims=True)
             departure[beyond.any(axis=1)] = Departure.BUDGET
+            if case.terms.deadline is not None:
+                in_time = whole_round(case.replace(terms=case.terms._replace(budget=None)), needed.astype(float))
+                late = beyond & ~in_time
+                departure[late.any(axis=1)] = Departure.DEADLINE
+                beyond = np.where(late.any(axis=1, keepdims=True), late, beyond)
             blocked = blocked | beyond
 
         problem = self.rules.problem
@@ -131,7 +138,7 @@ class CertifiedPath(Model):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainedPrices(Model):
-    """Lets `model` choose at the prices of training, its `rules`, among the tests that today's budget covers."""
+    """Lets `model` choose at the prices of training, its `rules`, among the tests that today's limits allow."""
 
     model: Model
     rules: Rules
@@ -140,7 +147,7 @@ class TrainedPrices(Model):
         return self.model.start(case)
 
     def decide(self, case: Case, lambda_: Any) -> Choice:
-        terms = self.rules.terms._replace(may_hand_over=case.legal_endings[:, -1])
+        terms = self.rules.terms._replace(may_hand_over=case.legal_endings[:, -1], deadline=case.terms.deadline)
         trained = case.replace(rules=self.rules, terms=terms)
         if case.terms.budget is None:
             return self.model.decide(trained, lambda_)

@@ -25,10 +25,12 @@ class Constraint(Stored):
     Attributes:
       name: under which it is stored, and under which `case.used` holds its state.
       input_size: how many numbers `inputs` gives for a case.
+      counts_failures: whether `after` is also given the tests that were ordered and turned out unavailable.
     """
 
     kinds: ClassVar[dict[str, Any]] = {}
     input_size: ClassVar[int] = 0
+    counts_failures: ClassVar[bool] = False
 
     def allows(self, case: "Case") -> Array | None:
         """Returns a mask [tests], or [1] for all, of what may join `case.pending`. None allows everything."""
@@ -61,7 +63,7 @@ class Budget(Constraint):
         left = xp.asarray(case.terms.budget - case.spent)[..., None]
         if case.pending is None:
             return case.ticks <= left
-        extra = xp.broadcast_to(case.terms.later_price, case.pending.shape)
+        extra = case.later_ticks
         left = left - xp.where(case.pending, extra, 0).sum(axis=-1, keepdims=True)
         if len(case.rules.members):
             set_ups = case.ticks - extra

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import graphlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,8 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import answers, numbers, probabilities, text  # noqa: F401 (each registers its kind of target)
 from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.constraints import Constraint
+from cwcf_jax.problem.deadline import Deadline
+from cwcf_jax.problem.meters import Meter
 from cwcf_jax.problem.stored import fields_of
 from cwcf_jax.problem.target import Label as Label
 from cwcf_jax.problem.target import Target
@@ -54,10 +56,18 @@ class Test:
                 f"the discounted price of {self.name!r} must lie between 0 and its price {self.price}, "
                 f"not {self.discounted_price}"
             )
+        if self.seconds is not None and not 0 <= self.seconds < math.inf:
+            raise CwcfError(f"the seconds of {self.name!r} must be finite and at least 0, not {self.seconds}")
 
     @property
     def later_price(self) -> float:
         return self.price if self.discounted_price is None else self.discounted_price
+
+    def for_units(self, amount: float) -> Self:
+        """Returns the test at its prices for a case with that `amount` in its `per` column."""
+        discounted = self.discounted_price and float(f"{self.discounted_price * amount:.15g}")
+        price = float(f"{self.price * amount:.15g}")
+        return dataclasses.replace(self, price=price, discounted_price=discounted, per=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +87,7 @@ class Problem:
       rounds: the most times that a case may order tests and wait for their results.
       unlearned: the tests of which training saw no value. They are never bought.
       constraints: any beyond the budget, the rounds and the tests' prerequisites.
+      meters: one for each column that is some test's `per`. Loading the training rows makes them.
     """
 
     columns: tuple[str, ...]
@@ -89,6 +100,7 @@ class Problem:
     rounds: int | None = None
     unlearned: tuple[str, ...] = ()
     constraints: tuple[Constraint, ...] = ()
+    meters: tuple[Meter, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.target, Target):
@@ -111,8 +123,12 @@ class Problem:
         if self.missing not in MISSING_MODES:
             raise CwcfError(f"missing must be one of {', '.join(MISSING_MODES)}, not {self.missing!r}")
         _check_prerequisites(self.tests)
+        _check_per(self.tests)
         if self.has_external and (self.rounds or self.has_referral or self.has_prerequisites or self.constraints):
-            raise CwcfError("--hpc buys all tests at once, so it does not go with rounds, prerequisites or referral")
+            raise CwcfError(
+                "--hpc buys all tests at once, so it does not go with rounds, prerequisites or referral, "
+                "or with a price list's `seconds`"
+            )
 
     @classmethod
     def one_test_per_column(
@@ -167,8 +183,46 @@ class Problem:
 
     @property
     def total_price(self) -> float:
-        """The price of everything without discounts: no case spends more."""
-        return math.fsum(test.price for test in self.tests)
+        """The price of everything without discounts, for a typical case."""
+        return math.fsum(test.price for test in self.at_typical_values.tests)
+
+    @property
+    def most_spend(self) -> float:
+        """The same at the largest value of each `per` column: no case spends more."""
+        return math.fsum(test.price for test in self._tests_at({one.column: one.largest for one in self.meters}))
+
+    @property
+    def at_typical_values(self) -> Self:
+        """The problem with fixed prices, those of a case that has the typical value in each `per` column."""
+        if not any(test.per for test in self.tests):
+            return self
+        tests = self._tests_at({one.column: one.typical for one in self.meters})
+        return dataclasses.replace(self, tests=tests, meters=())
+
+    def _tests_at(self, amounts: Mapping[str, float]) -> tuple[Test, ...]:
+        for column in {test.per for test in self.tests if test.per} - amounts.keys():
+            raise CwcfError(f"tests are priced per {column!r}, but the problem has no meter for that column")
+        return tuple(test.for_units(amounts[test.per]) if test.per else test for test in self.tests)
+
+    @property
+    def timing(self) -> Deadline | None:
+        """The constraint that counts the tests' seconds, if they have any."""
+        return next((one for one in self.constraints if isinstance(one, Deadline)), None)
+
+    @property
+    def deadline(self) -> float | None:
+        """The most seconds that one case may wait."""
+        return self.timing.limit if self.timing else None
+
+    def with_deadline(self, limit: float | None) -> Self:
+        """Returns the problem with its tests' seconds counted, and with this limit on them in place of any other."""
+        if all(test.seconds is None for test in self.tests):
+            if limit is not None:
+                raise CwcfError("a deadline needs each test's time; add the column `seconds` to the price list")
+            return self
+        timing = Deadline(tuple(test.seconds or 0.0 for test in self.tests), limit, self.rounds is not None)
+        others = [one for one in self.constraints if not isinstance(one, Deadline)]
+        return dataclasses.replace(self, constraints=(*others, timing))
 
     @property
     def error_matrix(self) -> np.ndarray:
@@ -185,8 +239,9 @@ class Problem:
         return costs
 
     def tests_for(self, money: float | None) -> int:
-        """Returns the most priced tests that so much money could buy. None is no limit."""
-        totals = np.cumsum(sorted(test.later_price for test in self.tests if test.price)) * (1 - 1e-9)
+        """Returns the most priced tests that so much money could buy in a typical case. None is no limit."""
+        prices = [test.later_price for test in self.at_typical_values.tests if test.price]
+        totals = np.cumsum(sorted(prices)) * (1 - 1e-9)
         return len(totals) if money is None else int(np.count_nonzero(totals <= money))
 
     def guess_risk(self, prior: np.ndarray) -> float:
@@ -217,6 +272,7 @@ class Problem:
             "tests": tuple(Test(**fields_of(Test, test)) for test in stored["tests"]),
             "target": Target.from_json(stored.get("target", Classes.name), stored),
             "constraints": tuple(Constraint.from_json(one["name"], one) for one in stored.get("constraints", ())),
+            "meters": tuple(Meter(**fields_of(Meter, one)) for one in stored.get("meters", ())),
         }
         return cls(**fields_of(cls, stored) | parts)
 
@@ -231,6 +287,16 @@ def _refuse_repeats(kind: str, names: Iterable[Label]) -> None:
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise CwcfError(f"{kind} {name!r} appears {count} times")
+
+
+def _check_per(tests: Sequence[Test]) -> None:
+    owners = {column: test for test in tests for column in test.columns}
+    for test in (test for test in tests if test.per is not None):
+        opening = f"{test.name!r} is priced per {test.per!r}"
+        if test.per not in owners:
+            raise CwcfError(f"{opening}, which is not a column; {text.Names(owners).hint(str(test.per))}")
+        if owners[test.per].price:
+            raise CwcfError(f"{opening}, which must be known before anything is bought; give that column the cost 0")
 
 
 def _check_prerequisites(tests: Sequence[Test]) -> None:

@@ -5,18 +5,21 @@ deployed policy all move a `Case` by `order` and `receive`, so they cannot drift
 
 Money is counted in whole ticks, a billionth or so of the total price. Sums are then exact in any order and
 on any device, and a budget of 1.0 buys tests of 0.4, 0.4 and 0.2 but never a tick more. A price with more digits
-than that is rounded up for the budget, and billed as it is listed.
+than that is rounded up for the budget, and billed as it is listed. A test with `per` has a price for each case, which
+follows from the case's values; see `meters`.
 """
 
 import dataclasses
 import math
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.constraints import Budget, Prerequisites, Rounds
+from cwcf_jax.problem.meters import Meters, significant
 from cwcf_jax.problem.problem import Problem
 
 Array = Any  # a NumPy or a JAX array
@@ -24,7 +27,10 @@ MOST_ROUNDING = 0.01  # the share by which whole ticks may raise a price
 
 
 class Terms(NamedTuple):
-    """The prices and limits under which cases are decided. A model reads them from the case, and stores none."""
+    """The prices and limits under which cases are decided. A model reads them from the case, and stores none.
+
+    Prices are those at the typical value of any `per` column. In a batch, any field may have a leading axis of cases.
+    """
 
     price: Array  # [tests], in ticks
     later_price: Array  # [tests]: once the group's set-up has been paid
@@ -35,6 +41,12 @@ class Terms(NamedTuple):
     may_hand_over: Array  # []
     ticks_per_price: Array  # []: in one mean price
     rounds: Array | None = None  # []: the most that a case may take
+    deadline: Array | None = None  # [], in the ticks of `Deadline`
+
+    def take(self, rows: np.ndarray | slice) -> "Terms":
+        """Returns the terms of some cases of a batch."""
+        fields: Any = zip(self, [1] * 4 + [0] * (len(self) - 4), strict=True)  # with the axes that each has in one case
+        return Terms(*(field[rows] if getattr(field, "ndim", 0) > axes else field for field, axes in fields))
 
 
 class Rules:
@@ -44,17 +56,21 @@ class Rules:
         """Under new prices, the `trained` rules keep the unit of relative prices, and say which tests are free."""
         self.problem = problem
         tests = problem.tests
-        self._digits = 9 - math.ceil(math.log10(problem.total_price or 1.0))
-        self.ticks_per_unit = 10.0**self._digits
-        money = np.array([(test.price, test.later_price) for test in tests], np.float64).T
+        self._tick = _tick(problem)
+        self.ticks_per_unit = float(1 / self._tick)
+        self.meters = Meters(problem.meters, tests, problem.columns) if problem.meters else None
+        self.deadline = problem.timing
+        self._typical = money = _prices(problem.at_typical_values)
         self.mean_price = float(money[0].sum() / max(np.count_nonzero(money[0]), 1)) or 1.0
         self.mean_price = trained.mean_price if trained else self.mean_price
         price, later_price = (np.array([math.ceil(self._ticks(one)) for one in row], np.int32) for row in money)
-        self.listed = money  # [2, tests]: each price, and the one after a group's set-up
-        self.has_whole_ticks = all(self._ticks(one) % 1 == 0 for one in money.ravel())
+        self.listed = _prices(problem)  # [2, tests]: each price as it is listed, and the one after a group's set-up
+        self.has_whole_ticks = not self.meters and all(self._ticks(one) % 1 == 0 for one in money.ravel())
+        self.most_ticks = int((self.meters.most_ticks(price) if self.meters else price).sum())  # that a case can spend
         relative = (money / self.mean_price).astype(np.float32)
         unit, rounds = np.float32(self.mean_price * self.ticks_per_unit), problem.rounds and np.int32(problem.rounds)
-        self.terms = Terms(price, later_price, relative[0], relative[1], None, np.True_, unit, rounds)
+        deadline = self.deadline.within(None) if self.deadline else None
+        self.terms = Terms(price, later_price, relative[0], relative[1], None, np.True_, unit, rounds, deadline)
         self.terms = self.terms_within(problem.budget)
         self.free: np.ndarray = trained.free if trained else price == 0
         self.unlearned = np.isin([test.name for test in tests], problem.unlearned)
@@ -80,25 +96,34 @@ class Rules:
         self.gaps_are_known = problem.has_gaps and problem.missing == "unavailable"
 
     def _ticks(self, money: float) -> Decimal:
-        return Decimal(f"{money:.15g}").scaleb(self._digits)
+        return _decimal(money) / self._tick
 
     def check_spread(self) -> None:
         """Refuses prices so far apart that a budget could not count the cheapest."""
         rounded = self.money(np.stack([self.terms.price, self.terms.later_price]))
-        for kind, number in np.argwhere(rounded > self.listed * (1 + MOST_ROUNDING)):
-            cheap, dear = self.problem.tests[number], self.problem.tests[self.listed[0].argmax()]
+        for kind, number in np.argwhere(rounded > self._typical * (1 + MOST_ROUNDING)):
+            tests = self.problem.at_typical_values.tests
+            cheap, dear = tests[number], tests[self._typical[0].argmax()]
+            room = "".join(f" and room for {one.column!r} up to {one.largest:.10g}" for one in self.problem.meters)
             raise CwcfError(
-                f"the prices are too far apart: beside {dear.price:g} for {dear.name!r}, money is counted in steps of "
-                f"{self.money(1):g}, and {cheap.name!r} costs {self.listed[kind, number]:g}; make it free, or leave "
-                "the dear test out"
+                f"the prices are too far apart: beside {dear.price:g} for {dear.name!r}{room}, money is counted in "
+                f"steps of {self.money(1):g}, and {cheap.name!r} costs {self._typical[kind, number]:g}; make it free, "
+                f"or leave the dear test out{', or any rows with extreme values' if room else ''}"
             )
 
-    def terms_within(self, budget: float | None) -> Terms:
-        """Returns the terms under one more cap on a case's spending. The problem's own still holds."""
+    def terms_within(self, budget: float | None, deadline: float | None = None) -> Terms:
+        """Returns the terms under one more cap on a case's spending and its seconds. The problem's own still hold."""
+        terms = self.terms
+        if deadline is not None and self.deadline:
+            terms = terms._replace(deadline=self.deadline.within(deadline))
         if budget is None or budget == math.inf:
-            return self.terms
-        ceiling = int(self.terms.price.sum()) if self.terms.budget is None else int(self.terms.budget)
-        return self.terms._replace(budget=np.int32(min(math.floor(self._ticks(budget)), ceiling)))
+            return terms
+        ceiling = self.most_ticks if terms.budget is None else int(terms.budget)
+        return terms._replace(budget=np.int32(min(math.floor(self._ticks(budget)), ceiling)))
+
+    def amounts(self, values: Array) -> Array:
+        """Returns the units [..., tests] for which each test is billed: the value of its `per` column, or else 1."""
+        return self.meters.amounts(values) if self.meters else np.ones((*values.shape[:-1], len(self.free)))
 
     def money(self, ticks: Array) -> Array:
         return ticks / self.ticks_per_unit
@@ -136,8 +161,8 @@ class Rules:
         return xp.concat([part.astype(values.dtype) for part in parts], axis=-1)
 
     def price_of(self, tests: np.ndarray) -> int:
-        """Returns the ticks that a new case pays for the tests in a mask."""
-        return int(self.case(np.zeros(len(self.problem.columns))).bill(tests))
+        """Returns the ticks that a new, typical case pays for the tests in a mask."""
+        return int(self.case(np.full(len(self.problem.columns), np.nan)).bill(tests))
 
     @property
     def price_of_everything(self) -> float:
@@ -174,17 +199,33 @@ class Case:
     @property
     def ticks(self) -> Array:
         """[tests]: what each would cost next."""
-        return self._next(self.terms.price, self.terms.later_price)
+        return self._metered(self._next(self.terms.price, self.terms.later_price))
+
+    @property
+    def later_ticks(self) -> Array:
+        """[tests]: what each would cost once its group's set-up has been paid."""
+        return self._metered(_spread(self.xp, self.terms.later_price, self.paid.shape))
+
+    @property
+    def set_ups(self) -> Array:
+        """[tests]: the ticks that each would now pay beyond those."""
+        return self.ticks - self.later_ticks
 
     @property
     def prices(self) -> Array:
-        """[tests]: the same in money."""
+        """[tests]: `ticks` in money."""
         return self.rules.money(self.ticks)
+
+    @property
+    def listed_prices(self) -> Array:
+        """[tests]: the same as it is billed, without the rounding to ticks. It needs NumPy or a trace."""
+        return self._as_listed(self._next(*self.rules.listed))
 
     @property
     def relative_prices(self) -> Array:
         """[tests]: the same over the mean price."""
-        return self._next(self.terms.relative_price, self.terms.relative_later_price)
+        relative = self._next(self.terms.relative_price, self.terms.relative_later_price)
+        return relative * self.rules.meters.factors(self.values) if self.rules.meters else relative
 
     @property
     def remaining(self) -> Array:
@@ -237,19 +278,13 @@ class Case:
 
     def bill(self, tests: Array) -> Array:
         """Returns the ticks for the tests in a mask. Each group's set-up is paid once, with its cheapest test."""
-        xp, tests = self.xp, tests > self.paid
-        later_price = _spread(xp, self.terms.later_price, tests.shape)
-        total = (tests * later_price).sum(axis=-1)
-        if not len(self.rules.members):
-            return total
-        wanted = tests[..., None, :] & self.members
-        set_ups = xp.where(wanted, (self.ticks - later_price)[..., None, :], self.terms.price.max()).min(axis=-1)
-        return total + xp.where(wanted.any(axis=-1), set_ups, 0).sum(axis=-1)
+        return self._total(tests, self.later_ticks, self.ticks if len(self.rules.members) else None)
 
     def listed_bill(self, tests: np.ndarray) -> np.ndarray:
         """Returns `bill` in money, at the prices as they are listed."""
-        price, later_price = self.rules.listed
-        return np.asarray(self.replace(terms=self.terms._replace(price=price, later_price=later_price)).bill(tests))
+        later = self._as_listed(_spread(np, self.rules.listed[1], self.paid.shape))
+        total = np.asarray(self._total(tests, later, self.listed_prices if len(self.rules.members) else None))
+        return significant(total) if self.rules.meters else total
 
     def replace(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))  # `dataclasses.replace` takes a tenth of a session's step.
@@ -262,7 +297,7 @@ class Case:
         arrays = {name: array[rows] for name in names if (array := getattr(self, name)) is not None}
         cache = self.cache and tuple(part[rows] for part in self.cache)
         used = self.used and {name: state[rows] for name, state in self.used.items()}
-        return self.replace(**arrays, cache=cache, used=used)
+        return self.replace(**arrays, cache=cache, used=used, terms=self.terms.take(rows))
 
     @property
     def xp(self) -> Any:
@@ -273,6 +308,25 @@ class Case:
     def members(self) -> np.ndarray:
         """`rules.members`, with an axis for each of the batch's."""
         return self.rules.members.reshape(*[1] * (self.seen.ndim - 1), *self.rules.members.shape)
+
+    def _metered(self, ticks: Array) -> Array:
+        return self.rules.meters.ticks(ticks, self.values) if self.rules.meters else ticks
+
+    def _as_listed(self, prices: Array) -> Array:
+        if not self.rules.meters:
+            return prices
+        prices = prices * self.rules.meters.amounts(self.values)
+        return significant(prices) if isinstance(prices, np.ndarray) else prices
+
+    def _total(self, tests: Array, later: Array, now: Array | None) -> Array:
+        """Adds up the prices [tests] after a set-up and, given the prices `now`, each group's cheapest set-up."""
+        xp, tests = self.xp, tests > self.paid
+        total = (tests * later).sum(axis=-1)
+        if now is None:
+            return total
+        wanted = tests[..., None, :] & self.members
+        set_ups = xp.where(wanted, (now - later)[..., None, :], now.max()).min(axis=-1)
+        return total + xp.where(wanted.any(axis=-1), set_ups, 0).sum(axis=-1)
 
     def _next(self, first: Array, later: Array) -> Array:
         """Picks `later` for the tests whose group's set-up has been paid."""
@@ -312,6 +366,36 @@ def step(case: Case, tests: Array, results: Array) -> Case:
     return receive(order(case, tests), results)
 
 
+def waited(before: Case, case: Case, ordered: Array) -> Case:
+    """Returns `case`, a round after `before`, with the time of all that was `ordered`, even if it was unavailable."""
+    if not case.used:
+        return case
+    counted = {one.name: one.after(before, ordered) for one in case.rules.problem.constraints if one.counts_failures}
+    return case.replace(used=case.used | counted)
+
+
+def _prices(problem: Problem) -> np.ndarray:
+    return np.array([(test.price, test.later_price) for test in problem.tests], np.float64).T
+
+
+def _decimal(money: float) -> Decimal:
+    return Decimal(f"{money:.15g}")
+
+
+def _tick(problem: Problem) -> Decimal:
+    """Returns the money in a tick, so that no case can spend more than a billion of them.
+
+    Room for large values of a `per` column leaves few digits. The tick is then a tenth, a hundredth and so on of the
+    listed prices' greatest common divisor, which keeps the bill for a whole number of units in whole ticks.
+    """
+    most, unit = problem.most_spend or 1.0, Decimal(1)
+    if problem.meters:
+        prices = [Fraction(_decimal(price)) for price in _prices(problem).ravel().tolist()]
+        divisor = Decimal(math.gcd(*(one.numerator for one in prices))) / math.lcm(*(one.denominator for one in prices))
+        unit = divisor if most <= 1e9 * float(divisor) else unit
+    return unit.scaleb(math.ceil(math.log10(most / float(unit))) - 9)
+
+
 def _spread(xp: Any, array: Array, shape: tuple[int, ...]) -> Array:
-    """`broadcast_to`, which NumPy is slow at, for an array [tests]."""
-    return array[None] if len(shape) == 2 and shape[0] == 1 else xp.broadcast_to(array, shape)
+    """`broadcast_to`, which NumPy is slow at, for an array [tests] or one that has the shape already."""
+    return array[None] if len(shape) == 2 and shape[0] == 1 and array.ndim == 1 else xp.broadcast_to(array, shape)

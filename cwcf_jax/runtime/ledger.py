@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.problem.rules import Case, order, receive
+from cwcf_jax.problem.rules import Case, order, receive, waited
 from cwcf_jax.runtime.saved import SavedPolicy
 
 
@@ -46,6 +46,8 @@ class Ledger:
         saved, values, cache = self.saved, self.case.values.copy(), self.case.cache
         for column, raw in answers.items():
             number, position = saved.schema.encode(column, raw), saved.position[column]
+            if column in saved.meters:
+                saved.meters[column].check(np.array([number], np.float32))
             values[0, position] = saved.scaling.apply_to_one(number, position)
             self.answers[column] = raw if number == number else None
             if number != number and saved.rules.gaps_are_known:
@@ -54,8 +56,10 @@ class Ledger:
 
     def order(self, tests: Iterable[int]) -> None:
         """Opens a round. In each group, the test with the cheapest set-up comes first, and pays it."""
-        price, later_price = self.case.terms[:2]
-        self.pending = tuple(sorted(tests, key=lambda test: price.item(test) - later_price.item(test)))
+        self.pending = tuple(tests)
+        if len(self.pending) > 1:
+            case = self.case.replace(paid=self.saved.rules.free[None])
+            self.pending = tuple(sorted(self.pending, key=case.set_ups.item))
         self.orders.append(self.pending)
         self.before = self.case
         self.case = order(self.case, self.mask(self.pending))
@@ -67,14 +71,13 @@ class Ledger:
 
     def _priced(self, tests: Collection[int]) -> dict[int, float]:
         assert self.before is not None
-        rules, case = self.saved.rules, self.before
+        case = self.before
         found: dict[int, float] = {}
         for test in self.orders[-1]:
             if test in tests:
                 if found:
                     case = self.before.replace(paid=self.before.paid | self.mask(found))
-                is_discounted = len(rules.members) and case.ticks.item(test) != case.terms.price.item(test)
-                found[test] = rules.listed.item(int(is_discounted), test)
+                found[test] = case.listed_prices.item(test)
         return found
 
     def enter(self, number: int, values: dict[str, Any] | None) -> None:
@@ -102,7 +105,15 @@ class Ledger:
         # A model that was shown gaps beforehand has never seen one bought.
         if values is None or (problem.missing == "unavailable" and all(self.answers[c] is None for c in test.columns)):
             case = case.replace(closed=case.closed | own, seen=case.seen & ~own)
+        if case.used:
+            case = waited(self.before, case, self.mask(set(self.orders[-1]).difference(self.pending)))
         self.case = case if case.pending is still_pending else case.replace(pending=still_pending)
+
+    @property
+    def seconds(self) -> float | None:
+        """The listed time of the tests so far, those that were unavailable included. None if the tests have none."""
+        deadline = self.saved.rules.deadline
+        return float(deadline.elapsed(self.case)[0]) if deadline else None
 
     @property
     def rounds(self) -> tuple[tuple[str, ...], ...]:

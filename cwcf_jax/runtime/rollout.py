@@ -13,6 +13,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.models.promised import CertifiedPath
 from cwcf_jax.problem import scores
+from cwcf_jax.problem.meters import significant
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.problem.rules import Case, Rules, Terms, step
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -37,6 +38,7 @@ class Results(NamedTuple):
     actions: np.ndarray  # [rows, most steps]: the tests in order, the action that ended the case, and then −1
     rounds: np.ndarray  # [rows]
     reasons: np.ndarray | None = None  # [rows], under a sensitivity floor: why each left its path, or None
+    seconds: np.ndarray | None = None  # [rows], if the tests have times
 
     def purchases(self, problem: Problem) -> np.ndarray:
         """Returns the mask [rows, tests] of what each row bought. A hand-over buys all."""
@@ -128,16 +130,15 @@ def run(
     ending, spent, columns, rounds = np.zeros((4, count), np.int64)
     logits, probabilities = np.zeros((2, count, target.head_size))
     listed_cost = np.zeros(count)
+    seconds = np.zeros(count) if rules.deadline else None
     reasons = np.full(count, None, object) if isinstance(model, CertifiedPath) else None
     closed = np.broadcast_to(closed, (count, len(rules.free)))
     taken: list[np.ndarray] = []  # each [2, n]: row and action
     for first in range(0, count, BATCH_ROWS):
-        batch, own = values[first : first + BATCH_ROWS], _of_rows(lambda_, slice(first, first + BATCH_ROWS))
-        start = rules.case(batch)
-        played = steps(
-            model, start.replace(closed=start.closed | closed[first : first + BATCH_ROWS], terms=terms), batch, own
-        )
-        for rows, choice, case, tests in played:
+        batch = slice(first, first + BATCH_ROWS)
+        start = rules.case(values[batch])
+        start = start.replace(closed=start.closed | closed[batch], terms=terms.take(batch))
+        for rows, choice, case, tests in steps(model, start, values[batch], _of_rows(lambda_, batch)):
             takers, actions = rows, choice.action
             if choice.tests is not None:
                 others, numbers = np.nonzero(tests & ~case.orders(choice.action))
@@ -154,6 +155,8 @@ def run(
             rows, belief = first + rows[ends], choice.probabilities[ends]
             ending[rows], spent[rows], probabilities[rows] = choice.action[ends], case.spent[ends], belief
             columns[rows], rounds[rows] = rules.column_count(case.paid[ends]), case.rounds[ends]
+            if seconds is not None and rules.deadline:
+                seconds[rows] = rules.deadline.elapsed(case)[ends]
             logits[rows] = target.logits(belief) if choice.logits is None else choice.logits[ends]
     prediction = target.prediction(ending, probabilities)
     if external is not None:
@@ -161,8 +164,8 @@ def run(
         prediction[handed_over] = external[handed_over]
         probabilities[handed_over] = np.eye(target.head_size)[external[handed_over]]
     paths = _by_row(*np.concatenate(taken, axis=1), count=count)
-    cost = rules.money(spent) if rules.has_whole_ticks else listed_cost
-    return Results(prediction, cost, columns, logits, probabilities, paths, rounds, reasons)
+    cost = rules.money(spent) if rules.has_whole_ticks else significant(listed_cost)
+    return Results(prediction, cost, columns, logits, probabilities, paths, rounds, reasons, seconds)
 
 
 def _by_row(rows: np.ndarray, actions: np.ndarray, *, count: int) -> np.ndarray:
@@ -183,9 +186,11 @@ def classify(
     unavailable: Collection[str] = (),
     stakes: np.ndarray | None = None,
     warn: Callable[[str], None] = lambda _: None,
+    deadline: float | None = None,
 ) -> Results:
     """Plays rows that are encoded but not yet scaled, without the `unavailable` columns, and keeps any promise."""
-    lambda_, promise = saved.promised(lambda_)
+    saved.check_meters(encoded, unavailable)
+    lambda_, promise = saved.promised(lambda_, deadline)
     kept = promise.kept if promise else {}
     if promise:
         promise.check_stakes(stakes)
@@ -198,7 +203,7 @@ def classify(
     if (lacking := np.isnan(encoded) & saved.gapless & ~is_named).any():
         closed = closed | lacking[:, rules.columns_of_test].any(axis=-1)
     model = saved.guarded(model, kept, unavailable)
-    return run(model, rules, saved.scaling.apply(encoded), level, terms=saved.terms(budget), closed=closed)
+    return run(model, rules, saved.scaling.apply(encoded), level, terms=saved.terms(budget, deadline), closed=closed)
 
 
 def wander(case: Case, values: np.ndarray, random: np.random.Generator, purchases: int) -> Case:

@@ -18,6 +18,7 @@ from cwcf_jax.models.guess import AtLambda
 from cwcf_jax.models.model import Model
 from cwcf_jax.models.promised import CertifiedPath, TrainedPrices
 from cwcf_jax.problem import text
+from cwcf_jax.problem.meters import Meter
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.rules import Rules, Terms
 from cwcf_jax.problem.scaling import Scaling
@@ -47,7 +48,7 @@ class SavedPolicy:
     schema: Schema = dataclasses.field(default_factory=Schema)
     chosen_lambda: float | None = None  # the default; a run chooses it when it ends
     finished: bool = True  # False for the best so far of a run that has not ended
-    trained: Problem | None = None  # with the prices and budget of training, where `problem` has newer ones
+    trained: Problem | None = None  # with the prices and limits of training, where `problem` has newer ones
     expected: dict[str, Any] | None = None  # what held-out rows led it to expect in training; see `expectations`
     stand_ins: tuple[StandIn, ...] = ()
     guess: Model | None = None  # It buys nothing.
@@ -74,6 +75,10 @@ class SavedPolicy:
         return {test.name: number for number, test in enumerate(self.problem.tests)}
 
     @functools.cached_property
+    def meters(self) -> dict[str, Meter]:
+        return {meter.column: meter for meter in self.problem.meters}
+
+    @functools.cached_property
     def free_tests(self) -> list[int]:
         return list(np.flatnonzero(self.rules.free).tolist())
 
@@ -84,7 +89,7 @@ class SavedPolicy:
 
     @functools.cached_property
     def as_trained(self) -> "SavedPolicy":
-        """The policy without the prices and the budget of any export."""
+        """The policy without the prices and the limits of any export."""
         return self if self.trained is None else dataclasses.replace(self, problem=self.trained, trained=None)
 
     @functools.cached_property
@@ -116,7 +121,9 @@ class SavedPolicy:
             raise CwcfError(f"this policy holds training rows, which its file would give away; {consent} allows that")
 
     def _digest(self) -> str:
-        tests = [(test.name, test.columns, test.price, test.later_price) for test in self.problem.tests]
+        listed = self.problem.tests
+        tests: list[Any] = [(test.name, test.columns, test.price, test.later_price) for test in listed]
+        tests += [(test.name, test.per, test.seconds) for test in listed if test.per or test.seconds is not None]
         digest = hashlib.sha256(json.dumps([tests, self.problem.classes]).encode())
         for model in self.models.values():
             for _, array in sorted(model.to_stored()[1].items()):
@@ -128,6 +135,13 @@ class SavedPolicy:
         if self.gap_shares is None:
             return np.full(len(self.problem.columns), UNKNOWN_GAP_SHARE * self.problem.has_gaps)
         return np.array(self.gap_shares)
+
+    def check_meters(self, encoded: np.ndarray, unavailable: Collection[str]) -> None:
+        """Refuses rows [rows, columns] of which any has no price, for want of a fit value in a `per` column."""
+        for column, meter in self.meters.items():
+            if column in unavailable:
+                raise CwcfError(f"tests are priced per {column!r}, so it cannot be unavailable")
+            meter.check(encoded[:, self.position[column]], lambda row: f"case {row + 1:,} of {len(encoded):,}")
 
     def check_gaps(self, encoded: np.ndarray, unavailable: Collection[str]) -> str | None:
         """Refuses rows [rows, columns] with an empty column, and returns a warning of any other unheard-of gaps."""
@@ -142,12 +156,34 @@ class SavedPolicy:
         count = np.count_nonzero(gaps.any(axis=1))
         return f"{count:,} of {len(gaps):,} rows lack {names}, which never had a gap, so the test counts as unavailable"
 
-    def capped(self, budget: float | None) -> "SavedPolicy":
-        """Returns the policy with one more limit on what a case may spend."""
-        if budget is None or (self.problem.budget is not None and self.problem.budget <= budget):
+    def capped(self, budget: float | None, deadline: float | None = None) -> "SavedPolicy":
+        """Returns the policy with one more limit on what a case may spend, and on the seconds that it may wait."""
+        problem = self.problem
+        if budget is not None and not (problem.budget is not None and problem.budget <= budget):
+            problem = dataclasses.replace(problem, budget=budget)
+        if (deadline := self._checked(deadline)) is not None and (
+            problem.deadline is None or deadline < problem.deadline
+        ):
+            problem = problem.with_deadline(deadline)
+        if problem is self.problem:
             return self
-        problem = dataclasses.replace(self.problem, budget=budget)
         return dataclasses.replace(self, problem=problem, trained=self.as_trained.problem)
+
+    def own_deadline(self, deadline: float | None) -> float | None:
+        """Returns the lower of a case's own deadline and that of an export."""
+        if self.rules.deadline is None and deadline is None:
+            return None
+        exported = None if self.problem.deadline == self.as_trained.problem.deadline else self.problem.deadline
+        return min((one for one in (self._checked(deadline), exported) if one is not None), default=None)
+
+    def _checked(self, deadline: Any) -> float | None:
+        if deadline is None:
+            return None
+        if not (isinstance(deadline, numbers.Real) and float(deadline) >= 0):
+            raise CwcfError(f"deadline must be a number of seconds of at least 0, not {deadline!r}")
+        if self.rules.deadline is None:
+            raise CwcfError("a deadline needs each test's time; retrain with the column `seconds` in the price list")
+        return None if deadline == math.inf else float(deadline)
 
     def repriced(self, prices: Mapping[str, Any] | None) -> "SavedPolicy":
         """Returns the policy under new prices by test, each a number or a pair with the discounted price."""
@@ -182,11 +218,21 @@ class SavedPolicy:
         vars(self).update({"schema" if name == "encoding" else name: value for name, value in state.items()})
         self.__post_init__()
 
-    def promised(self, lambda_: float | None) -> tuple[float, Promise | None]:
-        """Returns the λ to serve, and the promise that holds there. Prices that would void it are refused.
+    def promised(self, lambda_: float | None, deadline: float | None = None) -> tuple[float, Promise | None]:
+        """Returns the λ to serve, and the promise that holds there. Terms that would void it are refused.
 
         Without a λ, a mean budget is met anew at a higher one if today's prices call for that.
         """
+        lambda_, promise = self._promised_at_prices(lambda_)
+        if promise and "mean_budget" in promise.kept and (deadline := self.own_deadline(deadline)) is not None:
+            # With less time a case may buy a quick, dear test in place of a slow, cheap one.
+            trained = self.as_trained.problem
+            longest = math.fsum(test.seconds or 0 for test in trained.tests)
+            if deadline < (longest if trained.deadline is None else min(trained.deadline, longest)):
+                raise promise.refusal("under a shorter deadline than that of training")
+        return lambda_, promise
+
+    def _promised_at_prices(self, lambda_: float | None) -> tuple[float, Promise | None]:
         wanted, promise = self.learned(lambda_)[1], self.promise
         if promise is None:
             return wanted, None
@@ -227,10 +273,10 @@ class SavedPolicy:
         span = f"{lambda_ / high:.3g} to {lambda_ / low if low else math.inf:.3g}"
         return model, level, f"{subject} are outside the trained range, which at λ={lambda_:g} is {span}"
 
-    def terms(self, budget: float | None) -> Terms:
+    def terms(self, budget: float | None, deadline: float | None = None) -> Terms:
         if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) >= 0):
             raise CwcfError(f"budget must be a number of at least 0, not {budget!r}")
-        return self.rules.terms_within(None if budget is None else float(budget))
+        return self.rules.terms_within(None if budget is None else float(budget), self._checked(deadline))
 
     def serving(self, lambda_: float | None) -> tuple[Model, float]:
         """Returns the model for a λ, and that λ without any rounding that took it out of the model's range."""
@@ -287,5 +333,6 @@ def _at_price(test: Test, price: float, discounted: float | None, is_free: bool)
             f"{test.name!r} was free in training, so the policy always reads it; to give it a price, retrain"
         )
     if discounted is None and test.discounted_price is not None:
-        discounted = max(round(price - (test.price - test.discounted_price), 12), 0.0)
+        new, old, old_later = (decimal.Decimal(f"{one:.15g}") for one in (price, test.price, test.discounted_price))
+        discounted = max(float(new - (old - old_later)), 0.0)
     return dataclasses.replace(test, price=price, discounted_price=discounted)

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,9 +17,12 @@ from cwcf_jax.data.dataset import Dataset, Table
 from cwcf_jax.data.tables import error_costs, in_memory, logged, prices, reading
 from cwcf_jax.data.tables.labels import positive_class
 from cwcf_jax.errors import CwcfError
+from cwcf_jax.problem.meters import Meter
 from cwcf_jax.problem.probabilities import PROBABILITY_LOSSES, Probabilities
 from cwcf_jax.problem.problem import Problem
+from cwcf_jax.problem.quantity import DATE, PLAIN, Quantity
 from cwcf_jax.problem.rules import Rules
+from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.problem.text import tidy
 from cwcf_jax.training import trade_off
 from cwcf_jax.training.config import RunConfig
@@ -72,10 +76,14 @@ def _under_loss(run: RunConfig, table: Table) -> Table:
 
 def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
     problem = dataclasses.replace(table.problem, budget=run.budget, missing=run.missing, rounds=run.rounds)
+    problem = problem.with_deadline(run.deadline)
     if problem.classes:
         run, problem = _with_class_flags(run, problem, table)
-    Rules(problem).check_spread()
     dataset = Dataset.from_table(dataclasses.replace(table, problem=problem), robust=run.scaling == "robust")
+    if meters := _meters(table, dataset.scaling):
+        dataset = dataclasses.replace(dataset, problem=dataclasses.replace(dataset.problem, meters=meters))
+    Rules(dataset.problem).check_spread()
+    problem = dataset.problem.at_typical_values
     if run.hpc_file:
         dataset = dataset.with_external(predictions.read(run.hpc_file, dataset))
 
@@ -89,6 +97,22 @@ def prepare(run: RunConfig, table: Table) -> tuple[RunConfig, Dataset]:
         problem, problem.target.prior(train.labels, train.weights), run.mean_budget, stakes
     )
     return dataclasses.replace(run, lambda_=lambdas), dataset
+
+
+def _meters(table: Table, scaling: Scaling) -> tuple[Meter, ...]:
+    """Returns a meter for each `per` column, and refuses one that does not give every row a price."""
+    rows, meters = np.sort(np.concatenate(list(table.split_rows.values()))), []
+    numbers = rows + 1 if table.row_numbers is None else table.row_numbers[rows]
+    for name in dict.fromkeys(test.per for test in table.problem.tests if test.per):
+        column, position = table.schema.columns.get(name, PLAIN), table.problem.columns.index(name)
+        if not isinstance(column, Quantity) or column.kind == DATE:
+            found = "dates" if isinstance(column, Quantity) else "text or categories"
+            raise CwcfError(f"tests are priced per {name!r}, so it must hold amounts, but it was read as {found}")
+        encoded = table.values[:, position].astype(np.float32)
+        Meter(name, 1.0, math.inf, offset=column.offset).check(encoded[rows], lambda row: f"row {numbers[row]}")
+        raw, scale = encoded.astype(np.float64) + column.offset, float(scaling.deviation[position])
+        meters.append(Meter.fit(name, raw[table.split_rows["train"]], float(raw[rows].max()), scale, column.offset))
+    return tuple(meters)
 
 
 def _with_class_flags(run: RunConfig, problem: Problem, table: Table) -> tuple[RunConfig, Problem]:
@@ -110,6 +134,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         (tidy(test.name), [*map(tidy, test.columns)], test.price, test.group, test.later_price) for test in listed
     ]
     tests += [(tidy(test.name), [*map(tidy, test.requires)]) for test in listed if test.requires]
+    tests += [(tidy(test.name), "per", tidy(test.per)) for test in listed if test.per]
+    tests += [(tidy(test.name), "seconds", test.seconds) for test in listed if test.seconds is not None]
     data = {
         "sha256": dataset.digest,
         "costs_sha256": hashlib.sha256(

@@ -1,4 +1,4 @@
-"""Price lists: a table of `feature,cost` and optionally `test,group,discounted_cost,requires`, or Turney's files."""
+"""Price lists: a table of `feature,cost` and optionally the other `HEADINGS`, or Turney's files."""
 
 import dataclasses
 import math
@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from cwcf_jax.data.tables import delimited, quantities, sources
+from cwcf_jax.data.tables import delimited, kinds, quantities, sources
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, unnamed, without_unit
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Test
+from cwcf_jax.problem.quantity import DURATION, Quantity
 
 HEADINGS = {
     "feature": ("feature", "column", "name", "variable", "attribute", "feature_name"),
@@ -21,8 +22,11 @@ HEADINGS = {
     "group": ("group",),
     "discounted_cost": ("discounted_cost", "discounted_price"),
     "requires": ("requires", "prerequisites", "prerequisite"),
+    "per": ("per",),
+    "seconds": ("seconds",),
 }
 MISSPELLED = 0.8  # the likeness to a heading above which an unknown one is taken for a slip
+NO_NAME = text.MISSING | text.MISSING_NUMBER  # what stands for an empty cell, unless a column is called so
 TURNEY_SUFFIXES = (".cost", ".expense", ".group")
 Say = Callable[[str], None]
 
@@ -36,6 +40,8 @@ class Entry:
     group: str | None = None
     discounted_cost: float | None = None
     requires: str | None = None  # names, separated by semicolons
+    per: str | None = None
+    seconds: float | None = None
 
 
 def read(path: Path, decimal: str | None, say: Say) -> list[Entry]:
@@ -92,11 +98,29 @@ def _field(cells: Cells, field: str, heading: str) -> list[Any]:
     """None for an empty cell."""
     if field.endswith("cost"):
         return [None if math.isnan(price) else price for price in quantities.money(cells, heading).tolist()]
-    if field in ("feature", "requires"):  # as written: a column may well be called NA, for sodium
+    if field == "seconds":
+        return _seconds(cells, heading)
+    if field in ("feature", "requires", "per"):  # as written: a column may well be called NA, for sodium
         return [text.tidy(cell or "") for cell in cells.sheet.columns[heading].cast("string").to_pylist()]
     words = cells.words(heading)
     names = [None if key in text.MISSING_NUMBER else name for key, name in zip(words.keys, words.names, strict=True)]
     return [None if number < 0 else names[number] for number in words.of_row]
+
+
+def _seconds(cells: Cells, heading: str) -> list[float | None]:
+    """A time is a number of seconds, or has its own unit, as `250 ms` and `2 days` do."""
+    sheet = cells.sheet
+    if kinds.of_type(sheet.columns[heading].type) == DURATION:
+        values = quantities.read(cells, heading, Quantity(DURATION))
+    else:
+        for row, cell in enumerate(sheet.columns[heading].cast("string").to_pylist()):
+            if (cell or "").count(":") == 1:
+                raise CwcfError(
+                    f"{sheet.where(row)}: {heading!r} is {cell.strip()[:40]!r}, which could be hours or minutes; "
+                    "write the number of seconds"
+                )
+        values = quantities.read(cells, heading, Quantity(unit="s"))
+    return [None if math.isnan(value) else value for value in values.tolist()]
 
 
 def from_turney(prices: tuple[Path, bytes], groups: tuple[Path, bytes] | None) -> list[Entry]:
@@ -166,7 +190,47 @@ def tests(
         rows.get(text.name_key(entry.test or entry.feature), []).append(entry)
     found = [_test(rows[panel], tuple(members)) for panel, members in panels.items()]
     owners = {column: test.name for test in found for column in test.columns} | {test.name: test.name for test in found}
-    return tuple(_with_prerequisites(test, rows[panel], owners) for test, panel in zip(found, panels, strict=True))
+    listed = list(zip(found, rows.values(), strict=True))
+    _check_times(listed)
+    return tuple(_with_prerequisites(_with_per(test, own, columns, unused), own, owners) for test, own in listed)
+
+
+def _check_times(listed: Sequence[tuple[Test, list[Entry]]]) -> None:
+    is_timed = any(test.seconds is not None for test, _ in listed if test.price)
+    for test, entries in listed:
+        if test.price and is_timed and test.seconds is None:
+            raise CwcfError(
+                f"{entries[0].where}: {test.name!r} has no seconds, though other tests do; write 0 if it takes no time"
+            )
+        if test.seconds and not test.price:
+            raise CwcfError(
+                f"{entries[0].where}: {test.name!r} is free, and so known from the start; it cannot take "
+                f"{test.seconds:g} seconds. Leave them out, or give it a small price"
+            )
+
+
+def _with_per(test: Test, entries: list[Entry], columns: Sequence[str], unused: Collection[str]) -> Test:
+    """A free test costs nothing for any amount, and takes no time, so it keeps neither."""
+    if not test.price:
+        return dataclasses.replace(test, seconds=None)
+    if (per := _per(test.name, entries, columns)) is None or per in columns:
+        return dataclasses.replace(test, per=per)
+    opening = f"{next(entry for entry in entries if entry.per).where}: {test.name!r} is priced per {per!r}"
+    if text.Names(unused).get(per):
+        raise CwcfError(f"{opening}, which is not a feature; it must be one, with the cost 0")
+    raise CwcfError(f"{opening}, which is not a column of the table; {text.Names(columns).hint(per)}")
+
+
+def _per(name: str, entries: list[Entry], columns: Collection[str]) -> str | None:
+    """Returns the column that a test's rows name under `per`, in the spelling of `columns` if it is among them."""
+    given = [entry.per for entry in entries if entry.per]
+    if not given:
+        return None
+    names = text.Names(columns)
+    named = [names.get(per) or per for per in given if names.get(per) or text.key(per) not in NO_NAME]
+    if len(named := list(dict.fromkeys(named))) > 1:
+        raise CwcfError(f"{entries[-1].where}: the test {name!r} needs one `per`, but has {text.listing(named)}")
+    return named[0] if named else None
 
 
 def _with_prerequisites(test: Test, entries: list[Entry], owners: dict[str, str]) -> Test:
@@ -209,17 +273,33 @@ def repriced(entries: Sequence[Entry], trained: Sequence[Test], say: Say) -> dic
     tests = {
         name: _test([dataclasses.replace(e, group=groups[name]) for e in own], (name,)) for name, own in rows.items()
     }
+    _compare_terms([(test, rows[test.name]) for test in trained if test.name in rows and test.price], owners, say)
     return {name: (test.price, test.discounted_price) for name, test in tests.items()}
+
+
+def _compare_terms(listed: Sequence[tuple[Test, list[Entry]]], columns: Collection[str], say: Say) -> None:
+    """A new list changes prices alone. One without the column `per` keeps each price's unit."""
+    for test, entries in listed:
+        if entries[0].per is not None and (per := _per(test.name, entries, columns)) != test.per:
+            old, new = (f"per {one!r}" if one else "per case" for one in (test.per, per))
+            raise CwcfError(
+                f"{entries[0].where}: {test.name!r} is priced {new}, but {old} in training; to change that, retrain"
+            )
+    if kept := [f"{test.name} per {test.per}" for test, entries in listed if test.per and entries[0].per is None]:
+        say(f"note: as in training, the prices are those of {text.listing(kept)}")
+    if timed := [test.name for test, entries in listed if any(e.seconds not in (None, test.seconds) for e in entries)]:
+        say(f"warning: passed over the new seconds of {text.listing(timed)}; to change a test's time, retrain")
 
 
 def _test(entries: list[Entry], columns: tuple[str, ...]) -> Test:
     """A panel's price may stand on one of its rows, or on each."""
     name, agreed = entries[0].test or columns[0], {}
-    for field in ("cost", "group", "discounted_cost"):
+    for field in ("cost", "group", "discounted_cost", "seconds"):
         values = list(dict.fromkeys(value for entry in entries if (value := getattr(entry, field)) is not None))
         if len(values) > 1:
+            wanted = "time" if field == "seconds" else field
             raise CwcfError(
-                f"{entries[-1].where}: the test {name!r} is charged once, so it needs one {field}, "
+                f"{entries[-1].where}: the test {name!r} is charged once, so it needs one {wanted}, "
                 f"but has {text.listing(values)}"
             )
         agreed[field] = values[0] if values else None
@@ -228,6 +308,8 @@ def _test(entries: list[Entry], columns: tuple[str, ...]) -> Test:
     if agreed["group"] is None and agreed["discounted_cost"] == agreed["cost"]:
         agreed["discounted_cost"] = None
     try:
-        return Test(name, columns, agreed["cost"], agreed["group"], agreed["discounted_cost"])
+        return Test(
+            name, columns, agreed["cost"], agreed["group"], agreed["discounted_cost"], seconds=agreed["seconds"]
+        )
     except CwcfError as error:
         raise CwcfError(f"{entries[0].where}: {error}") from None

@@ -165,7 +165,7 @@ def test_a_trace_follows_the_values_and_tells_which_are_refused():
         values = np.array([[tokens / 512, 0.25, 0, 0, 0, 0, 0, 0]], np.float32)
         for ours, expected in zip(replayed((), (values,)), prices((), (values,)), strict=True):
             np.testing.assert_allclose(ours, expected, rtol=1e-14)
-        assert ours.tolist() == [is_refused] and 0 <= rules.case(values).ticks.min()
+        assert ours.tolist() == [is_refused] and rules.case(values).ticks.min() >= 0
 
 
 def metered(prices, meter=TOKENS):
@@ -235,7 +235,9 @@ def test_a_value_that_gives_no_price_is_refused(tokens, fault):
 
 
 def test_a_round_takes_as_long_as_its_slowest_test_and_single_tests_add_up():
-    tests = tuple(Test(name, (name,), 1.0, seconds=seconds) for name, seconds in zip("abc", (0.1, 0.2, 0.3), strict=True))
+    tests = tuple(
+        Test(name, (name,), 1.0, seconds=seconds) for name, seconds in zip("abc", (0.1, 0.2, 0.3), strict=True)
+    )
     for rounds, may_join, seconds in [(None, [0, 1, 0], 0.3), (2, [0, 1, 1], 0.2)]:
         rules = Rules(Problem(tuple("abc"), tests, (0, 1), rounds=rounds).with_deadline(0.3))
         case = rules.case(values := np.zeros(3, np.float32))

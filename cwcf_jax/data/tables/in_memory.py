@@ -105,7 +105,8 @@ def price_list(costs: Any, names: Sequence[str], decimal: str | None, say: price
         amounts = list(costs) if np.iterable(costs) else [costs]
     if any(np.iterable(amount) and not isinstance(amount, str) for amount in amounts):
         raise CwcfError(
-            "costs must have one price for each column; a price for each row is not supported, but see the price list's `per`"
+            "costs must have one price for each column; a price for each row is not supported, "
+            "but a price list's `per` can name a column that multiplies it"
         )
     if len(amounts) != len(names):
         raise CwcfError(f"costs has {len(amounts)} price(s) for the {len(names)} columns of X")

@@ -23,6 +23,14 @@ class Rows(NamedTuple):
     weights: np.ndarray | None
     stakes: np.ndarray | None
 
+    def answers(self, schema: Schema) -> np.ndarray:
+        """Returns the open answers [rows, voters] as they were given, with None for a gap."""
+        found = np.full((len(self.sheet), len(schema.voters)), None, object)
+        for number, name in enumerate(schema.voters):
+            if len(filled := np.flatnonzero(~np.isnan(self.values[:, list(schema.columns).index(name)]))):
+                found[filled, number] = self.sheet.columns[self.sheet.find(name, "a voter")].take(filled).to_pylist()
+        return found
+
 
 def read(
     source: Any,

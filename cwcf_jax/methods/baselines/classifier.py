@@ -1,4 +1,4 @@
-"""A plain neural classifier on observations, compiled once for all the fits of a search."""
+"""A plain neural predictor on observations, compiled once for all the fits of a search."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from cwcf_jax import Rows
-from cwcf_jax.methods import Task
+from cwcf_jax.methods import Estimate, Task
 from cwcf_jax.methods.baselines.search import NetworkConfig
 from cwcf_jax.methods.neural import dropping, networks
 from cwcf_jax.models import layers as dense
@@ -24,7 +24,7 @@ class Fitter:
     def __init__(self, config: NetworkConfig, task: Task, seed: int) -> None:
         self._config, self._rules, problem = config, task.rules, task.problem
         self._rows, (key, self._key) = jax.device_put(Rows.of(task.train)), jax.random.split(jax.random.key(seed))
-        sizes = [problem.observation_size, *[config.width] * config.depth, len(problem.classes)]
+        sizes = [problem.observation_size, *[config.width] * config.depth, problem.target.head_size]
         self._first = networks.first_layers(key, sizes)
         self._optimiser = optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(config.weight_decay))
         self._run = jax.jit(self._steps)
@@ -38,6 +38,11 @@ class Fitter:
                 state = self._run(state, self._rows, planned, order is None, step, step := min(step + CHUNK, end))
             yield end, jax.tree.map(np.array, state[1])
 
+    def _losses(self, logits: jax.Array, labels: jax.Array) -> Any:
+        if isinstance(target := self._rules.problem.target, Estimate):
+            return target.training_loss(logits, labels, jax.lax.stop_gradient)
+        return networks.cross_entropy(logits, labels)
+
     def _steps(self, state: Any, rows: Rows, planned: jax.Array, at_random: jax.Array, start: int, end: int) -> Any:
         config, rules = self._config, self._rules
 
@@ -46,7 +51,7 @@ class Fitter:
             drawn, kept = dropping.draw(jax.random.fold_in(self._key, number), rules, rows, BATCH_ROWS, halves=False)
             features = rules.features(rows.values[drawn], jnp.where(at_random, kept, planned[None]))
             labels = rows.labels[drawn]
-            gradients = jax.grad(lambda own: networks.cross_entropy(dense.apply(own, features), labels).mean())(layers)
+            gradients = jax.grad(lambda own: self._losses(dense.apply(own, features), labels).mean())(layers)
             direction, optimiser = self._optimiser.update(gradients, optimiser, layers)
             layers = optax.tree.add_scale(layers, -config.learning_rate * (1 - number / config.steps), direction)
             average = optax.incremental_update(layers, average, jnp.maximum(AVERAGING, 4 / (number + 4)))

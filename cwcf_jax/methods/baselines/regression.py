@@ -13,7 +13,8 @@ RIDGE = 1.0  # in rows
 MEDIAN_STEPS, MEDIAN_SOFTNESS = 15, 0.02
 LABEL_STEP = 2.0**-7  # A median of labels is one row's, so the trees learn labels that are rounded to this.
 SHARES = np.linspace(0, 1, 11, dtype=np.float32)
-ERROR_TREES, ERROR_LEAVES, ERROR_LEAF_ROWS, ERROR_ROWS = 12, 48, 20, 10_000
+ERROR_TREES, ERROR_LEAVES, ERROR_LEAF_ROWS, ERROR_ROWS = 10, 48, 15, 6000
+ERROR_RIDGE, ERROR_STEPS = 50.0, 4
 DOUBT = 0.02  # the share of all rows' errors in those that are expected of one
 JUDGE_TREES = 24
 
@@ -120,6 +121,25 @@ def linear_kernel(rows: boosted.Rows, loss: str) -> np.ndarray:
     return kernel.astype(np.float32)
 
 
+def error_kernel(inputs: np.ndarray, errors: np.ndarray, loss: str) -> np.ndarray:
+    """Returns [inputs, 3 × numbers], to the logarithms of the risk and of both distances. The last input is always 1.
+
+    All three follow one gamma regression of the errors' size, by Fisher scoring.
+    """
+    sizes = abs(errors) + 1e-3
+    inverse = np.linalg.inv(inputs.T @ inputs + ERROR_RIDGE * np.eye(inputs.shape[1]))
+    kernel, usual = np.zeros((inputs.shape[1], errors.shape[1])), sizes.mean(axis=0)
+    for _ in range(ERROR_STEPS):
+        surprise = np.minimum(sizes / usual / np.exp(inputs @ kernel), 8) - 1
+        kernel += inverse @ (inputs.T @ surprise - ERROR_RIDGE * kernel)
+    power = 2 if loss == "squared" else 1
+    kernel = np.hstack([power * kernel, kernel, kernel])
+    counted = np.hstack([np.ones_like(errors), errors < 0, errors > 0]) + 1e-9
+    observed = (counted * np.hstack([sizes**power, sizes, sizes])).sum(axis=0)
+    kernel[-1] += np.log(observed / (counted * np.exp(inputs @ kernel)).sum(axis=0))
+    return kernel.astype(np.float32)
+
+
 def forest(rows: boosted.Rows, count: int, seed: int, **options: Any) -> Any:
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import
 
@@ -140,6 +160,8 @@ def _losses(errors: np.ndarray, loss: str) -> np.ndarray:
 
 def _error_model(rows: boosted.Rows, loss: str, seed: int, is_constant: bool) -> Trees:
     """Returns trees from the inputs to the means that `with_errors` takes. The rows' labels are errors."""
+    from sklearn.ensemble import RandomForestRegressor  # slow to import
+
     inputs, errors, weights = (np.asarray(part)[:ERROR_ROWS] for part in rows)
     means = np.hstack([_losses(errors, loss), np.maximum(-errors, 0), np.maximum(errors, 0), errors < 0, errors > 0])
     overall = np.average(means, axis=0, weights=weights) + 1e-6
@@ -147,9 +169,8 @@ def _error_model(rows: boosted.Rows, loss: str, seed: int, is_constant: bool) ->
         return ensembles.constant(overall)
     # The distances choose the splits, since a few squared errors would outweigh all others.
     emphasis = np.repeat([0.1, 1, 1, 0.1, 0.1], errors.shape[1]) / overall
-    settings = {"min_samples_leaf": ERROR_LEAF_ROWS, "max_leaf_nodes": ERROR_LEAVES}
-    trees = ensembles.of_forest(
-        forest((inputs, means * emphasis, weights), ERROR_TREES, seed, **settings), len(overall)
-    )
+    size = {"min_samples_leaf": ERROR_LEAF_ROWS, "max_leaf_nodes": ERROR_LEAVES}
+    grown = RandomForestRegressor(ERROR_TREES, max_features=0.5, random_state=seed, **size)
+    trees = ensembles.of_forest(grown.fit(inputs, means * emphasis, weights), len(overall))
     value = (1 - DOUBT) * trees.value / emphasis + DOUBT * overall / ERROR_TREES
     return ensembles.between_rows(trees._replace(value=value.astype(np.float32)), inputs)

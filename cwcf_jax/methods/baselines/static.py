@@ -1,4 +1,4 @@
-"""`static`, `random` and `full_mlp`: an order of the tests, and a neural classifier for each of its beginnings."""
+"""`static`, `random` and `full_mlp`: an order of the tests, and a network for each of its beginnings."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cwcf_jax.methods import Candidate, Context, Task
+from cwcf_jax.methods import LOSSES, Candidate, Context, Estimate, Task
 from cwcf_jax.methods.baselines import plans
 from cwcf_jax.methods.baselines.search import NetworkConfig
 from cwcf_jax.models import layers as dense
@@ -22,13 +22,14 @@ GROWTH = 1.2  # from one fitted length to the next
 
 
 def forward_selection(task: Task, layers: dense.Layers) -> Iterator[int]:
-    """Each next test lowers the training cross-entropy most for its price, as a classifier for any subset judges."""
+    """Each next test lowers the training loss most for its price, as a network for any subset judges."""
     rules, train, chosen = task.rules, task.train.head(SELECTION_ROWS), list[int]()
-    _, weights = task.problem.error_weights(task.prior)
-    truth = np.eye(len(weights), dtype=np.float32)[train.labels] * weights
+    target, (_, weights) = task.problem.target, task.problem.error_weights(task.prior)
 
     def loss(logits: np.ndarray) -> float:
-        return -float((truth * log_softmax(logits + np.log(weights))).sum())
+        if isinstance(target, Estimate):
+            return float(target.losses(target.belief(logits), train.labels).sum())
+        return -float(weights[train.labels] @ log_softmax(logits + np.log(weights))[np.arange(len(train)), train.labels])
 
     while len(chosen) < MOST_SELECTED:
         features = planned_features(rules, np.array(chosen, int), train.values)
@@ -75,6 +76,8 @@ def _fits(fitter: "Fitter", order: np.ndarray) -> Iterator[Candidate]:
 
 class Static(NetworkConfig):
     """Forward selection by gain for the price. Every case buys the same tests."""
+
+    losses = LOSSES
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         fitter = _fitter(self, task, context.seed)

@@ -14,7 +14,6 @@ from cwcf_jax.problem.rules import Rules, order, receive
 from cwcf_jax.problem.scaling import LEAST_SHARED
 from cwcf_jax.problem.scores import Record
 from cwcf_jax.problem.target import LOSSES, Estimate
-from cwcf_jax.problem.votes import Answers, Votes
 from cwcf_jax.runtime.rollout import steps as play
 from cwcf_jax.settings import AUTO, setting
 
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = ["AUTO", "Candidate", "Context", "Method", "Problem", "Record", "Rules", "Split", "Task", "setting"]
 __all__ += ["LEAST_SHARED", "assign_folds", "by_weight", "most_folds", "order", "play", "receive", "whole_round"]
-__all__ += ["LOSSES", "Answers", "Estimate", "Estimates", "Numbers", "Votes"]
+__all__ += ["LOSSES", "Estimate", "Estimates", "Numbers"]
 __all__ += ["PRECISIONS", "CompiledMethod", "Inputs", "Learner", "Report", "Stage", "round_up"]
 __all__ += ["AXIS", "Sharded", "join_shards", "mean_over_devices", "select", "shard_keys"]
 __all__ += ["AACO", "DIME", "DQN", "GDFS", "ExpectedUtility", "Frontier", "Joint", "Linear", "Protocol", "Retrace"]

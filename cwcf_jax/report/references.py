@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import SPLITS, Dataset, Split
-from cwcf_jax.methods import boosted
+from cwcf_jax.methods import Task, boosted
 from cwcf_jax.methods.baselines import ballots, blends, panels, plans
 from cwcf_jax.models.layers import softmax
 from cwcf_jax.problem import scores
@@ -32,13 +33,13 @@ def both(dataset: Dataset) -> list[Reference]:
     The second is left out if no learner here knows the target or, under --missing=not_ordered, if too few rows have
     every test.
     """
-    rules, found = Rules(dataset.problem), [_reference("Buying nothing", dataset, [])]
-    tests = np.flatnonzero(~rules.free & ~(rules.unlearned & (dataset.problem.missing == "not_ordered"))).tolist()
-    splits = (dataset.as_drawn.splits[name] for name in SPLITS)
-    if panels.can_learn(dataset, plans.columns(rules, tests)) and all(
-        panels.are_enough(rules, rows, tests) for rows in splits
-    ):
-        found.append(_reference("Buying everything", dataset, tests))
+    problem, splits = dataset.problem, dataset.as_drawn.splits
+    task = Task(Environment(problem), splits["train"], (), scaling=dataset.scaling, schema=dataset.schema)
+    rules, found = task.rules, [_reference("Buying nothing", dataset, task, [])]
+    tests = np.flatnonzero(~rules.free & ~(rules.unlearned & (problem.missing == "not_ordered"))).tolist()
+    has_rows = all(panels.are_enough(rules, splits[name], tests) for name in SPLITS)
+    if has_rows and panels.can_learn(task, plans.columns(rules, tests)):
+        found.append(_reference("Buying everything", dataset, task, tests))
     return found
 
 
@@ -53,16 +54,16 @@ def ends(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _reference(name: str, dataset: Dataset, tests: list[int]) -> Reference:
+def _reference(name: str, dataset: Dataset, task: Task, tests: list[int]) -> Reference:
     """A predictor on the free columns and the `tests`, unless a constant guess does as well on the validation rows."""
-    problem, rules = dataset.problem, Rules(dataset.problem)
+    problem, rules = task.problem, task.rules
     train, validation, test = (panels.having(rules, dataset.as_drawn.splits[split], tests) for split in SPLITS)
     shown = plans.columns(rules, tests)
     columns = shown[~np.isnan(train.values[:, shown]).all(axis=0)]
     prior = problem.target.prior(train.labels, train.weights)
     predictors: dict[str, Predict] = {"the best constant guess": functools.partial(_constant, prior)}
-    if len(columns) and panels.can_learn(dataset, columns):
-        predictors |= _learned(dataset, train, columns)
+    if len(columns) and panels.can_learn(task, columns):
+        predictors |= _learned(task, train, columns)
 
     def validation_error(description: str) -> float:
         found = panels.record(problem, validation, predictors[description](validation.values))
@@ -77,16 +78,16 @@ def _constant(prior: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.broadcast_to(prior, (len(values), len(prior)))
 
 
-def _learned(dataset: Dataset, train: Split, columns: np.ndarray) -> dict[str, Predict]:
+def _learned(task: Task, train: Split, columns: np.ndarray) -> dict[str, Predict]:
     """Returns a predictor by its description. Trees alone name classes well, but give poor probabilities."""
-    problem = dataset.problem
-    if problem.target.loss == "error" and not len(ballots.voters(dataset, columns)):
+    problem = task.problem
+    if problem.target.loss == "error" and not len(ballots.voters(task, columns)):
         train = train.head(MOST_CELLS // len(columns))
         with boosted.quietly():
             predict, kind = _trees(train, columns, len(problem.classes))
         return {f"{kind}, not tuned, on {len(train):,} training rows": predict}
     train, held_out = panels.in_folds(train.head(min(MOST_BLENDED_CELLS // len(columns), panels.MOST_ROWS)))
-    fitted = panels.fit(dataset, train, columns, held_out, 0)
+    fitted = panels.fit(task, train, columns, held_out, 0)
     return {f"{fitted.description}, on {len(train):,} training rows": fitted.predict}
 
 

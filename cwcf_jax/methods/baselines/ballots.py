@@ -1,11 +1,11 @@
 """The predictor for other models' answers. One set of trees learns when a vote is right, whatever it names."""
 
 import dataclasses
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods import Answers, Problem, Split, Votes, boosted, ensembles
+from cwcf_jax.methods import Split, Task, boosted, ensembles
 from cwcf_jax.methods.baselines import blends
 from cwcf_jax.models.cascade import Ballot, Predictor
 from cwcf_jax.models.layers import sigmoid
@@ -15,38 +15,25 @@ ROUNDS, JUDGE_ROUNDS = 100, 20
 RATE = 0.15
 
 
-class Described(Protocol):
-    """A task or a data set: what is predicted, and how its columns were read and scaled."""
-
-    @property
-    def problem(self) -> Problem: ...
-    @property
-    def schema(self) -> Any: ...
-    @property
-    def scaling(self) -> Any: ...
-
-
-def voters(source: Described, columns: np.ndarray) -> np.ndarray:
+def voters(task: Task, columns: np.ndarray) -> np.ndarray:
     """Returns those of the columns that hold another model's answer."""
-    readings, names = source.schema.columns, source.problem.columns
-    return columns[np.array([isinstance(readings.get(names[one]), Votes | Answers) for one in columns], bool)]
+    return np.intersect1d(task.voters, columns)
 
 
-def are_right(source: Described, rows: Split, columns: np.ndarray) -> np.ndarray:
+def are_right(task: Task, rows: Split, columns: np.ndarray) -> np.ndarray:
     """Returns [rows, columns] for columns of votes."""
-    ballot = _untrained(source, rows, columns)
-    return _are_right(ballot, rows)
+    return _are_right(_untrained(task, rows, columns), rows)
 
 
-def fits(source: Described, train: Split, columns: np.ndarray, held_out: int, seed: int) -> list[blends.Fitted]:
+def fits(task: Task, train: Split, columns: np.ndarray, held_out: int, seed: int) -> list[blends.Fitted]:
     """Returns a predictor that follows the most accurate voter, and one with trees if there is a vote to learn from."""
     assert train.folds is not None
-    folds, untrained = train.folds, _untrained(source, train, columns)
+    folds, untrained = train.folds, _untrained(task, train, columns)
     plain = [_counted(untrained, train.take(folds != fold)) for fold in range(-1, held_out)]
     held = folds < held_out
 
     def fitted(description: str, boosters: list[Any]) -> blends.Fitted:
-        beliefs = np.zeros((held.sum(), source.problem.target.head_size), np.float32)
+        beliefs = np.zeros((held.sum(), task.problem.target.head_size), np.float32)
         for fold in range(held_out):
             beliefs[folds[held] == fold] = _belief(plain[1 + fold], boosters[1 + fold], train.values[folds == fold])
         return blends.Fitted(
@@ -66,18 +53,18 @@ def fits(source: Described, train: Split, columns: np.ndarray, held_out: int, se
     return found
 
 
-def held_out_belief(source: Described, train: Split, columns: np.ndarray, seed: int) -> np.ndarray:
+def held_out_belief(task: Task, train: Split, columns: np.ndarray, seed: int) -> np.ndarray:
     """Returns [rows, head_size] quickly, for each half of the rows by a few trees that learned from the other."""
-    ballot = _counted(_untrained(source, train, columns), train)
-    belief = np.zeros((len(train), source.problem.target.head_size), np.float32)
+    ballot = _counted(_untrained(task, train, columns), train)
+    belief = np.zeros((len(train), task.problem.target.head_size), np.float32)
     for half in (0, 1):
         booster = _booster(ballot, train.take(slice(1 - half, None, 2)), JUDGE_ROUNDS, seed)
         belief[half::2] = _belief(ballot, booster, train.values[half::2])
     return belief
 
 
-def _untrained(source: Described, train: Split, columns: np.ndarray) -> Ballot:
-    problem, own = source.problem, voters(source, columns)
+def _untrained(task: Task, train: Split, columns: np.ndarray) -> Ballot:
+    problem, own = task.problem, voters(task, columns)
     prior = places = None
     if problem.classes:
         prior = problem.target.prior(train.labels, blends.unit_weights(train)) + 0.5 / len(train)
@@ -85,7 +72,7 @@ def _untrained(source: Described, train: Split, columns: np.ndarray) -> Ballot:
     else:
         names = np.array(problem.columns)[own]
         places = (names[:, None] == np.array(getattr(problem.target, "voters", ()))).astype(np.float32)
-    units = source.scaling.deviation[own].astype(np.float32)
+    units = task.scaling.deviation[own].astype(np.float32)
     return Ballot(own, units, np.setdiff1d(columns, own), np.zeros(len(own), np.float32), prior, places)
 
 

@@ -120,8 +120,8 @@ def _gains(
     partners = [now.cells, *bins.T[rules.columns_of_test[latest, 0]]]
     by_column = _screen(bins, now.residuals * now.weights[:, None], partners)
     # A vote's code is no quantity, so it is measured by the losses of the rows on which it is right.
-    voters = ballots.voters(task, np.arange(bins.shape[1]))
-    by_column[voters] = (now.weights * now.losses) @ ballots.are_right(task, train, voters) if len(voters) else 0
+    if len(voters := task.voters):
+        by_column[voters] = (now.weights * now.losses) @ ballots.are_right(task, train, voters)
     return np.array([by_column[plans.columns(rules, tests, free=False)].max() for tests in options])
 
 

@@ -1,4 +1,4 @@
-"""`lasso`: a logistic or linear regression on normalised inputs along an L1 path, with each test's price as its penalty."""
+"""`lasso`: a logistic or linear regression along an L1 path, with each test's price as its penalty."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -31,7 +31,9 @@ def slope(loss: str, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
 class Regression:
     """Minimises the mean loss + Σ penalty[group] × the norm of the group's weights, by FISTA."""
 
-    def __init__(self, inputs: np.ndarray, truth: np.ndarray, groups: np.ndarray, join_classes: bool, loss: str = "error") -> None:
+    def __init__(
+        self, inputs: np.ndarray, truth: np.ndarray, groups: np.ndarray, join_classes: bool, loss: str = "error"
+    ) -> None:
         """`inputs` [rows, n] are centred, `truth` one-hot or numbers, and `groups` [n]. The last weights are biases."""
         self.inputs = np.concatenate([inputs, np.ones((len(inputs), 1), np.float32)], axis=1)
         self._truth, self._groups, self._join_classes = truth, groups, join_classes
@@ -70,7 +72,9 @@ class Lasso(Search):
     losses = LOSSES
 
     steps: int = 200
-    join_classes: bool = setting("Select a test for all classes or numbers at once (a group lasso), not for each.", AUTO)
+    join_classes: bool = setting(
+        "Select a test for all classes or numbers at once (a group lasso), not for each.", AUTO
+    )
     refit: bool = setting("Also try each selection with its weights freed from the penalty.", AUTO)
 
     def defaults(self, task: Task, context: Context) -> dict[str, Any]:

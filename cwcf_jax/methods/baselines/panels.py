@@ -5,37 +5,34 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cwcf_jax.methods import Numbers, Problem, Record, Rules, Split, assign_folds
+from cwcf_jax.methods import Numbers, Problem, Record, Rules, Split, Task, assign_folds
 from cwcf_jax.methods.baselines import ballots, blends, plans, regression
-from cwcf_jax.methods.baselines.ballots import Described
 
 MOST_ROWS = 20_000  # for a predictor that is only a yardstick or a stand-in
 ALL_FOLDS_BELOW = 5000  # rows; of more, a fifth are enough to judge on
 LEAST_EFFECTIVE_ROWS = 30  # that have all of a panel's tests
 
 
-def can_learn(source: Described, columns: np.ndarray) -> bool:
+def can_learn(task: Task, columns: np.ndarray) -> bool:
     """Whether `fit` can make more of the columns than a constant."""
-    if only_votes_count(source):
-        return len(ballots.voters(source, columns)) > 0
-    return bool(source.problem.classes) or isinstance(source.problem.target, Numbers)
+    if only_votes_count(task):
+        return len(ballots.voters(task, columns)) > 0
+    return bool(task.problem.classes) or isinstance(task.problem.target, Numbers)
 
 
-def only_votes_count(source: Described) -> bool:
+def only_votes_count(task: Task) -> bool:
     """Whether the answer must come from a voter, as answers are open or the classes too many to learn each."""
-    problem = source.problem
-    has_voters = len(ballots.voters(source, np.arange(len(problem.columns)))) > 0
-    return has_voters and not 0 < len(problem.classes) <= blends.MANY_CLASSES
+    return len(task.voters) > 0 and not 0 < len(task.problem.classes) <= blends.MANY_CLASSES
 
 
-def fit(source: Described, train: Split, columns: np.ndarray, held_out: int, seed: int) -> blends.Fitted:
+def fit(task: Task, train: Split, columns: np.ndarray, held_out: int, seed: int) -> blends.Fitted:
     """Fits on all of `train`, and without each of its first `held_out` folds. Those choose among learners."""
-    problem = source.problem
+    problem = task.problem
     if isinstance(problem.target, Numbers):
         return regression.fit(problem.target, train, columns, held_out, seed)
-    found = [] if only_votes_count(source) else [blends.fit(problem, train, columns, held_out, seed)]
-    if not found or len(ballots.voters(source, columns)):
-        found += ballots.fits(source, train, columns, held_out, seed)
+    found = [] if only_votes_count(task) else [blends.fit(problem, train, columns, held_out, seed)]
+    if not found or len(ballots.voters(task, columns)):
+        found += ballots.fits(task, train, columns, held_out, seed)
     rows = held_out_rows(train, held_out)
 
     def error(fitted: blends.Fitted) -> float:

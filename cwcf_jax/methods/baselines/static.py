@@ -29,7 +29,9 @@ def forward_selection(task: Task, layers: dense.Layers) -> Iterator[int]:
     def loss(logits: np.ndarray) -> float:
         if isinstance(target, Estimate):
             return float(target.losses(target.belief(logits), train.labels).sum())
-        return -float(weights[train.labels] @ log_softmax(logits + np.log(weights))[np.arange(len(train)), train.labels])
+        return -float(
+            weights[train.labels] @ log_softmax(logits + np.log(weights))[np.arange(len(train)), train.labels]
+        )
 
     while len(chosen) < MOST_SELECTED:
         features = planned_features(rules, np.array(chosen, int), train.values)

@@ -16,7 +16,8 @@ Array = Any  # a NumPy or a JAX array
 ROOM_ABOVE_GREATEST = 8  # `largest` is at least so many times the greatest value in training
 ROOM_ABOVE_TYPICAL = 32
 WIDEST_RANGE = 500_000  # of `largest` over `typical`, so that a typical value has at least one step
-MOST_TYPICAL_STEPS = 46_000  # Its square fits in an int32.
+MOST_TYPICAL_STEPS = 2**19
+DIGIT = 2**10  # A number of steps is multiplied as two digits in this base, so that each product fits in an int32.
 MOST_STEPS = 2**24  # A float32 holds every whole number up to this.
 FLOAT_NOISE = 2.0**-22  # the share by which a float32 product may miss the whole number that was meant
 
@@ -66,9 +67,9 @@ class Meter:
 class Meters:
     """The meters of a problem as arrays [tests], for `values` [..., columns] under NumPy, JAX or a trace.
 
-    A value is counted in whole decimal steps, of which a typical one has some thousands. From there on all is integer
+    A value is counted in whole decimal steps, of which the largest has some millions. From there on all is integer
     arithmetic, so every device finds the same ticks. A value with more digits than that is rounded up for the
-    budget, and billed as it is.
+    budget, and billed as it is, to the precision of a float32.
     """
 
     def __init__(self, meters: Sequence[Meter], tests: Sequence["Test"], columns: Sequence[str]) -> None:
@@ -87,9 +88,12 @@ class Meters:
     def ticks(self, typical_ticks: Array, values: Array) -> Array:
         """Returns ⌈ticks × value / typical value⌉ [..., tests], in parts that each fit in an int32."""
         steps, typical = self._steps(values), _row(self._typical, values)
-        wholes, per_step = steps // typical, typical_ticks // typical
-        rest, ticks_left = steps - wholes * typical, typical_ticks - per_step * typical
-        return typical_ticks * wholes + per_step * rest + (ticks_left * rest + (typical - 1)) // typical
+        wholes, rest = _divided(steps, typical)
+        per_step, odd_ticks = _divided(typical_ticks, typical)
+        high, low = _divided(rest, DIGIT)
+        from_high, carried = _divided(odd_ticks * high, typical)
+        rounded_up = (carried * DIGIT + odd_ticks * low + (typical - 1)) // typical
+        return typical_ticks * wholes + per_step * rest + from_high * DIGIT + rounded_up
 
     def most_ticks(self, typical_ticks: np.ndarray) -> np.ndarray:
         """Returns `ticks` at the largest values."""
@@ -132,6 +136,12 @@ def significant(numbers: np.ndarray, digits: int = 15) -> np.ndarray:
     sizes = np.floor(np.log10(np.abs(np.where(np.isfinite(numbers) & (numbers != 0), numbers, 1))))
     shift = 10.0 ** np.clip(digits - 1 - sizes, 0, 22)  # Higher powers of ten are not exact.
     return np.asarray(np.rint(numbers * shift) / shift)
+
+
+def _divided(number: Array, divisor: Array) -> tuple[Array, Array]:
+    """`divmod`, which a trace lacks."""
+    quotient = number // divisor
+    return quotient, number - quotient * divisor
 
 
 def _row(array: np.ndarray, values: Array) -> np.ndarray:

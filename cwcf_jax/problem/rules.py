@@ -162,7 +162,15 @@ class Rules:
 
     def price_of(self, tests: np.ndarray) -> int:
         """Returns the ticks that a new, typical case pays for the tests in a mask."""
-        return int(self.case(np.full(len(self.problem.columns), np.nan)).bill(tests))
+        return int(self.case(self.blank).bill(tests))
+
+    @property
+    def blank(self) -> np.ndarray:
+        """[columns]: scaled values that give a case the typical prices. They are 0 but in the `per` columns."""
+        values = np.zeros(len(self.problem.columns), np.float32)
+        for meter in self.problem.meters:
+            values[self.problem.columns.index(meter.column)] = (meter.typical - meter.offset) / meter.scale
+        return values
 
     @property
     def price_of_everything(self) -> float:

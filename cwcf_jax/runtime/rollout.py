@@ -51,7 +51,7 @@ class Results(NamedTuple):
         self, labels: np.ndarray, weights: np.ndarray | None = None, stakes: np.ndarray | None = None
     ) -> scores.Record:
         outcome = self.prediction, self.cost, self.columns, self.logits, self.rounds
-        return scores.Record(labels, *outcome, weights, stakes, self.probabilities)
+        return scores.Record(labels, *outcome, weights, stakes, self.probabilities, self.seconds)
 
 
 def decide(model: Model, case: Case, lambda_: Lambda) -> Choice:

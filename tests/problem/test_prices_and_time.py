@@ -20,6 +20,7 @@ from cwcf_jax.problem.rules import Rules, order, step
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.ledger import Ledger
+from cwcf_jax.runtime.promises import Promise
 from cwcf_jax.runtime.saved import SavedPolicy
 
 TOKENS = Meter("tokens", typical=350.0, largest=2.0**17, scale=512.0)
@@ -178,6 +179,7 @@ def metered(prices, meter=TOKENS):
     ("prices", "meter", "amounts"),
     [
         ((7.5e-8, 1.5e-7, 2.5e-6, 1e-5, 1.5e-5), TOKENS, [1, 333, 1001, 99_999, 131_071]),
+        ((1.5e-7, 3e-6), Meter("tokens", 81_000.0, 2.0**22, 2.0**16), [50_003, 4_194_303]),
         ((0.3, 7.0), MEGABYTES, [0.37, 0.0001, 1.1, 63.99]),
         ((1.0, 1.0), Meter("dollars", 0.0012, 0.0625, 2.0**-10), [0.000123, 0.0000345, 0.03]),
         ((0.002, 0.01), Meter("bytes", 1e8, 2.0**32, 128.0, offset=1e8), [100_000_000, 100_010_000]),
@@ -203,6 +205,15 @@ def test_a_value_of_many_digits_is_billed_as_it_is_and_rounded_up_for_the_budget
     np.testing.assert_allclose(case.listed_prices[:, 1], 0.6 * values[:, 0].astype(float), rtol=3e-7)
     excess = case.prices[:, 1] - case.listed_prices[:, 1]
     assert excess.min() >= 0 and excess.max() < 0.3 * MEGABYTES.typical / 4000
+
+
+def test_ticks_are_those_of_unbounded_integers():
+    meter, random = Meter("tokens", 510_000.0, 2.0**24), np.random.RandomState(0)
+    tokens, ticks = random.randint(2**24, size=(9999, 1)), random.randint(2**31 // 33, size=(9999, 1))
+    values, ticks = np.tile(tokens, 2).astype(np.float32), np.tile(ticks, 2)
+    found = Rules(metered([1.0], meter)).meters.ticks(ticks.astype(np.int32), values)
+    assert found.dtype == np.int32
+    np.testing.assert_equal(found, np.stack([ticks[:, 0], -(-ticks[:, 1] * tokens[:, 0] // 510_000)], axis=1))
 
 
 def test_typical_prices_stand_for_a_case_and_the_largest_bound_it():
@@ -262,6 +273,27 @@ def test_new_prices_are_for_each_unit_and_an_export_keeps_its_deadline():
     results = rollout.classify(today, raw.astype(np.float32), deadline=0.7)
     assert results.seconds.max() <= 0.5 < rollout.classify(saved, raw.astype(np.float32)).seconds.max()
     assert today.rules.case(today.scaling.apply(raw)).listed_prices[:, 2] == pytest.approx(3e-4 * raw[:, 0])
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_under_a_floor_a_case_that_runs_out_of_time_gets_the_safe_answer(seed):
+    saved, raw = spender(services(seed).with_target(positive=1)), raw_rows(12).astype(np.float32)
+    certified = rollout.classify(saved, raw)
+    deadline = float(np.median(certified.seconds)) - 0.35
+    results = rollout.classify(dataclasses.replace(saved, promise=Promise(0.1, True, 0.9)), raw, deadline=deadline)
+    is_late = certified.seconds > deadline
+    assert is_late.any() and results.seconds.max() <= deadline
+    assert results.prediction.tolist() == is_late.tolist()
+    assert ["after the deadline" in str(reason) for reason in results.reasons] == is_late.tolist()
+
+
+def test_a_mean_budget_is_not_promised_under_a_shorter_deadline():
+    saved, raw = spender(services(4)), raw_rows(12).astype(np.float32)
+    saved = dataclasses.replace(saved, promise=Promise(0.1, True, mean_budget=1.0))
+    assert rollout.classify(saved.repriced({"a": 1e-9}), raw, deadline=0.9).seconds.max() <= 0.9
+    for policy, deadline in [(saved, 0.8), (saved.capped(None, 0.8), None)]:
+        with pytest.raises(CwcfError, match=r"mean budget .* shorter deadline"):
+            rollout.classify(policy, raw, deadline=deadline)
 
 
 @pytest.mark.parametrize("deadline", [-1, math.nan, "soon"])

@@ -11,7 +11,7 @@ from cwcf_jax.data.tables import delimited, kinds, quantities, sources
 from cwcf_jax.data.tables.cells import Cells
 from cwcf_jax.data.tables.sheet import ROW_NAMES, Sheet, unnamed, without_unit
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem import text
+from cwcf_jax.problem import numerals, text
 from cwcf_jax.problem.problem import Test
 from cwcf_jax.problem.quantity import DURATION, Quantity
 
@@ -114,10 +114,10 @@ def _seconds(cells: Cells, heading: str) -> list[float | None]:
         values = quantities.read(cells, heading, Quantity(DURATION))
     else:
         for row, cell in enumerate(sheet.columns[heading].cast("string").to_pylist()):
-            if (cell or "").count(":") == 1:
+            if cell and (cell.count(":") == 1 or numerals.parse(cell).bound):
+                fault = "which could be hours or minutes" if ":" in cell else "a limit"
                 raise CwcfError(
-                    f"{sheet.where(row)}: {heading!r} is {cell.strip()[:40]!r}, which could be hours or minutes; "
-                    "write the number of seconds"
+                    f"{sheet.where(row)}: {heading!r} is {cell.strip()[:40]!r}, {fault}; write the number of seconds"
                 )
         values = quantities.read(cells, heading, Quantity(unit="s"))
     return [None if math.isnan(value) else value for value in values.tolist()]

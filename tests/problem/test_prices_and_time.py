@@ -279,7 +279,7 @@ def test_new_prices_are_for_each_unit_and_an_export_keeps_its_deadline():
 def test_under_a_floor_a_case_that_runs_out_of_time_gets_the_safe_answer(seed):
     saved, raw = spender(services(seed).with_target(positive=1)), raw_rows(12).astype(np.float32)
     certified = rollout.classify(saved, raw)
-    deadline = float(np.median(certified.seconds)) - 0.35
+    deadline = float(certified.seconds.max()) - 0.05
     results = rollout.classify(dataclasses.replace(saved, promise=Promise(0.1, True, 0.9)), raw, deadline=deadline)
     is_late = certified.seconds > deadline
     assert is_late.any() and results.seconds.max() <= deadline

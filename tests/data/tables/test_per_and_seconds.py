@@ -107,13 +107,15 @@ def test_a_column_that_gives_no_price_is_refused(tmp_path, tokens, fault):
         loaded(tmp_path, tokens=tokens)
 
 
-@pytest.mark.parametrize("tokens", [TOKENS, TOKENS / 100, TOKENS + 10**5, TOKENS + 10**9], ids=range(4))
+@pytest.mark.parametrize("tokens", [TOKENS, TOKENS / 100, TOKENS + 10**5, TOKENS + 10**9, TOKENS % 2], ids=range(5))
 def test_each_row_is_billed_for_its_own_raw_value(tmp_path, tokens):
     _, dataset = loaded(tmp_path, LIST.replace("0.002", "0"), tokens)
     rules, (meter,) = Rules(dataset.problem), dataset.problem.meters
     tolerance = 1e-14 if meter.largest <= 2**24 else 3e-7  # Beyond that a float32 holds no single units.
     for split in dataset.splits.values():
-        np.testing.assert_allclose(rules.case(split.values).listed_prices[:, 2], 1e-5 * tokens[split.source_rows], tolerance)
+        np.testing.assert_allclose(
+            rules.case(split.values).listed_prices[:, 2], 1e-5 * tokens[split.source_rows], tolerance
+        )
     relative = rules.case(dataset.splits["train"].values).relative_prices[:, 1:3]
     assert relative.mean() == pytest.approx(1, rel=0.05)
     assert meter.largest >= 8 * tokens[dataset.splits["train"].source_rows].max() and np.log2(meter.largest) % 1 == 0

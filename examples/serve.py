@@ -3,7 +3,7 @@
     pip install starlette uvicorn
     python examples/serve.py RUN --port=8000 --log=decisions.jsonl --explore=0.05
 
-POST /cases    {"known": {...}, "prices": {...}, "stakes": 3, "budget": 50}, each key optional
+POST /cases    {"known": {...}, "prices": {...}, "stakes": 3, "budget": 50, "deadline": 2}, each key optional
 POST /answers  {"state": "...", "answers": {"TSH": 6.1}, "unavailable": ["T3"]}
 
 Both reply with `state` and `questions`, or at the end with `decision`. The state is not signed and there is no
@@ -28,7 +28,7 @@ MOST_BYTES = 2**20  # of a request
 
 def service(policy: cwcf.Policy, log: TextIO | None = None, explore: float = 0.0) -> Starlette:
     def start(body: dict[str, Any]) -> cwcf.Session:
-        terms = {name: body[name] for name in ("known", "prices", "stakes", "budget") if name in body}
+        terms = {name: body[name] for name in ("known", "prices", "stakes", "budget", "deadline") if name in body}
         return policy.start(explore=explore, **terms)
 
     def go_on(body: dict[str, Any]) -> cwcf.Session:

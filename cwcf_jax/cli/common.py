@@ -22,13 +22,14 @@ class ModelConfig(Settings):
     model: str = setting("A run folder, or a policy file.")
     lambda_: float | None = setting("Any λ that the policy serves. Default: the one its run chose.", None, at_least=0)
     budget: float | None = setting("The most that one case may spend.", None, at_least=0)
+    deadline: float | None = setting("The most seconds that one case may wait for its tests.", None, at_least=0)
     costs: str | None = setting("Today's price list. A test that it leaves out keeps its price.", None)
     method: str | None = setting(
         "module:Name of the method that trained it, if that is from outside the package.", None
     )
 
     def load(self) -> SavedPolicy:
-        """Returns the policy with the flags' λ as its default, and their budget and prices as its own."""
+        """Returns the policy with the flags' λ as its default, and their limits and prices as its own."""
         method = None
         if self.method:
             from cwcf_jax.methods import registry  # It imports JAX, which a built-in model does without.
@@ -37,7 +38,7 @@ class ModelConfig(Settings):
         saved = storage.read(Path(self.model).expanduser(), method)
         if saved.shortfall:
             say(f"warning: {self.model}: {saved.shortfall}")
-        priced = saved.capped(self.budget).repriced(self.prices(saved) if self.costs else None)
+        priced = saved.capped(self.budget, self.deadline).repriced(self.prices(saved) if self.costs else None)
         lambda_, promise = priced.promised(self.lambda_)
         if saved.promise and promise is None:
             if saved.promise.sensitivity or saved.promise.mean_budget is not None:

@@ -45,13 +45,14 @@ class Intervals:
     """A policy's factors at rising values of λ. Between two of them, they are interpolated."""
 
     calibrations: tuple[Calibration, ...]
+    rows: int  # on which those at the chosen λ rest, as if of equal weight
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         def factors(numbers: list[Any]) -> Factors:
             return tuple(Bins(tuple(edges), tuple(values)) for edges, values in numbers)
 
-        return cls(tuple(Calibration(value, *map(factors, both)) for value, *both in stored["calibrations"]))
+        return cls(tuple(Calibration(value, *map(factors, both)) for value, *both in stored["calibrations"]), stored["rows"])
 
     def at(self, lambda_: float, cautious: bool = False) -> Factors:
         after = bisect.bisect_right(self.calibrations, lambda_ * (1 + 1e-6), key=lambda one: one.lambda_)

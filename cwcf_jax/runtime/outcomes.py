@@ -12,11 +12,14 @@ from cwcf_jax.problem.schema import Strange
 
 
 class Change(NamedTuple):
-    """Results of one column on which the policy, if it had to decide at once, would give another answer."""
+    """Results of one column on which the policy, if it had to decide at once, would give another answer.
+
+    For numbers, each is one result and the value that it would lead to.
+    """
 
     column: str
     results: str  # such as "above 6.1" or "one of 'a', 'b'"
-    label: Label | None  # that answer; None is a referral
+    label: Any  # that answer, or None for a referral; for open answers, the column whose answer it would be
 
 
 class _Deferring:
@@ -53,8 +56,9 @@ class Question(_Deferring):
       test: its name.
       columns: the values that it should bring.
       price: what it costs now, after any set-up that has been paid.
-      gain: the error cost that buying it is expected to save; under 0/1 errors, the gain in accuracy. None for a
-        free test, for one that only an external classifier needs, and from a method that does not estimate it.
+      gain: the loss that buying it is expected to save: under 0/1 errors the gain in accuracy, and under `squared`
+        that in R². None for a free test, for one that only an external classifier needs, and from a method that
+        does not estimate it.
       runners_up: the tests that the policy ranks next.
     """
 
@@ -75,9 +79,11 @@ class Decision(_Deferring):
     """The outcome for one case.
 
     Attributes:
-      label: the predicted class. For a referred case, the best guess.
+      label: the predicted class, which for a referred case is the best guess. For numbers it is `value`. For open
+        answers it is one that was bought, as it was given, or None if there is none.
       cost: what the tests cost, in the unit of the prices.
-      probabilities: by class, in the order of `Policy.classes`.
+      probabilities: by class, in the order of `Policy.classes`; empty for numbers. For open answers, the chance
+        that each one that was bought is right, by its column.
       tests: the names of the tests that were bought, in order.
       bill: what each of them cost.
       warnings: the values behind it that are unlike anything in the training rows, and stakes that are.
@@ -86,9 +92,13 @@ class Decision(_Deferring):
       explored: whether it bought all that the rules allow, for the logs.
       unavailable: the tests that could not be had, in whole or in part.
       reason: under a sensitivity floor, why the case was flagged if it had to leave its certified path.
+      value: the predicted number, in the label's unit; a dict by name for several.
+      interval: the (low, high) that holds the truth in the promised share of cases; a dict by name for several.
+      voter: for open answers, the column whose answer `label` is.
+      seconds: the listed time of its tests, if the price list has times.
     """
 
-    label: Label
+    label: Any
     cost: float
     probabilities: dict[Label, float]
     tests: tuple[str, ...]
@@ -99,12 +109,29 @@ class Decision(_Deferring):
     explored: bool = False
     unavailable: tuple[str, ...] = ()
     reason: str | None = None
+    value: Any = None
+    interval: Any = None
+    voter: str | None = None
+    seconds: float | None = None
 
     @property
-    def effects(self) -> dict[str, float]:
-        """By test, how far its result moved the probability of `label`, given the results before it."""
+    def probability(self) -> float | None:
+        """The chance that `label` is right. None for numbers, and if no open answer was bought."""
+        return self.probabilities.get(self.voter or self.label) if self.probabilities else None
+
+    @property
+    def effects(self) -> dict[str, Any]:
+        """By test, how far its result moved the probability of `label`, given the results before it.
+
+        For numbers it is the change in `value`, and for open answers that in the chance of the best one so far.
+        """
         return dict(self._deferred("_effects"))
 
     def to_json(self) -> str:
-        """Returns one line of a log. Add the key `label` to it once the true class is known."""
+        """Returns one line of a log. Add the key `label` to it once the truth is known."""
         return json.dumps(self._deferred("_line"), default=text.storable)
+
+    def _outcome(self) -> dict[str, Any]:
+        always = {name: getattr(self, name) for name in ("referred", "explored", "cost", "unavailable")}
+        optional = {"reason": self.reason, "seconds": self.seconds}
+        return {"prediction": self.label} | always | {name: one for name, one in optional.items() if one is not None}

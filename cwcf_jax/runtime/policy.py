@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 from cwcf_jax.problem.problem import Label, Test
-from cwcf_jax.runtime import limits, rollout, session, storage
+from cwcf_jax.runtime import limits, rollout, session, storage, targets
 from cwcf_jax.runtime.outcomes import Decision
 from cwcf_jax.runtime.predictions import Predictions
 from cwcf_jax.runtime.promises import Promise
@@ -54,6 +54,11 @@ class Policy:
         return self._saved.problem.classes
 
     @property
+    def voters(self) -> tuple[str, ...]:
+        """The columns that hold open answers, one of which the policy returns. Empty for any other label."""
+        return self._saved.schema.voters
+
+    @property
     def lambdas(self) -> tuple[float, ...]:
         """The values of λ that the policy was trained for. A `frontier` policy also serves any between them."""
         return self._saved.lambdas
@@ -70,7 +75,7 @@ class Policy:
 
     @property
     def promise(self) -> Promise | None:
-        """The sensitivity floor or the mean budget that it keeps to at `chosen_lambda`, if its run had one."""
+        """Any sensitivity floor or mean budget that it keeps to at `chosen_lambda`, and its intervals' coverage."""
         return self._saved.promise
 
     @property
@@ -89,6 +94,7 @@ class Policy:
         lambda_: float | None = None,
         *,
         budget: float | None = None,
+        deadline: float | None = None,
         unavailable: Iterable[str] = (),
         prices: Mapping[str, float] | None = None,
         stakes: Any = None,
@@ -108,14 +114,16 @@ class Policy:
             promise.check_stakes(None)  # One number for all rows is not each case's own.
         rows = in_memory.rows_of(table, saved.schema, stakes, unavailable=_names(unavailable))
         warn = functools.partial(warnings.warn, stacklevel=3)
-        results = rollout.classify(saved, rows.values, lambda_, budget, rows.unavailable, rows.stakes, warn)
-        return Predictions.of(saved.problem, results)
+        given = saved, rows.values, lambda_, budget, rows.unavailable, rows.stakes
+        results = rollout.classify(*given, warn, deadline)
+        return Predictions.of(saved, results, targets.setting_of_rows(*given, deadline), rows.answers(saved.schema))
 
     def start(
         self,
         lambda_: float | None = None,
         *,
         budget: float | None = None,
+        deadline: float | None = None,
         known: Mapping[str, Any] | None = None,
         unavailable: Iterable[str] = (),
         external: External | None = None,
@@ -128,6 +136,7 @@ class Policy:
         Args:
           lambda_: one of `lambdas` or, for `frontier`, any between them. By default, the one that the run chose.
           budget: the most to spend on this case. A budget that the policy was trained under holds as well.
+          deadline: the most seconds to wait for its tests. One that the policy was trained under holds as well.
           known: raw values by column that are there already. They cost nothing, and pay no group's set-up.
           unavailable: columns known beforehand to have no value. They are never asked for.
           external: the external classifier of a policy trained with --hpc. It is given every column's raw
@@ -140,7 +149,7 @@ class Policy:
         if not (isinstance(explore, numbers.Real) and 0 <= explore <= 1):
             raise CwcfError(f"explore must be a share from 0 to 1, not {explore!r}")
         saved = self._saved.repriced(prices)
-        lambda_, promise = saved.promised(lambda_)
+        lambda_, promise = saved.promised(lambda_, deadline)
         if promise:
             promise.check_stakes(checked_stakes(stakes))
         if promise and promise.sensitivity and saved.rules.gaps_are_known and known is None:
@@ -148,6 +157,7 @@ class Policy:
         state: dict[str, Any] = {
             "lambda": lambda_,
             "budget": budget,
+            "deadline": deadline,
             "stakes": stakes,
             "promise": promise and promise.kept,
         }
@@ -174,7 +184,7 @@ class Policy:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CwcfError(f"the state is damaged or not a session's: {one_line(error)}") from error
 
-    def classify(self, fetch: Callable[[str], Any], lambda_: float | None = None, **terms: Any) -> Decision:
+    def classify(self, fetch: Callable[[str], Any], lambda_: float | None = None, *, by_test: bool = False, **terms: Any) -> Decision:
         """Runs a whole session. The other arguments are those of `start`.
 
         Args:
@@ -182,12 +192,14 @@ class Policy:
             training, None means that the test is unavailable. It is called at most once for a
             column, and only for what is free or bought. It raises `Unavailable` if the test cannot be had. Any
             other exception is passed on, with the session as its attribute `session`.
+          by_test: call `fetch` once for each test, with the test's name. It then returns a dict of that test's
+            columns or, if there is only one, its value.
         """
-        return self.start(lambda_, **terms).run(fetch)
+        return self.start(lambda_, **terms).run(fetch, by_test=by_test)
 
-    async def classify_async(self, fetch: Callable[[str], Any], lambda_: float | None = None, **terms: Any) -> Decision:
-        """The same with an async `fetch`. The columns of a round are awaited together."""
-        return await self.start(lambda_, **terms).run_async(fetch)
+    async def classify_async(self, fetch: Callable[[str], Any], lambda_: float | None = None, *, by_test: bool = False, **terms: Any) -> Decision:
+        """The same with an async `fetch`. The calls of a round are awaited together."""
+        return await self.start(lambda_, **terms).run_async(fetch, by_test=by_test)
 
     def __getstate__(self) -> dict[str, Any]:
         return storage.pickled(self._saved)

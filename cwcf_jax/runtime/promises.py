@@ -1,6 +1,7 @@
 """What a policy was made to meet, a sensitivity floor, a mean budget or coverage, and under which terms it holds."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -23,12 +24,14 @@ class Spend(NamedTuple):
     mean: float
     standard_error: float
     rows: int
-    shares: Sequence[float]  # [tests]: of the cases that bought each
+    shares: Sequence[float]  # [tests]: the mean units bought, which without a `per` is the share of cases
+    deviations: Sequence[float] = ()  # [tests]: of those units, if any test has a `per`
 
     def at_most(self, rises: np.ndarray) -> float:
         """Returns a bound on the mean spend of the same purchases, once each test is dearer by `rises` [tests]."""
         shares = np.array(self.shares)
-        standard_error = self.standard_error + np.sqrt(shares * (1 - shares) / self.rows) @ np.abs(rises)
+        deviations = np.array(self.deviations) if self.deviations else np.sqrt(shares * (1 - shares))
+        standard_error = self.standard_error + deviations @ np.abs(rises) / math.sqrt(self.rows)
         return float(self.mean + shares @ rises + BUDGET_MARGIN * standard_error)
 
 

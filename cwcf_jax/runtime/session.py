@@ -17,7 +17,7 @@ from cwcf_jax.problem import text
 from cwcf_jax.problem.problem import Label
 from cwcf_jax.problem.rules import Case, step
 from cwcf_jax.problem.schema import Strange
-from cwcf_jax.runtime import explanations, fetching, logs, rollout, storage
+from cwcf_jax.runtime import explanations, fetching, logs, rollout, storage, targets
 from cwcf_jax.runtime.ledger import Ledger
 from cwcf_jax.runtime.outcomes import Decision, Question
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -45,10 +45,13 @@ class Session:
         self._stakes = 1.0 if stakes is None else stakes
         chooser = self._base if self._kept else priced
         self._model, self._level, self._untrained = chooser.at_stakes(self._lambda, stakes)
-        terms = priced.terms(state["budget"])._replace(may_hand_over=np.bool_(external is not None))
+        terms = priced.terms(state["budget"], state.get("deadline"))
+        terms = terms._replace(may_hand_over=np.bool_(external is not None))
+        self._serving = targets.serving(priced)
         self._terms = {  # what sets this case apart from training, as its state and its log line hold it
             "lambda": self._lambda,
             "budget": _budget(priced, state["budget"]),
+            "deadline": priced.own_deadline(state.get("deadline")),
             "stakes": stakes,
             "prices": _prices(priced),
             "promise": self._kept or None,
@@ -81,8 +84,23 @@ class Session:
 
     @property
     def probabilities(self) -> dict[Label, float]:
-        """By class, from what is known so far."""
-        return dict(zip(self._problem.classes, self._belief.tolist(), strict=False))
+        """By class, from what is known so far. For open answers, by the column of each that was bought."""
+        return self._serving.probabilities(self._belief, self._ledger.answers)
+
+    @property
+    def value(self) -> Any:
+        """The number, from what is known so far; a dict by name for several, and None for any other label."""
+        return self._serving.numbers(self._belief, self._setting).get("value")
+
+    @property
+    def interval(self) -> Any:
+        """The (low, high) around `value`. Until the session ends it is cautious, and holds if the case stops here."""
+        return self._serving.numbers(self._belief, self._setting).get("interval")
+
+    @property
+    def seconds(self) -> float | None:
+        """The listed time of the tests so far, if the price list has times."""
+        return self._ledger.seconds
 
     @property
     def cost(self) -> float:
@@ -135,13 +153,13 @@ class Session:
         if self._decision is None:
             self._advance(dataclasses.replace(self._ledger.copy(), stopped=True))
 
-    def run(self, fetch: Callable[[str], Any]) -> Decision:
+    def run(self, fetch: Callable[[str], Any], *, by_test: bool = False) -> Decision:
         """Answers every question through `fetch`, as `Policy.classify` does. After an exception, call it again."""
-        return fetching.run(self, fetch)
+        return fetching.run(self, fetch, by_test)
 
-    async def run_async(self, fetch: Callable[[str], Any]) -> Decision:
-        """The same with an async `fetch`. The columns of a round are awaited together."""
-        return await fetching.run_async(self, fetch)
+    async def run_async(self, fetch: Callable[[str], Any], *, by_test: bool = False) -> Decision:
+        """The same with an async `fetch`. The calls of a round are awaited together."""
+        return await fetching.run_async(self, fetch, by_test)
 
     def to_json(self) -> str:
         """The whole state, for `Policy.resume`. It holds the case's raw values."""
@@ -225,7 +243,7 @@ class Session:
         if self._explored:
             case = self._own_path(model, case)
         choice = (explanations.at_once if ledger.stopped or is_waiting else rollout.decide)(model, case, self._level)
-        action, belief = int(choice.action[0]), choice.probabilities[0]
+        action, belief = int(choice.action[0]), choice.probabilities
 
         if not (ledger.stopped or is_waiting):
             is_handed = problem.has_external and (ledger.handing_over or action == problem.target.ending_count)
@@ -234,7 +252,7 @@ class Session:
             if wanted := self._and_the_rest(ledger, wanted) if is_handed or self._explored else wanted:
                 ledger.order(wanted)
             elif is_handed:
-                belief = np.eye(len(problem.classes))[action := self._external_action(ledger)]
+                belief = np.eye(len(problem.classes))[None, action := self._external_action(ledger)]
             elif action >= problem.terminal_count:  # Exploring has used up what the policy's own path needs.
                 choice = explanations.at_once(model, case, self._level)
                 action = int(choice.action[0])
@@ -277,7 +295,7 @@ class Session:
     def _and_the_rest(self, ledger: Ledger, wanted: list[int]) -> list[int]:
         """Returns the next order of a case that buys everything. What the policy wants comes first."""
         case = self._for_sale(ledger)
-        set_ups = (case.terms.price - case.terms.later_price).astype(float)
+        set_ups = case.set_ups.astype(float)
         ranking = (1 / (2 + set_ups) + ledger.mask(wanted)) * case.legal_tests
         if self._problem.rounds:
             return list(np.flatnonzero(whole_round(case, ranking)[0]).tolist())
@@ -291,17 +309,17 @@ class Session:
             made = Question(self._problem.tests[test].name, columns, price, gain)
             made._defer(
                 runners_up=others,
-                _would_change=lambda: tuple(explanations.changes(self._saved, self._model, case, self._level, columns)),
+                _would_change=lambda: explanations.changes(self._saved, self._model, case, self._level, columns),
             )
             return made
 
         def runners_up() -> Questions:
             if not choice or choice.ranking is None or ledger.handing_over:
                 return ()
-            ranking, prices = np.where(case.legal_tests[0], np.asarray(choice.ranking[0]), -np.inf), case.prices[0]
+            ranking = np.where(case.legal_tests[0], np.asarray(choice.ranking[0]), -np.inf)
             ranking[list(ledger.pending)] = -np.inf
             ranked = [test for test in (-ranking).argsort()[:RUNNERS_UP].tolist() if ranking[test] > -np.inf]
-            return tuple(question(test, float(prices[test])) for test in ranked)
+            return tuple(question(test, float(case.listed_prices[0, test])) for test in ranked)
 
         if unanswered or not ledger.pending:
             return tuple(question(test, 0.0) for test in unanswered)
@@ -311,33 +329,44 @@ class Session:
         )
         return tuple([question(test, prices[test], runners_up) for test in ledger.pending])
 
-    def _decide(self, ledger: Ledger, case: Case, action: int, reason: str | None) -> Decision:
-        target, belief = self._problem.target, self._belief[None]
-        prediction = target.prediction(np.array([action]), belief)
-        (label,) = target.answers(prediction, belief)
-        referred = (flags := target.is_referred(prediction)) is not None and bool(flags[0])
-        bill = dict(ledger.bill)
-        how = self.warnings, ledger.rounds, referred, self._explored, self._unavailable_tests(ledger), reason
-        decision = Decision(label, self.cost, self.probabilities, tuple(bill), bill, *how)
-
-        def effects() -> dict[str, float]:
-            tests = [self._saved.test_number[name] for name in bill]
-            entry = target.classes.index(label) if target.classes else 0
-            return dict(zip(bill, explanations.effects(self._model, case, self._level, tests, entry), strict=True))
-
-        line = functools.partial(logs.line, self._base, self._terms, self._known, ledger)
-        outcome: dict[str, Any] = {
-            "prediction": decision.label,
-            "referred": referred,
-            "explored": self._explored,
-            "cost": decision.cost,
-            "unavailable": decision.unavailable,
-        }
-        outcome |= {"reason": reason} if reason else {}
-        decision._defer(
-            _effects=effects,
-            _line=lambda: line() | outcome | {"probabilities": [round(share, 6) for share in belief[0].tolist()]},
+    def _setting(self) -> targets.Setting:
+        ledger = self._ledger
+        is_usual = not (
+            self._questions
+            or targets.has_other_terms(self._saved, ledger.case.terms, self._terms["stakes"])
+            or targets.has_left_its_path(ledger, [*self._known, *self._unavailable], self._outages)
         )
+        return targets.Setting(self._lambda, self._level, not is_usual)
+
+    def _decide(self, ledger: Ledger, case: Case, action: int, reason: str | None) -> Decision:
+        target, serving, belief = self._problem.target, self._serving, self._belief
+        prediction = target.prediction(np.array([action]), belief)
+        decision = Decision(
+            cost=self.cost,
+            probabilities=self.probabilities,
+            tests=tuple(ledger.bill),
+            bill=dict(ledger.bill),
+            warnings=self.warnings,
+            rounds=ledger.rounds,
+            referred=(flags := target.is_referred(prediction)) is not None and bool(flags[0]),
+            explored=self._explored,
+            unavailable=self._unavailable_tests(ledger),
+            reason=reason,
+            seconds=ledger.seconds,
+            **serving.answer(prediction, belief, ledger.answers),
+            **serving.numbers(belief, self._setting),
+        )
+
+        def effects() -> dict[str, Any]:
+            tests = [self._saved.test_number[name] for name in ledger.bill]
+            beliefs = explanations.beliefs(self._model, case, self._level, tests)
+            return dict(zip(ledger.bill, serving.effects(decision, beliefs), strict=True))
+
+        def line() -> logs.Line:
+            opening = logs.line(self._base, self._terms, self._known, ledger)
+            return opening | decision._outcome() | serving.logged(decision, belief, self._setting)
+
+        decision._defer(_effects=effects, _line=line)
         return decision
 
     def _unavailable_tests(self, ledger: Ledger) -> tuple[str, ...]:

@@ -142,7 +142,7 @@ class Calibrator:
             bounded = [factors for factors in near if UNBOUNDED not in factors]
             cautious = intervals.combined([usual[lambda_], *bounded], lambda each: each.max(axis=0))
             calibrations.append(Calibration(lambda_, usual[lambda_], cautious))
-        return Intervals(tuple(calibrations))
+        return Intervals(tuple(calibrations), int(effective_rows(self._sample(self._chosen).weights) + 1e-6))
 
     @property
     def verdict(self) -> dict[str, Any]:
@@ -153,7 +153,7 @@ class Calibrator:
         return {
             "coverage": self._coverage,
             "guarantee": None if UNBOUNDED in self.intervals.at(self._chosen) else guarantee,
-            "calibration_rows": int(effective_rows(weights) + 1e-6),
+            "calibration_rows": self.intervals.rows,
             "calibration_rows_needed": rows_needed(self._coverage),
         }
 

@@ -11,7 +11,10 @@ from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.method import Task
 from cwcf_jax.problem import scores
-from cwcf_jax.report import page
+from cwcf_jax.problem.numbers import Numbers
+from cwcf_jax.runtime.predictions import number_columns
+from cwcf_jax.report import measures, page, rows
+from cwcf_jax.runtime import targets
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.training import verdict
 from cwcf_jax.training.schedule import Record
@@ -49,14 +52,19 @@ class Run:
 
     @functools.cached_property
     def test_predictions(self) -> dict[str, list[Any]]:
-        """The columns of test_predictions.csv: each row's number, label, prediction (none if referred) and cost."""
+        """The columns of test_predictions.csv: each row's number, label, prediction (none if referred) and cost.
+
+        Numbers also have the `low` and `high` ends of their intervals.
+        """
         dataset, record = self._with_test_rows("test_predictions"), self._record("test")
-        return {
-            "row": dataset.row_numbers[dataset.splits["test"].source_rows].tolist(),
-            "label": dataset.problem.target.answers(record.labels),
-            "prediction": dataset.problem.target.answers(record.prediction),
-            "cost": record.cost.tolist(),
-        }
+        saved, lambda_ = self.policy._saved, self.result["chosen"]["lambda"]
+        found = rows.columns(dataset, record)
+        if not isinstance(saved.problem.target, Numbers):
+            return found
+        assert record.belief is not None
+        setting = targets.Setting(lambda_, lambda_, False)
+        served = targets.serving(saved).columns(record.prediction, record.belief, setting, None)
+        return found | {name: one.tolist() for name, one in number_columns(served["value"], served["interval"]).items()}
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -65,7 +73,7 @@ class Run:
 
     @property
     def warnings(self) -> list[str]:
-        """What is wrong with the result: a mean budget or a floor that was missed, or a policy that a guess beats."""
+        """What is wrong with the result: a promise that was missed or lacks the rows, or a policy that a guess beats."""
         return verdict.warnings(self.result)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,7 +83,7 @@ class Run:
 
     def __repr__(self) -> str:
         result, split = self.result, "test" if "test" in self.chosen else "validation"
-        figures = f"λ={self.chosen['lambda']:g}, {split} {scores.describe(self.chosen[split])}"
+        figures = f"λ={self.chosen['lambda']:g}, {split} {measures.describe(self.chosen[split], result.get('loss', 'error'))}"
         return f"<Run of {result['method']} on {result['dataset']}: {figures}>"
 
     def _with_test_rows(self, wanted: str) -> Dataset:

@@ -9,6 +9,7 @@ import numpy as np
 
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.methods.method import Candidate
+from cwcf_jax.problem.rules import Rules
 from cwcf_jax.report import references
 from cwcf_jax.runtime import rollout, storage
 from cwcf_jax.runtime.intervals import Intervals
@@ -101,14 +102,28 @@ def _spends(plan: Plan, selected: Selected) -> list[Spend]:
         scored = selected.curve.serving(lambda_)
         level = lambda_ if rows.stakes is None else over_stakes(lambda_, rows.stakes)
         results = rollout.run(scored.model, plan.task.rules, rows.values, level, external=external)
-        shares = np.average(results.purchases(problem), axis=0, weights=rows.weights)
+        purchases = results.purchases(problem)
+        units, weights = purchases * plan.task.rules.amounts(rows.values), rows.weights_of(purchases)
+        shares = np.average(units, axis=0, weights=None if weights is None else weights + 1e-300).tolist()
+        deviations = units.std(axis=0).tolist() if problem.meters else []
         outlook = scored.outlook(lambda_)
-        spends.append(Spend(lambda_, outlook["mean_cost"], outlook["mean_cost_se"], len(rows), shares.tolist()))
+        spends.append(Spend(lambda_, outlook["mean_cost"], outlook["mean_cost_se"], len(rows), shares, deviations))
     return spends
 
 
 def _gap_shares(dataset: Dataset) -> tuple[float, ...]:
-    """Returns each column's share of gaps, rounded up so that a single gap still shows."""
-    splits = [*dataset.as_drawn.splits.values(), *filter(None, [dataset.prefixes])]
-    shares = sum(np.isnan(split.values).sum(axis=0) for split in splits) / sum(map(len, splits))
-    return tuple((np.ceil(100 * shares) / 100).tolist())
+    """Returns each column's share of gaps, rounded up so that a single gap still shows.
+
+    A test that nobody ordered brought no blank, so only the rows in which it was ordered count.
+    """
+    rules = Rules(dataset.problem)
+    gaps, counts = np.zeros((2, len(dataset.problem.columns)))
+    for split in [*dataset.as_drawn.splits.values(), *filter(None, [dataset.prefixes])]:
+        is_gap = np.isnan(split.values)
+        if split.propensities is None:
+            is_counted = np.broadcast_to(True, is_gap.shape)
+        else:
+            is_counted = rules.columns_of((split.propensities > 0) | rules.unlearned)
+        gaps += (is_gap & is_counted).sum(axis=0)
+        counts += is_counted.sum(axis=0)
+    return tuple((np.ceil(100 * (gaps / np.maximum(counts, 1))) / 100).tolist())

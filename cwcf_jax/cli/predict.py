@@ -47,7 +47,9 @@ class PredictConfig(RowsConfig):
 class EvaluateConfig(RowsConfig):
     """Scores a policy on labelled rows, and prints JSON."""
 
-    label: str | None = setting("The column of true labels, or a list of several. Default: what the policy was trained on.", None)
+    label: str | None = setting(
+        "The column of true labels, or a list of several. Default: what the policy was trained on.", None
+    )
     weight: str | None = setting("A column that says how much each row counts.", None)
     positive: str | None = setting("The class that sensitivity is about. Default: that of the policy's run.", None)
     output: str | None = setting("A file to write the JSON to as well.", None)

@@ -52,7 +52,9 @@ class Intervals:
         def factors(numbers: list[Any]) -> Factors:
             return tuple(Bins(tuple(edges), tuple(values)) for edges, values in numbers)
 
-        return cls(tuple(Calibration(value, *map(factors, both)) for value, *both in stored["calibrations"]), stored["rows"])
+        return cls(
+            tuple(Calibration(value, *map(factors, both)) for value, *both in stored["calibrations"]), stored["rows"]
+        )
 
     def at(self, lambda_: float, cautious: bool = False) -> Factors:
         after = bisect.bisect_right(self.calibrations, lambda_ * (1 + 1e-6), key=lambda one: one.lambda_)

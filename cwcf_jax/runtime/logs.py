@@ -21,7 +21,7 @@ _KEYS: dict[str, Any] = {
     "known": dict,
     "bought": list,
     "unavailable": list,
-    "prediction": str | _NUMBER,
+    "prediction": str | _NUMBER | dict | None,
     "cost": _NUMBER,
 }
 _PURCHASE: dict[str, Any] = {"test": str, "price": _NUMBER, "round": int, "values": dict}
@@ -85,7 +85,9 @@ def _checked(entry: Any, where: str) -> Line:
     for values in (entry["free"], entry["known"], *(purchase["values"] for purchase in entry["bought"])):
         for column in (column for column, value in values.items() if not isinstance(value, _PLAIN)):
             raise CwcfError(f"{where}: the value of {column!r} is neither a number nor text")
-    if not isinstance(entry.get("label"), _PLAIN):
+    label = entry.get("label")
+    parts = label.values() if isinstance(label, dict) else label if isinstance(label, list) else [label]
+    if not all(isinstance(part, _PLAIN) for part in (parts if isinstance(entry["prediction"], dict) else [label])):
         raise CwcfError(f"{where}: its label is neither a number nor text")
     return dict(entry)
 
@@ -96,7 +98,7 @@ def _check_terms(entry: Line, where: str) -> None:
         raise CwcfError(f"{where}: its prices are not a pair of numbers for each test")
     if not isinstance(promise := entry.get("promise") or {}, dict):
         raise CwcfError(f"{where}: its promise is not a mapping")
-    amounts = [*((key, entry.get(key)) for key in ("lambda", "budget", "stakes", "cost")), *promise.items()]
+    amounts = [*((key, entry.get(key)) for key in ("lambda", "budget", "deadline", "stakes", "cost")), *promise.items()]
     for key, amount in [*amounts, *(("price", price) for pair in prices.values() for price in pair)]:
         if amount is not None and not (isinstance(amount, _NUMBER) and 0 <= amount <= sys.float_info.max):
             raise CwcfError(f"{where}: its {key} is not a finite number of at least 0")
@@ -106,7 +108,7 @@ def _check_terms(entry: Line, where: str) -> None:
 
 def _require(entry: Any, kinds: dict[str, Any], where: str) -> None:
     for key, kind in kinds.items():
-        if not isinstance(entry, dict) or not isinstance(entry.get(key), kind):
+        if not isinstance(entry, dict) or key not in entry or not isinstance(entry[key], kind):
             raise CwcfError(f"{where} has no {key!r} of the right kind; is it a line of `decision.to_json()`?")
 
 

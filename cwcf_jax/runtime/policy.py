@@ -184,7 +184,9 @@ class Policy:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CwcfError(f"the state is damaged or not a session's: {one_line(error)}") from error
 
-    def classify(self, fetch: Callable[[str], Any], lambda_: float | None = None, *, by_test: bool = False, **terms: Any) -> Decision:
+    def classify(
+        self, fetch: Callable[[str], Any], lambda_: float | None = None, *, by_test: bool = False, **terms: Any
+    ) -> Decision:
         """Runs a whole session. The other arguments are those of `start`.
 
         Args:
@@ -197,7 +199,9 @@ class Policy:
         """
         return self.start(lambda_, **terms).run(fetch, by_test=by_test)
 
-    async def classify_async(self, fetch: Callable[[str], Any], lambda_: float | None = None, *, by_test: bool = False, **terms: Any) -> Decision:
+    async def classify_async(
+        self, fetch: Callable[[str], Any], lambda_: float | None = None, *, by_test: bool = False, **terms: Any
+    ) -> Decision:
         """The same with an async `fetch`. The calls of a round are awaited together."""
         return await self.start(lambda_, **terms).run_async(fetch, by_test=by_test)
 

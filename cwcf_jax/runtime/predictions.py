@@ -79,5 +79,7 @@ def number_columns(value: Any, interval: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         return {"prediction": value, "low": interval[:, 0], "high": interval[:, 1]}
     return {
-        f"{title}_{name}": column for name in value for title, column in number_columns(value[name], interval[name]).items()
+        f"{title}_{name}": column
+        for name in value
+        for title, column in number_columns(value[name], interval[name]).items()
     }

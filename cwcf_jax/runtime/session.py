@@ -1,7 +1,6 @@
 """One case, one round of questions at a time."""
 
 import dataclasses
-import functools
 import json
 import math
 import numbers

@@ -209,9 +209,9 @@ def _under_stress(
 ) -> Iterator[tuple[Any, Sample]]:
     """Yields named samples of the cases that have come so far in a play, and of all cases at its end."""
 
-    def play(name: str, values: np.ndarray, closed: Any = False, budget: float | None = None) -> Any:
+    def play(name: str, values: np.ndarray, closed: Any = False, **limits: float) -> Any:
         case = rules.case(values)
-        case = case.replace(closed=case.closed | closed, terms=rules.terms_within(budget))
+        case = case.replace(closed=case.closed | closed, terms=rules.terms_within(limits.get("budget"), limits.get("deadline")))
         belief, paid = np.zeros((len(rows), rules.problem.target.head_size)), np.zeros_like(case.paid)
 
         def believed(choice: Any) -> np.ndarray:
@@ -227,7 +227,7 @@ def _under_stress(
         yield name, _sample_of(rows, belief, paid)
         return paid
 
-    tests = rules.problem.tests
+    tests = rules.problem.at_typical_values.tests
     paid = yield from play("stopped", rows.values)
     shares = paid.mean(axis=0) * ~rules.free
     favourites = np.argsort(-shares)[: np.count_nonzero(shares)]
@@ -241,8 +241,11 @@ def _under_stress(
     if len(favourites):
         prices = np.array([test.price for test in tests])
         yield from play("a budget", rows.values, budget=float(shares @ prices) / 3)
+    if len(favourites) and rules.deadline:
+        times = np.array([test.seconds or 0 for test in tests])
+        yield from play("a deadline", rows.values, deadline=float(shares @ times) / 3)
     if rules.free.any():
-        lost = rules.columns_of(rules.free) & ~np.isin(rules.problem.columns, [str(test.per) for test in tests])
+        lost = rules.columns_of(rules.free) & ~np.isin(rules.problem.columns, [meter.column for meter in rules.problem.meters])
         yield from play("no free column", np.where(lost, np.float32("nan"), rows.values))
 
 

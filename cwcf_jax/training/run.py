@@ -12,10 +12,10 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.method import Task
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.numbers import Numbers
-from cwcf_jax.runtime.predictions import number_columns
 from cwcf_jax.report import measures, page, rows
 from cwcf_jax.runtime import targets
 from cwcf_jax.runtime.policy import Policy
+from cwcf_jax.runtime.predictions import number_columns
 from cwcf_jax.training import verdict
 from cwcf_jax.training.schedule import Record
 
@@ -64,7 +64,8 @@ class Run:
         assert record.belief is not None
         setting = targets.Setting(lambda_, lambda_, False)
         served = targets.serving(saved).columns(record.prediction, record.belief, setting, None)
-        return found | {name: one.tolist() for name, one in number_columns(served["value"], served["interval"]).items()}
+        columns = number_columns(served["value"], served["interval"])
+        return found | {name: column.tolist() for name, column in columns.items()}
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -83,7 +84,9 @@ class Run:
 
     def __repr__(self) -> str:
         result, split = self.result, "test" if "test" in self.chosen else "validation"
-        figures = f"λ={self.chosen['lambda']:g}, {split} {measures.describe(self.chosen[split], result.get('loss', 'error'))}"
+        figures = (
+            f"λ={self.chosen['lambda']:g}, {split} {measures.describe(self.chosen[split], result.get('loss', 'error'))}"
+        )
         return f"<Run of {result['method']} on {result['dataset']}: {figures}>"
 
     def _with_test_rows(self, wanted: str) -> Dataset:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cwcf_jax.core.environment import Rows as Rows
     from cwcf_jax.core.environment import State as State
     from cwcf_jax.estimator import CostlyClassifier as CostlyClassifier
+    from cwcf_jax.estimator import CostlyRegressor as CostlyRegressor
     from cwcf_jax.training.api import load_environment as load_environment
     from cwcf_jax.training.api import train as train
     from cwcf_jax.training.callbacks.base import Callback as Callback
@@ -52,6 +53,7 @@ _LAZY = {
     "Rows": "core.environment",
     "State": "core.environment",
     "CostlyClassifier": "estimator",
+    "CostlyRegressor": "estimator",
     "load_environment": "training.api",
     "train": "training.api",
     "Callback": "training.callbacks.base",

@@ -35,12 +35,12 @@ class Basis(NamedTuple):
     weights: np.ndarray | None  # [rows]
 
 
-def read(cells: Cells, name: str, is_categorical: bool, basis: Basis) -> Feature:
-    """Decides the column's reading, and returns its values under it."""
+def read(cells: Cells, name: str, is_categorical: bool, basis: Basis, is_amount: bool = False) -> Feature:
+    """Decides the column's reading, and returns its values under it. An amount's 0 and 1 are not no and yes."""
     kind = kinds.TEXT if is_categorical else kinds.of_column(cells, name)
     if kind == kinds.TEXT:
         column = _categorical(cells, name, is_categorical, basis)
-    elif kind == NUMBER and kinds.is_truth(cells, name):
+    elif kind == NUMBER and not is_amount and kinds.is_truth(cells, name):
         column = _yes_or_no(cells, name)
     else:
         column = _quantity(cells, name, kind, basis)

@@ -105,8 +105,8 @@ def assemble(
         used = set(columns)
         spare = [name for name in main.columns if name not in used]
         tests = prices.tests(entries, columns, spare, unused_prices.append)
-    amounts = {*factors.values(), *(test.per for test in tests)}
-    may_vote = [name for name in columns if name not in amounts]
+    per = {test.per for test in tests}
+    may_vote = [name for name in columns if name not in per and name not in factors.values()]
     truth = targets.decide(readers, config, label_columns, may_vote)
     labels, classes = truth.labels, truth.schema.classes
     extras = {
@@ -128,7 +128,7 @@ def assemble(
             limits.check(
                 "classes without votes", len(classes), f"the label {known.label!r}", "; is it the right column?"
             )
-        return _encoded(readers, columns, forced, basis, target, known)
+        return _encoded(readers, columns, forced, per, basis, target, known)
 
     def weighed(split: partition.Partition) -> partition.Partition:
         for name, own in split.rows.items():
@@ -194,13 +194,14 @@ def _encoded(
     readers: dict[str, Cells],
     columns: Sequence[str],
     forced: set[str],
+    per: set[str | None],
     basis: features.Basis,
     target: Target,
     known: Schema,
 ) -> _Encoded:
     """Fits the schema on the main sheet, and reads the others by it. Their notes and warnings stay as they are.
 
-    `known` has the readings of the label and of the voters.
+    `known` has the readings of the label and of the voters. `forced` are categories, and `per` multiply prices.
     """
     fresh = [dataclasses.replace(cells.sheet, notes=[], warnings=[]) for cells in readers.values()]
     main = dataclasses.replace(readers["train"], sheet=fresh[0])
@@ -212,7 +213,7 @@ def _encoded(
         if name in known.columns:
             column = features.read_voter(with_voters, name, basis)
         else:
-            column = features.read(main, name, name in forced, basis)
+            column = features.read(main, name, name in forced, basis, name in per)
         parts[0][:, number] = column.values
         readings[name] = column.reading
         descriptions[name] = column.description

@@ -158,7 +158,7 @@ def _is_voted(cells: Cells, name: str, columns: Sequence[str]) -> bool:
     """Whether some column plainly votes for the label's values as classes."""
     words = cells.words(name)
     rows = np.random.RandomState(0).permutation(len(cells.sheet))
-    return any(one.is_plain for one in voters.of_classes(cells, columns, words.names, words.of_row, rows).values())
+    return any(one.is_plain for one in voters.agreements(cells, columns, words.names, words.of_row, rows).values())
 
 
 def _answers(cells: Cells, label: str, columns: Sequence[str]) -> dict[str, Column]:

@@ -182,7 +182,6 @@ class CostlyClassifier(ClassifierMixin, _CostlyEstimator):
         return self._run(X).probabilities
 
 
-
 class CostlyRegressor(RegressorMixin, _CostlyEstimator):
     """A regressor that pays for the features that it looks at. Several outputs share one set of purchases.
 
@@ -233,7 +232,7 @@ class CostlyRegressor(RegressorMixin, _CostlyEstimator):
             raise CwcfError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = sources.aligned(y, X, "y")
         try:
-            numbers = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+            numbers = check_array(y, dtype=np.float64, ensure_2d=False, ensure_min_samples=2, input_name="y")
         except (ValueError, TypeError) as error:
             raise CwcfError(f"y cannot be read as numbers: {one_line(error)}") from error
         self._train(X, y if sources.has_names(y) else numbers, groups, sample_weight)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from cwcf_jax import CostlyClassifier, CwcfError, Policy
+from cwcf_jax import CostlyClassifier, CostlyRegressor, CwcfError, Policy
 from tests.clinic import patients
 
 ROWS = patients(600)
@@ -73,11 +73,50 @@ def test_bad_arguments(arguments, message):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_own_checks():
+@pytest.mark.parametrize("kind", [CostlyClassifier, CostlyRegressor])
+def test_scikit_learns_own_checks(kind):
     reason = "rows are held out at random, so a weight and a repeated row give different splits"
     expected = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
-    results = check_estimator(
-        CostlyClassifier(method="lasso", lambda_=0.001), expected_failed_checks=expected, on_fail=None
-    )
+    results = check_estimator(kind(method="lasso", lambda_=0.001), expected_failed_checks=expected, on_fail=None)
     assert len(results) > 50
     assert {result["check_name"]: str(result["exception"]) for result in results if result["status"] == "failed"} == {}
+
+
+def test_a_regressor_gives_each_output_and_its_interval_in_its_own_unit():
+    random = np.random.RandomState(0)
+    values = random.normal(size=(2000, 3))
+    truth = pd.DataFrame(
+        values[:, :2] * [1, 100] + [0, 5000] + random.normal(size=(2000, 2)) * [0.3, 30], columns=[*"ab"]
+    )
+    model = CostlyRegressor([1, 1, 5], coverage=0.8, lambda_=0.01, method="lasso").fit(values[:1000], truth[:1000])
+    new, truth = values[1000:], truth[1000:].to_numpy()
+    assert model.score(new, truth) > 0.88 and set(model.spend(new)) == {2}
+    low, high = model.predict_interval(new).transpose(2, 0, 1)
+    np.testing.assert_allclose(((low <= truth) & (truth <= high)).mean(axis=0), 0.8, atol=0.07)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "message"),
+    [
+        (CostlyRegressor(), Y, "y cannot be read as numbers"),
+        (CostlyRegressor(loss="log"), X["age"], "squared or absolute"),
+        (CostlyRegressor(options={"positive": 1}), X["age"], "options has no 'positive'"),
+        (CostlyClassifier(loss="squared"), Y, "CostlyRegressor"),
+        (CostlyClassifier(options={"deadline": -1}), Y, "deadline must be at least 0"),
+    ],
+)
+def test_each_estimator_keeps_to_its_kind_of_label(model, y, message):
+    with pytest.raises(CwcfError, match=message):
+        model.fit(X, y)
+
+
+def test_a_classifier_takes_many_whole_numbers_as_classes_under_any_loss():
+    y = np.arange(400) % 40
+    model = CostlyClassifier(loss="log", lambda_=0.01, method="lasso").fit(y[:, None] // 20, y)
+    assert model.classes_.tolist() == list(range(40)) and model.curve_[0.01]["loss"] == pytest.approx(np.log(20), 0.1)
+
+
+def test_a_classifier_from_before_the_losses_can_be_cloned():
+    model = CostlyClassifier()
+    del model.loss
+    assert clone(pickle.loads(pickle.dumps(model))).loss == "error"

@@ -125,7 +125,9 @@ def account(truth: Truth, target: Target, count: int) -> list[str]:
 
 def _what_is_held(cells: Cells, config: TableConfig, name: str, columns: Sequence[str]) -> str:
     """Returns `classes`, `numbers` or `answers`, for one label of which no flag says that it is a number."""
-    counts = np.bincount(cells.words(name).of_row + 1)[1:]
+    counts = np.asarray(cells.text(name).value_counts().field("counts"))
+    if len(counts) <= voters.MOST_ROWS:  # Merging spellings is slow, and makes no difference among more.
+        counts = np.bincount(cells.words(name).of_row + 1)[1:]
     is_many, is_number = len(counts) > MOST_WHOLE_CLASSES, kinds.of_column(cells, name) == NUMBER
     is_dense = labels.are_too_many(len(counts), len(cells.sheet)) or len(counts) > limits.LIMITS["classes"]
     singles = np.count_nonzero(counts == 1)
@@ -135,6 +137,8 @@ def _what_is_held(cells: Cells, config: TableConfig, name: str, columns: Sequenc
     shares = voters.of_answers(cells, columns, name).values() if may_be_open and (is_many or is_dense) else ()
     # One column that often equals a number is more likely its earlier value than an answer.
     is_answered = sum(share >= OFTEN for share in shares) > is_number
+    if shares and is_dense and not is_number:
+        return "answers"
     if is_answered and (is_dense or (is_rare and not config.loss)):
         return "answers"
     if config.loss or not is_number or (config.has_class_flags and not is_many):

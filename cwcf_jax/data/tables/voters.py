@@ -19,10 +19,11 @@ MOST_ROWS = 20_000
 LEAST_SIGMAS = 4  # by which agreement must exceed chance
 PLAIN_KAPPA = 0.6  # Cohen's, from which a column votes however its values are spelled
 LEAST_KAPPA = 0.05
-LEAST_PLAIN_SHARE = 0.25  # of the columns that are named alike, for the others to vote too
-SEVERAL_CLASSES = 5  # from which near misses tell a scale from a vote
-LEAST_PEAK = 3  # times as much above chance as its near misses are, for a vote's hits
-LEAST_PEAK_BESIDE_PLAIN = 2
+SEVERAL_CLASSES = 4  # from which near misses alone tell a vote from a related scale
+LEAST_PEAK = 3
+MOST_NEARNESS = 1.1
+LEAST_SURE_SHARE = 0.25  # of the columns that are named alike, for the others to vote too
+MOST_STRAYS = 0.05  # for each vote, in a column that counts as a voter only by its name
 LEAST_RIGHT = 0.05  # the share of open answers
 COMMON_SHARE = 0.05  # of the rows, from which a value such as 0 is too common for agreement on it to mean much
 GAP = -1
@@ -34,22 +35,29 @@ class Agreement(NamedTuple):
     kappa: float  # Cohen's
     sigmas: float  # by which that exceeds 0, with the variance of Fleiss, Cohen and Everitt (1969)
     reach: float  # the share of all rows whose class it names somewhere
+    share: float  # of its values, those that are classes
+    strays: float  # for each of those, the other values but for the commonest
     peak: float  # hits over misses by one place in the order of the classes, each relative to chance
+    nearness: float  # those near misses over all misses, in the same way
 
     @classmethod
     def of(cls, said: np.ndarray, truth: np.ndarray, size: int) -> Self:
         """Takes [rows] of positions among `size` classes. In `said`, a negative number is no class."""
         reach = np.isin(truth, said).mean()
+        count, filled, strays = np.count_nonzero(said >= 0), np.count_nonzero(said != GAP), _strays(said)
         said, truth = said[said >= 0], truth[said >= 0]
-        own, true = (np.bincount(one, minlength=size) / len(said) for one in (said, truth))
+        own, true = (np.bincount(one, minlength=size) / count for one in (said, truth))
         hits, chance = np.mean(said == truth), own @ true
-        variance = len(said) * (chance + chance**2 - (own * true) @ (own + true))
+        variance = count * (chance + chance**2 - (own * true) @ (own + true))
         near, near_chance = np.mean(abs(said - truth) == 1), own[1:] @ true[:-1] + own[:-1] @ true[1:]
         return cls(
             (hits - chance) / max(1 - chance, 1e-9),
-            (hits - chance) * len(said) / np.sqrt(variance + 1),
+            (hits - chance) * count / np.sqrt(variance + 1),
             reach,
+            float(count / filled),
+            float(strays / count),
             hits * near_chance / max(near * chance, 1e-12),
+            near * (1 - chance) / max(near_chance * (1 - hits), 1e-12),
         )
 
     @property
@@ -58,7 +66,7 @@ class Agreement(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        return self.is_beyond_chance and self.kappa >= PLAIN_KAPPA
+        return self.is_beyond_chance and self.kappa >= PLAIN_KAPPA and self.share > 0.5
 
 
 def agreements(
@@ -78,7 +86,7 @@ def agreements(
         first = _mapped(cells, name, rows[:FIRST_ROWS], position)
         if _strays(first) <= 2 * np.count_nonzero(first >= 0):
             said = _mapped(cells, name, rows[:MOST_ROWS], position)
-            if _strays(said) < np.count_nonzero(said >= 0):
+            if _strays(said) < len(named := said[said >= 0]) and np.ptp(named):
                 found[name] = Agreement.of(said, labels[rows[:MOST_ROWS]], len(classes))
     return found
 
@@ -89,22 +97,23 @@ def of_classes(
     """Returns the columns that vote, going by `rows` alone.
 
     Where the classes have names of their own, all columns that hold them vote, if one agrees with the label beyond
-    chance. But ordinary features are written as yes and no, numbers or letters too. With such classes a voter agrees
-    plainly, or is named like those that do, or hits far more often than it misses narrowly, unlike a related scale.
+    chance. But ordinary features too are written as numbers, or as yes and no. With such classes a voter agrees
+    plainly, or hits far more often than it misses narrowly, unlike a related scale. Beside such a voter, it is enough
+    to be named like it, or to agree beyond chance and not to favour near misses.
     """
     found = agreements(cells, columns, classes, labels, rows)
-    keys = [text.key(label) for label in classes]
-    if 2 * sum(key in text.TRUTH or bool(re.fullmatch(r"-?[\d.]+|\w", key)) for key in keys) <= len(keys):
-        return list(found) if any(one.is_beyond_chance for one in found.values()) else []
-    plain = [name for name, one in found.items() if one.is_plain]
-    alike = _named_like(plain, list(found), columns) if plain else []
-    has_peaks = len(classes) >= (3 if plain else SEVERAL_CLASSES)
-    least_peak = LEAST_PEAK_BESIDE_PLAIN if plain else LEAST_PEAK
-    return [
-        name
-        for name, one in found.items()
-        if one.is_plain or name in alike or (has_peaks and one.is_beyond_chance and one.peak >= least_peak)
-    ]
+    telling = {name: one for name, one in found.items() if one.is_beyond_chance}
+    if not _are_generic(classes):
+        return list(found) if telling else []
+    has_peaks = len(classes) >= SEVERAL_CLASSES
+    sure = [name for name, one in telling.items() if one.is_plain or (has_peaks and one.peak >= LEAST_PEAK)]
+    if not sure:
+        return []
+    alike = _named_like(
+        sure, [name for name, one in found.items() if name in sure or one.strays <= MOST_STRAYS], columns
+    )
+    even = [name for name, one in telling.items() if len(classes) > 2 and one.nearness <= MOST_NEARNESS]
+    return [name for name in found if name in (*sure, *alike, *even)]
 
 
 def of_answers(cells: Cells, columns: Sequence[str], label: str) -> dict[str, float]:
@@ -137,19 +146,28 @@ def _mapped(cells: Cells, name: str, rows: np.ndarray, function: Callable[[str],
     return np.array([*map(function, encoded.dictionary.to_pylist())], np.int64)[np.asarray(encoded.indices)]
 
 
+def _are_generic(classes: Sequence[Label]) -> bool:
+    """Whether most classes are spelled as any column might be: as numbers, as yes and no, or as two letters."""
+    keys = [text.key(label) for label in classes]
+    generic = [key in text.TRUTH or re.fullmatch(r"-?[\d.]+", key) or (len(key), len(keys)) == (1, 2) for key in keys]
+    return 2 * sum(map(bool, generic)) > len(keys)
+
+
 def _strays(said: np.ndarray) -> int:
     """Counts the values that are no class, but for gaps and the commonest other, which is how a service abstains."""
     counts = np.unique(said[said < GAP], return_counts=True)[1]
     return int(counts.sum() - counts.max(initial=0))
 
 
-def _named_like(plain: Sequence[str], candidates: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """Returns the candidates with a word that all `plain` voters have in their names, such as `says`."""
-    # A word that other columns have too, such as `feature`, marks no voter. `model_a_score` is no other than `model_a`.
+def _named_like(sure: Sequence[str], candidates: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Returns the candidates with a word that all `sure` voters have in their names, such as `says`."""
+    # A word that other columns have too, such as `feature`, marks no voter. A voter's `model_a_score` may.
     own = tuple(candidates)
-    words = set.intersection(*map(_words, plain)).difference(*(_words(one) for one in columns if not one.startswith(own)))
+    words = set.intersection(*map(_words, sure)).difference(
+        *(_words(one) for one in columns if not one.startswith(own))
+    )
     alike = [name for name in candidates if words & _words(name)]
-    return alike if len(plain) >= LEAST_PLAIN_SHARE * len(alike) else []
+    return alike if len(sure) >= LEAST_SURE_SHARE * len(alike) else []
 
 
 def _words(name: str) -> set[str]:

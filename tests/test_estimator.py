@@ -110,6 +110,7 @@ def test_each_estimator_keeps_to_its_kind_of_label(model, y, message):
         model.fit(X, y)
 
 
+@pytest.mark.slow
 def test_a_classifier_takes_many_whole_numbers_as_classes_under_any_loss():
     y = np.arange(400) % 40
     model = CostlyClassifier(loss="log", lambda_=0.01, method="lasso").fit(y[:, None] // 20, y)

@@ -28,6 +28,8 @@ QUICK |= {
 }
 # Each of these shares its training code and its kind of model with a method that is checked in the other mode.
 ONE_MODE = {"retrace": "unavailable", "dqn": "blank", "linear": "blank", "random": "blank", "full_mlp": "unavailable"}
+# A method that takes every loss is checked under another one in one of the modes.
+OTHER_LOSS = {"frontier": "squared", "cascade": "squared", "static": "absolute", "lasso": "log"}
 CHECKS = [(name, mode) for name in METHODS for mode in ("blank", "unavailable") if ONE_MODE.get(name, mode) == mode]
 
 
@@ -36,7 +38,15 @@ CHECKS = [(name, mode) for name in METHODS for mode in ("blank", "unavailable") 
 def test_every_built_in_method_passes(name, missing):
     method = METHODS[name](**QUICK.get(name, {}))
     hpc = "fake" if method.hands_over and missing == "unavailable" else "none"
-    assert check_method(method, missing=missing, hpc=hpc, devices=1) is None
+    loss = OTHER_LOSS.get(name, "error") if missing == "blank" else "error"
+    assert check_method(method, missing=missing, hpc=hpc, devices=1, loss=loss) is None
+
+
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - OTHER_LOSS.keys()))
+def test_a_method_for_errors_alone_refuses_another_loss_by_name(name):
+    for loss in ("brier", "squared"):
+        with pytest.raises(AssertionError, match=f"--method={name} cannot be trained under --loss={loss}; these can"):
+            check_method(name, loss=loss)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,3 +126,16 @@ def test_each_fault_is_caught(method, fault):
 @pytest.mark.parametrize("method", slow_but([Making()], [Making(), Cheapest, "examples.own_method:Cheapest"]))
 def test_a_sound_method_passes(method):
     assert check_method(method) is None
+
+
+def test_a_fault_under_a_later_loss_is_caught():
+    class Boastful(Making):
+        yields_to_a_guess = False
+        losses = ("error", "absolute")
+
+        def fit(self, task, context):
+            kind = Sound if task.problem.classes else Peeking
+            yield kind(np.full((7, task.problem.target.head_size), 0.1))
+
+    with pytest.raises(AssertionError, match="Boastful fails the check under the loss absolute: .* peeks"):
+        check_method(Boastful())

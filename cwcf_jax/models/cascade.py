@@ -137,7 +137,8 @@ class Ballot(Predictor):
         chances = xp.where(codes < 0, np.float32(0), chances)
         if self.prior is None:
             return chances @ self.places
-        named, classes = np.float32(0), np.arange(len(self.prior), dtype=np.float32)[None]
+        classes = np.arange(len(self.prior), dtype=np.float32)[None]
+        named = 0 * chances.sum(axis=1, keepdims=True)
         for voter in range(len(self.voters)):
             named = xp.maximum(named, (codes[:, voter : voter + 1] == classes) * chances[:, voter : voter + 1])
         unnamed = xp.where(named > 0, np.float32(0), self.prior[None]) + 1e-12

@@ -23,7 +23,7 @@ class Cascade(Method):
 
     weighs_rows = True
     losses = LOSSES
-    obeys = ("prerequisites", "referral", "stakes")
+    obeys = ("prerequisites", "referral", "stakes", "open answers")
 
     horizon: int = setting("The most tests in the order.", 14, at_least=1)
     folds: int = setting("Folds of the rows, for the blends and the thresholds.", AUTO, at_least=2, at_most=64)
@@ -37,20 +37,21 @@ class Cascade(Method):
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         rules, train, order = task.rules, task.train.head(MOST_ROWS), self._order(task, context.seed)
-        fitted = [
-            panels.fit(task, train, plans.columns(rules, order[:count]), self.folds, context.seed)
-            for count in range(len(order) + 1)
-        ]
-        prices = rules.money(np.diff([plans.ticks(rules, order[:count]) for count in range(len(order) + 1)]))
         lambdas, target = _lambdas(task), task.problem.target
-        risks = np.array([target.risks(one.held_out).min(axis=1) for one in fitted])
-        errors = np.array([target.errors(panels.record(task.problem, train, one.held_out)) for one in fitted])
+        risks, errors = np.zeros((2, len(order) + 1, len(train)))
+        predictors = []
+        for count in range(len(order) + 1):
+            fitted = panels.fit(task, train, plans.columns(rules, order[:count]), self.folds, context.seed)
+            risks[count] = target.risks(fitted.held_out).min(axis=1)
+            errors[count] = target.errors(panels.record(task.problem, train, fitted.held_out))
+            predictors.append(fitted.stored())
+        prices = rules.money(np.diff([plans.ticks(rules, order[:count]) for count in range(len(order) + 1)]))
         losses = risks + LABEL_SHARE * (errors - risks)
         weights = np.ones(len(train)) if train.weights is None else train.weights
         limits = np.array([thresholds(risks, losses, weights, lambda_ * prices) for lambda_ in lambdas])
         model, *held_out = (
             CascadeModel(np.array(order, np.int32), stages, prices, lambdas, limits)
-            for stages in zip(*(one.stored() for one in fitted), strict=True)
+            for stages in zip(*predictors, strict=True)
         )
         yield Candidate(model, {"tests": len(order)}, held_out=held_out)
 

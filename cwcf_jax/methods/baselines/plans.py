@@ -25,10 +25,10 @@ def mask(rules: Rules, tests: Iterable[int]) -> np.ndarray:
 
 def spend(rules: Rules, rows: Split, tests: Iterable[int]) -> float:
     """Returns the mean bill of the rows for the tests, in money."""
-    if not any(test.per for test in rules.problem.tests):
+    if not rules.meters:
         return float(rules.money(ticks(rules, tests)))
-    bills = rules.case(rows.values).bill(mask(rules, tests))
-    return float(rules.money(np.average(bills, weights=rows.weights)))
+    bills = rules.case(rows.values).listed_bill(mask(rules, tests))
+    return float(np.average(bills, weights=rows.weights))
 
 
 def least_charge(task: Task, tests: Iterable[int]) -> float:
@@ -37,10 +37,17 @@ def least_charge(task: Task, tests: Iterable[int]) -> float:
 
 
 def affordable(rules: Rules, tests: Iterable[int]) -> bool:
-    """Whether the budget covers them, and training has seen a value of each."""
+    """Whether they fit the deadline and a typical case's budget, and training has seen a value of each."""
     tests = list(tests)
     within = rules.terms.budget is None or ticks(rules, tests) <= rules.terms.budget
-    return bool(within) and not rules.unlearned[tests].any()
+    return bool(within) and in_time(rules, tests) and not rules.unlearned[tests].any()
+
+
+def in_time(rules: Rules, tests: Iterable[int]) -> bool:
+    limit = rules.problem.deadline
+    if limit is None or not rules.deadline:
+        return True
+    return bool(rules.deadline.seconds_of(mask(rules, tests) & ~rules.free) <= limit * (1 + 1e-9))
 
 
 def with_prerequisites(rules: Rules, test: int, had: Collection[int]) -> list[int]:
@@ -58,6 +65,8 @@ def columns(rules: Rules, tests: Iterable[int], free: bool = True) -> np.ndarray
 
 def everything(task: Task) -> np.ndarray:
     rules, tests = task.rules, np.flatnonzero(~task.rules.unlearned).tolist()
+    if not in_time(rules, tests):
+        raise CwcfError("this method buys every test, which takes longer than --deadline allows; try --method=static")
     if not affordable(rules, tests):
         raise CwcfError(
             f"this method buys every test, for {rules.price_of_everything:g}, which --budget does not allow; "

@@ -40,4 +40,4 @@ def levels(task: Task, below: float, above: float, ratio: float) -> list[float]:
 
 def relative_prices(task: Task) -> np.ndarray:
     """Returns the full prices [tests] over their mean."""
-    return np.array([test.price for test in task.problem.tests]) / task.rules.mean_price
+    return np.array([test.price for test in task.problem.at_typical_values.tests]) / task.rules.mean_price

@@ -137,5 +137,5 @@ def test_a_fault_under_a_later_loss_is_caught():
             kind = Sound if task.problem.classes else Peeking
             yield kind(np.full((7, task.problem.target.head_size), 0.1))
 
-    with pytest.raises(AssertionError, match="Boastful fails the check under the loss absolute: .* peeks"):
+    with pytest.raises(AssertionError, match=r"Boastful fails the check under the loss absolute: .* peeks"):
         check_method(Boastful())

@@ -4,69 +4,90 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.data.dataset import Dataset, Split
+from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.methods.method import Task
 from cwcf_jax.models import ProtocolModel
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.classes import Classes
-from cwcf_jax.report import evidence, figures, flowchart
-from cwcf_jax.report.paths import Paths
-from cwcf_jax.runtime.rollout import Results
+from cwcf_jax.report import evidence, figures, flowchart, groups, services
 from cwcf_jax.runtime.saved import SavedPolicy
 
 MOST_CLASSES = 12
-CALIBRATION_GROUPS = 10
 
 
 def sections(
-    result: dict[str, Any], saved: SavedPolicy, dataset: Dataset, task: Task, record: scores.Record, paths: Paths
+    result: dict[str, Any], saved: SavedPolicy, dataset: Dataset, task: Task, record: scores.Record
 ) -> dict[str, Any]:
-    """Returns the values of classes.html. `record` is of all test rows, and `paths` of a sample of them."""
+    """Returns the values of classes.html, from the `record` of the test rows."""
     target, (simple, lambda_) = saved.problem.classification, saved.serving(None)
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
     simple_score = None
-    if not isinstance(simple, ProtocolModel):
+    if not isinstance(simple, ProtocolModel) and _suits_a_protocol(dataset):
         simple, simple_score = evidence.sketch(dataset, task, lambda_, point.get("candidate", {}).get("tilt"))
     tests = [one["test"] for one in result["points"]]
-    return _quality(target, paths.results, paths.split) | {
+    return {
+        **_confusion(target, record),
+        **_calibration(target, record),
         "balanced_accuracy_se": _balanced_accuracy_se(record),
-        "comparison": evidence.against_a_panel(dataset, task, record, result["seed"]),
-        "flowchart": flowchart.svg(saved, simple),
+        "flowchart": flowchart.svg(saved, simple) if isinstance(simple, ProtocolModel) else None,
         "simple_score": simple_score,
         "rate_curves": None if target.positive is None else figures.rates(tests, point["test"]),
     }
 
 
+def _suits_a_protocol(dataset: Dataset) -> bool:
+    """Whether thresholds at fixed prices, with one class at each leaf, are a fair rival."""
+    problem = dataset.problem
+    has_other_rules = problem.constraints or any(test.per for test in problem.tests)
+    is_plain = problem.target.loss == "error" and dataset.splits["test"].propensities is None
+    has_few_classes = len(problem.classes) <= scores.MOST_RANKED_CLASSES
+    return is_plain and has_few_classes and not has_other_rules and not services.voters(dataset)
+
+
 def _balanced_accuracy_se(record: scores.Record) -> float:
-    right = record.prediction == record.labels
-    weights = np.ones(len(right)) if record.weights is None else record.weights
+    right, weights = record.prediction == record.labels, groups.weights_of(record)
     classes = [record.labels == label for label in np.unique(record.labels[weights > 0])]
-    return float(np.linalg.norm([scores.standard_error(right[own], weights[own]) for own in classes]) / len(classes))
+    errors = [scores.standard_error(right[own], weights[own]) for own in classes]
+    return float(np.linalg.norm(errors) / max(len(classes), 1))
 
 
-def _quality(target: Classes, results: Results, rows: Split) -> dict[str, Any]:
-    class_count, labels = len(target.classes), rows.labels
-    confusion = np.zeros((class_count, class_count + 1), int)
-    np.add.at(confusion, (labels, results.prediction), 1)
-    areas = [scores.auroc(results.probabilities[:, label], labels == label) for label in range(class_count)]
-    defined = [area for area in areas if area is not None]
-
-    of_disease = class_count == 2 and target.positive is not None
-    subject = (
-        np.full(len(labels), target.positive)
-        if of_disease
-        else target.positions(results.prediction, results.probabilities)
-    )
-    stated = results.probabilities[np.arange(len(labels)), subject]
-    groups = np.array_split(np.argsort(stated, kind="stable"), np.clip(len(labels) // 20, 1, CALIBRATION_GROUPS))
-    claims, hits = np.array([(stated[rows].mean(), np.mean((subject == labels)[rows])) for rows in groups]).T
+def _confusion(target: Classes, record: scores.Record) -> dict[str, Any]:
+    """Weights are scaled to a mean of 1, so that the matrix still sums to the number of rows."""
+    assert record.belief is not None
+    count, weights = len(target.classes), groups.weights_of(record)
+    totals = np.bincount(record.labels, weights := weights / (weights.mean() or 1), count)
+    shown = np.sort(np.argsort(-totals, kind="stable")[:MOST_CLASSES]).tolist()
     return {
-        "confusion": confusion,
-        "shown_classes": np.sort(np.argsort(-confusion.sum(axis=1), kind="stable")[:MOST_CLASSES]),
-        "areas": areas,
-        "mean_area": np.mean(defined) if defined else None,
-        "calibration": figures.calibration(claims, hits, of_disease),
-        "of_disease": of_disease,
-        "calibration_groups": len(groups),
-        "calibration_error": np.abs(claims - hits).mean(),
+        "confusion": {
+            one: np.bincount(record.prediction, weights * (record.labels == one), count + 1) for one in shown
+        },
+        "areas": {one: scores.auroc(record.belief[:, one], record.labels == one, weights) for one in shown},
     }
+
+
+def _calibration(target: Classes, record: scores.Record) -> dict[str, Any]:
+    """Of two classes it is about the positive one, or else the second."""
+    sizes, stated, observed = scores.reliability(record)
+    error = float(np.average(np.abs(stated - observed), weights=sizes))
+    subject = None if len(target.classes) > 2 else 1 if target.positive is None else target.positive
+    if subject == 0:
+        sizes, stated, observed = sizes[::-1], 1 - stated[::-1], 1 - observed[::-1]
+    joined = _joined(sizes / sizes.sum() * groups.effective_rows(groups.weights_of(record)))
+    points = [np.bincount(joined, sizes * values) / np.bincount(joined, sizes) for values in (stated, observed)]
+    return {
+        "calibration": figures.calibration(points[0], points[1], subject is not None),
+        "subject": None if subject is None else target.classes[subject],
+        "calibration_groups": len(points[0]),
+        "calibration_error": error,
+    }
+
+
+def _joined(rows: np.ndarray) -> np.ndarray:
+    """Numbers neighbouring bins of so many `rows` alike, until each number has enough to be drawn."""
+    numbers, number, filled = [], 0, 0.0
+    for place, own in enumerate(rows):
+        if min(filled, rows[place:].sum()) > groups.BIN_ROWS - 1e-6:
+            number, filled = number + 1, 0.0
+        numbers.append(number)
+        filled += own
+    return np.array(numbers)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.problem.scores import SCREENING, Score, Z
+from cwcf_jax.report import measures
 from cwcf_jax.report.references import Reference
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#6b7280"
@@ -15,15 +16,20 @@ CROWDED = 10  # the greatest spend over the least, from which an axis is logarit
 
 
 def curve(
-    points: Sequence[Score], chosen: Score, references: Sequence[Reference], measure: str, mean_budget: float | None
+    points: Sequence[Score],
+    chosen: Score,
+    references: Sequence[Reference],
+    measure: str,
+    title: str,
+    mean_budget: float | None,
 ) -> Any:
-    """Returns the figure of spend against `measure`, which is `accuracy` or `error_cost`."""
+    """Returns the figure of spend against `measure`, which is a key of the scores."""
     figure, axes = _canvas(8.6, 4.0)
 
     def mark(scores: Sequence[Score], **style: Any) -> None:
-        x, y, x_error, y_error = (
-            np.array([score[name] for score in scores])
-            for name in ("mean_cost", measure, "mean_cost_se", f"{measure}_se")
+        x, y = (np.array([score[key] for score in scores]) for key in ("mean_cost", measure))
+        x_error, y_error = (
+            np.array([measures.standard_error(score, key) for score in scores]) for key in ("mean_cost", measure)
         )
         axes.errorbar(x, y, Z * y_error, Z * x_error, elinewidth=1, **style)
 
@@ -46,7 +52,7 @@ def curve(
         axes.set_xscale("function", functions=(lambda x: np.interp(x, *places[::-1]), lambda x: np.interp(x, *places)))
         axes.set_xticks([*ticks, everything], [f"{tick:g}" for tick in ticks] + [f"… {everything:g}"])
         axes.set_xlim(-0.03 * end, everything + 0.2 * (everything - end))
-    axes.set(xlabel="mean spend per case", ylabel="accuracy" if measure == "accuracy" else "mean error cost")
+    axes.set(xlabel="mean spend per case", ylabel=title)
     axes.legend(frameon=False)
     return figure
 
@@ -80,22 +86,32 @@ def _spread_out(axes: Any, spends: Sequence[float], end: float) -> bool:
     return True
 
 
-def spend(costs: np.ndarray) -> str:
+def spend(costs: np.ndarray, weights: np.ndarray, most: float) -> str:
     figure, axes = _canvas(4.3, 3.0)
-    axes.hist(costs, 30, range=(0, costs.max() or 1), weights=np.full(len(costs), 100 / len(costs)), color=BLUE)
-    axes.axvline(costs.mean(), color=ORANGE, label="mean")
+    shares = weights / (weights.sum() or 1)
+    axes.hist(np.minimum(costs, most), 30, range=(0, most or 1), weights=100 * shares, color=BLUE)
+    axes.axvline(costs @ shares, color=ORANGE, label="mean")
     axes.set(xlabel="spend per case", ylabel="% of cases")
     axes.legend(frameon=False)
     return address(figure)
 
 
-def calibration(stated: np.ndarray, observed: np.ndarray, of_disease: bool) -> str:
+def calibration(stated: np.ndarray, observed: np.ndarray, of_one_class: bool) -> str:
     figure, axes = _canvas(4.3, 3.3)
-    low = min(stated.min(), observed.min(), 0.9)
-    axes.plot([low, 1], [low, 1], color=GREY, linewidth=0.8, linestyle=":")
+    ends = min(stated.min(), observed.min(), 0.9), max(stated.max(), observed.max(), 0.1)
+    axes.plot(ends, ends, color=GREY, linewidth=0.8, linestyle=":")
     axes.plot(stated, observed, color=BLUE, marker="o", markersize=4)
-    subject, share = ("positive class", "observed rate") if of_disease else ("prediction", "share that was right")
+    subject, share = ("class", "observed rate") if of_one_class else ("prediction", "share that was right")
     axes.set(xlabel=f"stated probability of the {subject}", ylabel=share)
+    return address(figure)
+
+
+def against_truth(predicted: np.ndarray, true: np.ndarray, deviations: np.ndarray) -> str:
+    figure, axes = _canvas(4.3, 3.3)
+    axes.errorbar(predicted, true, deviations, color=BLUE, marker="o", markersize=4, linestyle="", elinewidth=1)
+    axes.axline((predicted[0], predicted[0]), slope=1, color=GREY, linewidth=0.8, linestyle=":")
+    axes.locator_params(axis="x", nbins=5)
+    axes.set(xlabel="predicted", ylabel="true")
     return address(figure)
 
 

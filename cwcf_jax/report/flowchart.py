@@ -1,4 +1,4 @@
-"""A protocol as a flowchart on one page. It reads from top to bottom, and each answer is set in below its question."""
+"""Flowcharts on one page, and a protocol as one. They read from top to bottom, with each branch set in."""
 
 import textwrap
 from pathlib import Path
@@ -17,6 +17,16 @@ from cwcf_jax.runtime.saved import SavedPolicy
 
 PAGE_WIDTH = 760  # in the drawing's units, of which a letter takes about `LETTER`
 LETTER, LINE, PADDING, GAP, INDENT = 7.4, 18, 7, 9, 62
+_NOTE = (
+    "Prices are in brackets, before any discount. "
+    "Counts and error rates are of the training rows, so new cases may fare worse."
+)
+
+
+class Node(NamedTuple):
+    lines: list[tuple[str, bool]]  # each with whether it is bold
+    is_answer: bool
+    branches: list[tuple[str, "Node"]]
 
 
 class Box(NamedTuple):
@@ -24,9 +34,9 @@ class Box(NamedTuple):
     y: float
     width: float
     height: float
-    lines: list[tuple[str, bool]]  # each with whether it is bold
+    lines: list[tuple[str, bool]]
     is_answer: bool
-    branch: str  # yes or no, to the question of `parent`
+    branch: str  # the words on the arrow from `parent`
     parent: int | None
 
 
@@ -36,31 +46,40 @@ def write(path: Path, saved: SavedPolicy) -> None:
         raise CwcfError("only a policy of --method=protocol is a flowchart; train one with the same data and flags")
     if path.suffix.lower() not in (".svg", ".html"):
         raise CwcfError(f"--protocol must end in .svg or .html, not {path.name!r}")
-    drawing = svg(saved, model)
+    chart = svg(saved, model)
     is_page = path.suffix.lower() == ".html"
-    files.write_text(path, templates.render("protocol.html", {}, drawing=drawing, saved=saved) if is_page else drawing)
+    files.write_text(path, templates.render("protocol.html", {}, drawing=chart, saved=saved) if is_page else chart)
 
 
 def svg(saved: SavedPolicy, model: ProtocolModel) -> str:
-    """Returns the drawing, in which every name is escaped."""
+    def node(number: int) -> Node:
+        if model.column[number] < 0:
+            return Node(_answer(saved, model, number), True, [])
+        low, high = model.children[number].tolist()
+        return Node(_question(saved, model, number), False, [("yes", node(high)), ("no", node(low))])
+
+    return drawing(node(0), "The protocol", _NOTE)
+
+
+def drawing(root: Node, title: str, note: str) -> str:
+    """Returns the SVG, in which every name is escaped."""
     boxes: list[Box] = []
 
-    def add(node: int, depth: int, branch: str, parent: int | None) -> None:
-        x, is_answer = 4 + INDENT * depth, bool(model.column[node] < 0)
-        texts = _answer(saved, model, node) if is_answer else _question(saved, model, node)
+    def add(node: Node, depth: int, branch: str, parent: int | None) -> None:
+        x = 4 + INDENT * depth
         room = max(int((PAGE_WIDTH - x - 2 * PADDING) / LETTER), 20)
-        lines = [(part, is_bold) for line, is_bold in texts for part in textwrap.wrap(text.tidy(line), room)]
+        lines = [(part, is_bold) for line, is_bold in node.lines for part in textwrap.wrap(text.tidy(line), room)]
         width = 2 * PADDING + LETTER * max(len(line) for line, _ in lines)
         y = boxes[-1].y + boxes[-1].height + GAP if boxes else 4
-        boxes.append(Box(x, y, width, LINE * len(lines) + 2 * PADDING - 4, lines, is_answer, branch, parent))
-        if not is_answer:
-            place, (low, high) = len(boxes) - 1, model.children[node].tolist()
-            add(high, depth + 1, "yes", place)
-            add(low, depth + 1, "no", place)
+        boxes.append(Box(x, y, width, LINE * len(lines) + 2 * PADDING - 4, lines, node.is_answer, branch, parent))
+        place = len(boxes) - 1
+        for words, child in node.branches:
+            add(child, depth + 1, words, place)
 
-    add(0, 0, "", None)
+    add(root, 0, "", None)
     size = max(PAGE_WIDTH, *(box.x + box.width + 4 for box in boxes)), boxes[-1].y + boxes[-1].height + 36
-    return templates.render("flowchart.svg", {}, boxes=boxes, size=size, line=LINE, padding=PADDING)
+    layout = {"boxes": boxes, "size": size, "line": LINE, "padding": PADDING}
+    return templates.render("flowchart.svg", {}, title=title, note=note, **layout)
 
 
 def _question(saved: SavedPolicy, model: ProtocolModel, node: int) -> list[tuple[str, bool]]:

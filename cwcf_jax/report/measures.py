@@ -19,8 +19,12 @@ TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "balanced_accuracy": "balanced accuracy",
+    "calibration_error": "calibration error",
+    "coverage": "coverage",
 }
 IN_OWN_UNIT = ("rmse", "mae", "bias")
+SHARES = ("accuracy", "balanced_accuracy", "calibration_error", "coverage")
 
 
 def own(score: Score, loss: str | None = None) -> list[str]:
@@ -31,6 +35,36 @@ def own(score: Score, loss: str | None = None) -> list[str]:
     loss = loss or next((name for name, keys in OWN.items() if keys[0] in score), "squared")
     first, *rest = OWN.get(loss, ("loss",))
     return [key for key in (first if first in score else "loss", *rest) if key in score]
+
+
+def columns(score: Score, loss: str) -> list[str]:
+    """Returns the keys for a table of a run's points, with those of its own loss first."""
+    others = ["balanced_accuracy"] if loss == "error" else ["log_loss", "brier", "calibration_error", "accuracy"]
+    keys = dict.fromkeys([*own(score, loss), *others, "rmse", "mae", "coverage"])
+    return [key for key in keys if key in score and key != "loss"]
+
+
+def title(key: str, loss: str) -> str:
+    return "mean loss" if key == "error_cost" and loss != "error" else TITLES[key]
+
+
+def standard_error(score: Score, key: str) -> float:
+    """Returns that of a figure with one of its own, or else of one that follows from the mean loss."""
+    if f"{key}_se" in score:
+        return score[f"{key}_se"]
+    return score[key] * score["error_cost_se"] / (score["error_cost"] or 1) / (2 if key == "rmse" else 1)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}\xa0%"
+
+
+def shown(score: Score, key: str) -> str:
+    """Returns a figure as a page shows it, or nothing if the score lacks it."""
+    if key not in score:
+        return ""
+    kind = key.partition(":")[0]
+    return (percent if kind in SHARES else quantity if kind in IN_OWN_UNIT else "{:z.3f}".format)(score[key])
 
 
 def quantity(value: float) -> str:

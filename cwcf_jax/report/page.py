@@ -1,5 +1,6 @@
 """Puts a run's report together."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,32 @@ from cwcf_jax import files
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.methods.method import Task
 from cwcf_jax.problem import scores
-from cwcf_jax.problem.problem import Problem
-from cwcf_jax.report import classes, figures, references, templates
+from cwcf_jax.problem.answers import OpenAnswers
+from cwcf_jax.problem.numbers import Numbers
+from cwcf_jax.report import (
+    classes,
+    evidence,
+    figures,
+    groups,
+    measures,
+    numbers,
+    references,
+    routes,
+    services,
+    stories,
+    templates,
+)
 from cwcf_jax.report.paths import Paths
 from cwcf_jax.runtime.saved import SavedPolicy
 
-MOST_ROWS = 20_000  # of the test rows, behind everything but the curve
+MOST_ROWS = 20_000  # of the test rows, that are played again to see their purchases
+MOST_CELLS = 4_000_000  # of their beliefs
 MOST_TESTS = 30
+_FILTERS: dict[str, Callable[[Any], str]] = {
+    "money": scores.amount,
+    "percent": measures.percent,
+    "quantity": measures.quantity,
+}
 
 
 def write(
@@ -30,40 +50,36 @@ def write(
     rows: bool = False,
 ) -> None:
     """Writes the page. Its scores are those of the test rows, and it shows real rows only if `rows` is set."""
-    problem, test = saved.problem, dataset.splits["test"]
-    sample = test.take(np.linspace(0, len(test) - 1, min(len(test), MOST_ROWS)).astype(int))
-    paths = Paths(saved, sample)
+    problem, test, record = saved.problem, dataset.splits["test"], record_of("test")
+    count = min(len(test), MOST_ROWS, MOST_CELLS // problem.target.head_size)
+    paths = Paths(saved, test.take(np.linspace(0, len(test) - 1, count).astype(int)))
     ends = references.both(dataset)
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
-    shares = paths.purchase_shares()
-    bought = [
-        (problem.tests[number], shares[number]) for number in np.argsort(-shares, kind="stable") if shares[number]
-    ]
-    own: dict[str, Any] = {}
-    if problem.classes:
-        own = classes.sections(result, saved, dataset, task, record_of("test"), paths)
-        own["stories"] = paths.real_stories() if rows else paths.made_up_stories(list(dataset.as_drawn.splits.values()))
+    template, own = _of_target(result, saved, dataset, task, record)
+    orders = [] if own.get("flowchart") and not services.voters(dataset) else paths.orders()
     page = templates.render(
-        "classes.html" if own else "run.html",
-        {"money": scores.amount, "percent": lambda share: f"{100 * share:.1f}\xa0%"},
+        template,
+        _FILTERS,
         result=result,
         problem=problem,
         point=point,
         references=ends,
-        weighted=_measure(problem) != "accuracy" or problem.has_referral or sample.stakes is not None,
+        measures=measures,
+        measure=_measure(dataset, point["test"]),
+        has_stakes=test.stakes is not None,
+        weighted=_measure(dataset, point["test"]) != "accuracy" or problem.has_referral or test.stakes is not None,
+        effective_rows=None if test.propensities is None else groups.effective_rows(groups.weights_of(record)),
         z=scores.Z,
         curve=figures.address(curve(result, dataset, ends)),
-        sample=sample,
-        row_numbers=dataset.row_numbers[sample.source_rows],
-        bought=bought[:MOST_TESTS],
-        seldom=len(bought[MOST_TESTS:]),
-        never=[test.name for test, share in zip(problem.tests, shares, strict=True) if test.price and not share],
-        free=[test.name for test in problem.tests if not test.price],
-        handed_over=np.mean((paths.results.actions == problem.target.ending_count).any(axis=1)) * problem.has_external,
-        spend=figures.spend(paths.results.cost),
-        quantiles=np.quantile(paths.results.cost, [0.5, 0.9, 1], method="higher"),
+        comparison=evidence.against_a_panel(dataset, task, record, result["seed"]) if _has_a_panel(dataset) else None,
+        sample=paths.split,
+        row_numbers=dataset.row_numbers[paths.split.source_rows],
         by_rounds=paths.by_rounds(),
+        routes=routes.svg(paths, orders) if any(orders) else None,
+        cascade=services.sections(result, dataset, paths, orders) if services.voters(dataset) else None,
+        stories=stories.real(paths) if rows else stories.invented(paths, list(dataset.as_drawn.splits.values())),
         shows_rows=rows,
+        **_purchases(paths),
         **own,
     )
     files.write_text(path, page)
@@ -71,10 +87,54 @@ def write(
 
 def curve(result: dict[str, Any], dataset: Dataset, ends: list[references.Reference] | None = None) -> Any:
     points, chosen = {point["lambda"]: point["test"] for point in result["points"]}, result["chosen"]
-    measure = _measure(dataset.problem)
+    measure = _measure(dataset, own := points[chosen["lambda"]])
+    title = measures.title(measure, dataset.problem.target.loss)
     ends = ends or references.both(dataset)
-    return figures.curve(list(points.values()), points[chosen["lambda"]], ends, measure, chosen.get("mean_budget"))
+    return figures.curve(list(points.values()), own, ends, measure, title, chosen.get("mean_budget"))
 
 
-def _measure(problem: Problem) -> str:
-    return "accuracy" if problem.classes and problem.error_costs is None else "error_cost"
+def _of_target(
+    result: dict[str, Any], saved: SavedPolicy, dataset: Dataset, task: Task, record: scores.Record
+) -> tuple[str, dict[str, Any]]:
+    """Returns the template for the kind of target, and the values that it alone needs."""
+    if saved.problem.classes:
+        return "classes.html", classes.sections(result, saved, dataset, task, record)
+    if isinstance(saved.problem.target, Numbers):
+        return "numbers.html", numbers.sections(saved, record)
+    return "answers.html" if isinstance(saved.problem.target, OpenAnswers) else "run.html", {}
+
+
+def _has_a_panel(dataset: Dataset) -> bool:
+    return bool(dataset.problem.classes) and dataset.problem.target.loss == "error"
+
+
+def _measure(dataset: Dataset, score: scores.Score) -> str:
+    """Returns the key of the figure that stands for the run's loss, in the user's unit where there is one."""
+    target = dataset.problem.target
+    key = measures.own(score, target.loss)[0]
+    if key == "accuracy":
+        return key if getattr(target, "error_costs", None) is None else "error_cost"
+    return key if key != "loss" and dataset.splits["test"].stakes is None else "error_cost"
+
+
+def _purchases(paths: Paths) -> dict[str, Any]:
+    problem, shares, cost = paths.saved.problem, paths.purchase_shares(), paths.results.cost
+    bought = [(problem.tests[one], shares[one]) for one in np.argsort(-shares, kind="stable") if shares[one]]
+    handed_over = (paths.results.actions == problem.target.ending_count).any(axis=1) & problem.has_external
+    quantiles = groups.quantiles(cost, paths.weights, [0.5, 0.9, 1]).tolist()
+    if any(test.per for test in problem.tests):  # An exact bill would tell one row's value.
+        quantiles = [_rounded_up(one) for one in quantiles]
+    return {
+        "bought": bought[:MOST_TESTS],
+        "seldom": len(bought[MOST_TESTS:]),
+        "never": [test.name for test, share in zip(problem.tests, shares, strict=True) if test.price and not share],
+        "free": [test.name for test in problem.tests if not test.price],
+        "handed_over": paths.record.mean(handed_over),
+        "spend": figures.spend(cost, paths.weights, quantiles[-1]),
+        "quantiles": quantiles,
+    }
+
+
+def _rounded_up(money: float) -> float:
+    step = 10.0 ** (math.floor(math.log10(money or 1)) - 1)
+    return float(f"{math.ceil(money / step - 1e-9) * step:.2g}")

@@ -106,6 +106,6 @@ def test_the_panel_is_the_best_single_test_where_cheap_ones_would_crowd_it_out()
 def test_characters_that_xml_forbids_do_not_break_a_drawing():
     line = "a\x00\x0b\x1f\ud800\ufffe\uffff<\U0001f600"
     box = {"x": 0, "y": 0, "width": 1, "height": 1, "parent": None, "is_answer": True, "lines": [(line, False)]}
-    drawing = templates.render("flowchart.svg", {}, boxes=[box], size=(9, 9), line=1, padding=1)
+    drawing = templates.render("flowchart.svg", {}, boxes=[box], size=(9, 9), line=1, padding=1, title="", note="")
     shown = xml.dom.minidom.parseString(drawing.encode()).getElementsByTagName("text")[0].firstChild.data
     assert shown == "a" + "\ufffd" * 6 + "<\U0001f600"

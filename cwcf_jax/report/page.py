@@ -71,7 +71,7 @@ def write(
         effective_rows=None if test.propensities is None else groups.effective_rows(groups.weights_of(record)),
         z=scores.Z,
         curve=figures.address(curve(result, dataset, ends)),
-        comparison=evidence.against_a_panel(dataset, task, record, result["seed"]) if _has_a_panel(dataset) else None,
+        comparison=evidence.against_a_panel(dataset, task, record, result["seed"]),
         sample=paths.split,
         row_numbers=dataset.row_numbers[paths.split.source_rows],
         by_rounds=paths.by_rounds(),
@@ -102,10 +102,6 @@ def _of_target(
     if isinstance(saved.problem.target, Numbers):
         return "numbers.html", numbers.sections(saved, record)
     return "answers.html" if isinstance(saved.problem.target, OpenAnswers) else "run.html", {}
-
-
-def _has_a_panel(dataset: Dataset) -> bool:
-    return bool(dataset.problem.classes) and dataset.problem.target.loss == "error"
 
 
 def _measure(dataset: Dataset, score: scores.Score) -> str:

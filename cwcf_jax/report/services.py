@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cwcf_jax.data.dataset import Dataset, Split
+from cwcf_jax.methods.baselines import plans
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.answers import OpenAnswers
 from cwcf_jax.problem.rules import Rules
@@ -62,7 +63,7 @@ def _services(dataset: Dataset) -> Iterator[Service]:
     names = voters(dataset)
     for name in names:
         test = int(rules.test_of_column[problem.columns.index(name)])
-        tests = np.isin(np.arange(len(problem.tests)), _with_prerequisites(rules, test)) & ~rules.free
+        tests = plans.mask(rules, plans.with_prerequisites(rules, test, ()))
         splits = [dataset.splits[split] for split in ("validation", "test")]
         weights = [rows.weights_of(tests) for rows in splits]
         if any(one is not None and not one.any() for one in weights):
@@ -71,7 +72,7 @@ def _services(dataset: Dataset) -> Iterator[Service]:
         for rows, own in zip(splits, weights, strict=True):
             right = _are_right(dataset, rows, name).astype(np.float64)
             case = rules.case(rows.values)
-            cost = np.broadcast_to(rules.money(case.bill(tests & ~case.closed)), len(rows))
+            cost = case.listed_bill(tests & ~case.closed)
             found.append(
                 {
                     "accuracy": float(np.average(right, weights=own)),
@@ -81,12 +82,6 @@ def _services(dataset: Dataset) -> Iterator[Service]:
             )
         has_twins = sum(column in names for column in problem.tests[test].columns) > 1
         yield Service(name if has_twins else problem.tests[test].name, *found)
-
-
-def _with_prerequisites(rules: Rules, test: int) -> list[int]:
-    numbers = {one.name: number for number, one in enumerate(rules.problem.tests)}
-    required = rules.problem.tests[test].requires
-    return [test, *(one for name in required for one in _with_prerequisites(rules, numbers[name]))]
 
 
 def _are_right(dataset: Dataset, rows: Split, name: str) -> np.ndarray:

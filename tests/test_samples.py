@@ -128,7 +128,8 @@ def test_the_checkpoints_of_other_learners_still_fit_their_state(name, given):
     state = jax.eval_shape(method.init, jax.random.key(0))
     checkpoint = Checkpoints(KINDS / f"{name}_checkpoints").latest(print)
     restored = checkpoint.fill({"state": state, "best": [method.weights(state.shared)]})
-    assert len(jax.tree.leaves(restored)) == len(checkpoint.arrays)
+    kept = {id(leaf) for leaf in jax.tree.leaves(restored)}
+    assert all(id(array) in kept for array in checkpoint.arrays.values())
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("launch/*.flags")), ids=lambda path: path.name)

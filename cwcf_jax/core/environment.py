@@ -1,5 +1,6 @@
 """The decision process of Janisch et al. (2019), Algorithm 2, for one case. Callers vmap it."""
 
+import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -11,7 +12,7 @@ from jax.typing import ArrayLike
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem.problem import Problem
-from cwcf_jax.problem.rules import Case, Rules, step
+from cwcf_jax.problem.rules import Case, Rules, order, receive
 
 jax.tree_util.register_dataclass(Case)
 
@@ -31,15 +32,22 @@ class Rows(NamedTuple):
 
 
 class State(NamedTuple):
-    """A `Case` in the few numbers from which its row rebuilds it, as a replay memory and a checkpoint hold it.
-
-    It names its row, so a policy must be shown `Environment.observe` and not this.
-    """
+    """A `Case` on a row of a table. It names that row, so a policy must be shown `Environment.observe` and not this."""
 
     row: jax.Array  # []
-    bought: jax.Array  # [tests]
-    spent: jax.Array  # [], in ticks
+    case: Case  # without its terms, which never change
+    is_read: jax.Array  # []: `reset` has no table, so until the first step the case says only what it has paid for
     prediction: jax.Array  # []: −1 until the case has ended
+
+    @property
+    def bought(self) -> jax.Array:
+        """[tests]: free or bought."""
+        return self.case.paid
+
+    @property
+    def spent(self) -> jax.Array:
+        """[], in ticks."""
+        return self.case.spent
 
     @property
     def done(self) -> jax.Array:
@@ -56,16 +64,20 @@ class Environment:
         self.problem = problem
         self.rules = Rules(problem)
 
-    def reset(self, row: ArrayLike) -> State:
-        """Returns a new case on that row, in which only the free tests are known."""
+    def reset(self, row: ArrayLike, bought: ArrayLike | None = None, spent: ArrayLike = 0) -> State:
+        """Returns a new case on that row. It knows the free tests, or those `bought` one by one for `spent` ticks."""
         chex.assert_rank(row, 0)
-        return State(jnp.asarray(row), jnp.asarray(self.rules.free), jnp.int32(0), jnp.int32(-1))
+        bought = jnp.asarray(self.rules.free if bought is None else bought)
+        blank = self.rules.case(jnp.zeros(len(self.problem.columns)), bought, jnp.asarray(spent, jnp.int32))
+        return State(jnp.asarray(row), blank.replace(terms=None), jnp.bool_(False), jnp.int32(-1))
 
     def observe(self, rows: Rows, state: State) -> Case:
         """Returns all that a policy may see, such as `features`, `legal` and `prices`."""
         chex.assert_shape(state.bought, self.rules.free.shape)
         chex.assert_shape(rows.values, (len(rows.labels), len(self.problem.columns)))
-        return self.rules.case(jnp.asarray(rows.values)[state.row], jnp.asarray(state.bought), state.spent)
+        first = self.rules.case(jnp.asarray(rows.values)[state.row], jnp.asarray(state.bought), state.spent)
+        case: Case = jax.tree.map(functools.partial(jnp.where, state.is_read), state.case, first.replace(terms=None))
+        return case.replace(terms=first.terms)
 
     def step(self, rows: Rows, state: State, action: ArrayLike, lambda_: ArrayLike) -> tuple[State, jax.Array]:
         """Takes a legal action, and returns the next state and the reward −(error cost + λ × price).
@@ -74,12 +86,13 @@ class Environment:
         """
         chex.assert_rank([state.row, action, lambda_], 0)
         action, case = jnp.asarray(action, jnp.int32), self.observe(rows, state)
-        following = step(case, case.orders(action) & ~state.done, rows.values[state.row])
+        following = receive(order(case, case.orders(action) & ~state.done), jnp.asarray(rows.values)[state.row])
         ends = ~state.done & (action < self.problem.terminal_count)
         answer = self._answer(rows, state, jnp.where(ends, action, 0))
         error = jnp.where(ends, self._error_costs(rows, state)[answer], 0)
         reward = -error - lambda_ * self.rules.money(following.spent - state.spent)
-        return State(state.row, following.paid, following.spent, jnp.where(ends, answer, state.prediction)), reward
+        prediction = jnp.where(ends, answer, state.prediction)
+        return State(state.row, following.replace(terms=None), jnp.bool_(True), prediction), reward
 
     def terminal_rewards(self, rows: Rows, state: State, lambda_: ArrayLike) -> jax.Array:
         """Returns the reward [terminal actions] for ending an open case in each way."""

@@ -15,10 +15,11 @@ import numpy as np
 import orbax.checkpoint as v0
 from orbax.checkpoint import v1 as ocp
 
+from cwcf_jax.core.environment import State
 from cwcf_jax.core.sharding import Tree
 from cwcf_jax.errors import CwcfError, one_line, refuse_newer
 
-FORMAT = 1
+FORMAT = 2
 KEPT = 2
 
 
@@ -29,14 +30,24 @@ class Checkpoint:
 
     def fill(self, template: Tree) -> Tree:
         """The stored arrays in the structure of `template`, whose shapes and types they must have."""
+        return jax.tree.map_with_path(self._stored, template, is_leaf=lambda node: isinstance(node, State))
 
-        def stored(path: Any, wanted: Any) -> np.ndarray:
-            array = self.arrays.get(_name(path))
-            if array is None or (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
-                raise CwcfError(f"the checkpoint does not fit this run: it has no {_name(path)} of that shape")
-            return array
+    def _stored(self, path: Any, wanted: Any) -> Any:
+        if not isinstance(wanted, State):
+            return self._array(_name(path), wanted)
+        if f"{_name(path)}.bought" not in self.arrays:
+            return jax.tree.map_with_path(lambda inner, leaf: self._array(_name(path + inner), leaf), wanted)
+        # Format 1 held only these four. They are all that counts of a state which has yet to read its row.
+        names = "row", "bought", "spent", "prediction"
+        row, bought, spent, prediction = (self._array(f"{_name(path)}.{one}", getattr(wanted, one)) for one in names)
+        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), wanted)
+        return blank._replace(row=row, case=blank.case.replace(paid=bought, spent=spent), prediction=prediction)
 
-        return jax.tree.map_with_path(stored, template)
+    def _array(self, name: str, wanted: Any) -> np.ndarray:
+        array = self.arrays.get(name)
+        if array is None or (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
+            raise CwcfError(f"the checkpoint does not fit this run: it has no {name} of that shape")
+        return array
 
 
 class Checkpoints:

@@ -1,14 +1,19 @@
 """Seeded property tests: random play on random problems, beside a plain-Python ledger."""
 
+import dataclasses
 import itertools
 from fractions import Fraction
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from cwcf_jax.core.environment import Environment
+from cwcf_jax.problem.constraints import Constraint
+from cwcf_jax.problem.problem import Problem
+from cwcf_jax.training.checkpoints import Checkpoint, Checkpoints
 from tests.helpers import random_problem, random_split, rows_of, slow_but
 
 LAMBDA = 0.1
@@ -103,3 +108,46 @@ def test_an_illegal_second_purchase_is_not_charged():
     twice, second = env.step(rows, once, action, lambda_)
     assert first == pytest.approx(-problem.tests[1].price)
     assert (second, twice.spent) == (0, once.spent)
+
+
+@dataclasses.dataclass(frozen=True)
+class NoNeighbour(Constraint):
+    """No test may follow the one before it in the list. What a case has bought does not say which was the last."""
+
+    name = "no neighbour"
+
+    def start(self, case):
+        return case.xp.zeros_like(case.seen)
+
+    def after(self, case, tests):
+        return tests
+
+    def allows(self, case):
+        return ~case.xp.roll(case.used[self.name], 1, axis=-1)
+
+
+def played(env, rows, tests):
+    state = env.reset(1)
+    for test in tests:
+        state, _ = env.step(rows, state, env.problem.terminal_count + test, 0.0)
+    return state
+
+
+def test_a_constraint_keeps_its_own_state_through_steps_and_checkpoints(tmp_path):
+    problem = dataclasses.replace(Problem.one_test_per_column(list("abcd"), (0, 1)), constraints=(NoNeighbour(),))
+    env, rows = Environment(problem), rows_of(random_split(problem, 2))
+    states = [played(env, rows, tests) for tests in ((0, 2), (2, 0))]
+    Checkpoints(tmp_path).save({}, states)
+    for some in (states, Checkpoints(tmp_path).latest(pytest.fail).fill([env.reset(0)] * 2)):
+        assert [env.observe(rows, state).legal_tests.tolist() for state in some] == [[0, 1, 0, 0], [0, 0, 0, 1]]
+
+
+@pytest.mark.parametrize("seed", [4, 9])
+def test_a_state_from_a_checkpoint_of_format_1_shows_the_same_case(seed):
+    problem = random_problem(seed)
+    env, rows = Environment(problem), rows_of(random_split(problem, 2))
+    state = played(env, rows, (1, 4))
+    arrays = {f"own.{name}": np.asarray(getattr(state, name)) for name in ("row", "bought", "spent", "prediction")}
+    restored = Checkpoint({}, arrays).fill({"own": env.reset(0)})["own"]
+    assert restored.spent > 0 and restored.row == 1 and not restored.done
+    chex.assert_trees_all_equal(env.observe(rows, restored), env.observe(rows, state))

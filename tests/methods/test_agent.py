@@ -124,7 +124,7 @@ def test_the_loss_equals_a_plain_loop(played, retrace, double_q, extra, monkeypa
     online, target = [(Layer(*(random.normal(size=shape).astype("f") for shape in shapes)),) for _ in "ab"]
     traces = replay.sample_traces(jax.random.key(0), memory, count // length, length)
     steps = replay.Steps(*map(jnp.ravel, traces))
-    states = replay.states_at(memory.episodes, steps)
+    states = replay.states_at(env, memory.episodes, steps)
     action, mu = np.array(memory.episodes.action[steps]), np.array(memory.episodes.behaviour_prob[steps])
     following, reward = jax.device_get(jax.vmap(env.step, (None, 0, 0, None))(rows, states, action, lambda_))
 

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +31,7 @@ def test_stored_episodes_give_back_the_states_that_were_played():
 
     @jax.jit
     def play(running, memory, time):
-        states = replay.current_states(running)
+        states = replay.current_states(ENV, running)
         legal = jax.vmap(ENV.observe, (None, 0))(rows, states).legal
         keen = jnp.broadcast_to(jnp.arange(PROBLEM.action_count, dtype=float), legal.shape)
         keys = jax.random.split(jax.random.key(time), 4)
@@ -44,12 +45,14 @@ def test_stored_episodes_give_back_the_states_that_were_played():
     for time in range(1, 40):
         running, memory = play(running, memory, time)
     assert memory.size == 12
-    step, episodes = jax.jit(ENV.step), memory.episodes
+    step, observe, episodes = jax.jit(ENV.step), jax.jit(ENV.observe), memory.episodes
     for slot in range(12):
         state = ENV.reset(episodes.row[slot])
         for time in range(episodes.length[slot]):
-            rebuilt = replay.states_at(episodes, replay.Steps(jnp.array([slot]), jnp.array([time])))
-            np.testing.assert_equal([np.array(field)[0] for field in rebuilt], [np.array(field) for field in state])
+            rebuilt = replay.states_at(ENV, episodes, replay.Steps(jnp.array([slot]), jnp.array([time])))
+            rebuilt = jax.tree.map(lambda leaf: leaf[0], rebuilt)
+            assert rebuilt.row == state.row
+            chex.assert_trees_all_equal(observe(rows, rebuilt), observe(rows, state))
             state, _ = step(rows, state, episodes.action[slot, time], jnp.float32(0))
         assert state.done
 

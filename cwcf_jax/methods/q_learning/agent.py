@@ -150,7 +150,7 @@ class QLearner(Learner):
 
         def act_in_shard(actor: Actor, key: jax.Array) -> Actor:
             action_key, rows_key = jax.random.split(key)
-            states = replay.current_states(actor.running)
+            states = replay.current_states(env, actor.running)
             case = jax.vmap(lambda state: within(env.observe(rows, state), self.config.horizon))(states)
             legal = case.legal
             values = jnp.zeros(legal.shape) if online is None else self.q(online, case.features).every

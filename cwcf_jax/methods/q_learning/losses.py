@@ -66,7 +66,7 @@ class QLoss:
         return jax.tree.map(lambda leaf: leaf / parts, total)
 
     def _replay(self, episodes: replay.Episodes, steps: replay.Steps, is_last: jax.Array) -> Transitions:
-        state = replay.states_at(episodes, steps)
+        state = replay.states_at(self._env, episodes, steps)
         action = episodes.action[steps].astype(jnp.int32)
         step = jax.vmap(self._env.step, (None, 0, 0, None))
         following, reward = step(self._inputs.rows, state, action, self._inputs.lambda_)

@@ -21,7 +21,7 @@ def random_state(env: Environment, inputs: Inputs, key: jax.Array) -> State:
     state = env.reset(jax.random.randint(row_key, (), 0, len(inputs.rows.labels)))
     drawn = jax.random.bernoulli(mask_key, jax.random.uniform(density_key) ** 3, state.bought.shape)
     remaining = env.observe(inputs.rows, state).remaining
-    return state._replace(bought=state.bought | (drawn & remaining))
+    return env.reset(state.row, state.bought | (drawn & remaining))
 
 
 def loss(

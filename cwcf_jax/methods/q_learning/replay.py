@@ -54,19 +54,15 @@ def begin(env: Environment, rows: jax.Array) -> Episodes:
     )
 
 
-def states_at(episodes: Episodes, steps: Steps) -> State:
+def states_at(env: Environment, episodes: Episodes, steps: Steps) -> State:
     """The states in which those steps were, or will be, taken."""
     chex.assert_rank(steps, 1)
-    return State(
-        row=episodes.row[steps.episode],
-        bought=episodes.bought_at[steps.episode] < steps.time[:, None].astype(jnp.int16),
-        spent=episodes.spent[steps.episode, steps.time],
-        prediction=jnp.full_like(steps.time, -1),
-    )
+    bought = episodes.bought_at[steps.episode] < steps.time[:, None].astype(jnp.int16)
+    return jax.vmap(env.reset)(episodes.row[steps.episode], bought, episodes.spent[steps])
 
 
-def current_states(episodes: Episodes) -> State:
-    return states_at(episodes, Steps(jnp.arange(len(episodes.row)), episodes.length))
+def current_states(env: Environment, episodes: Episodes) -> State:
+    return states_at(env, episodes, Steps(jnp.arange(len(episodes.row)), episodes.length))
 
 
 def extend(episodes: Episodes, action: jax.Array, behaviour_prob: jax.Array, following: State) -> Episodes:

@@ -89,7 +89,7 @@ def trial(saved: SavedPolicy, pool: list[logs.Line], scenario: Scenario, seed: i
     random, shares = np.random.default_rng([2, seed]), np.array([1 - scenario.ill, scenario.ill])
     groups = np.arange(REFERENCE_ROWS) // scenario.repeats
     values, labels = (part[groups] for part in patients(random, REFERENCE_ROWS))
-    scored = np.where(np.arange(REFERENCE_ROWS) < REFERENCE_ROWS // 2, labels, -1)
+    scored = labels[: REFERENCE_ROWS // 2]
     rows = expectations.Rows(saved.scaling.apply(values), scored, shares[labels], groups, None, scenario.repeats)
     summaries = {way: expectations.summarise(saved, way, rows) for way in map(Conditions, LAMBDAS)}
     stored = expectations.Expectations(expectations.columns_of(saved, rows), summaries).to_json()

@@ -15,7 +15,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.report import templates
 from cwcf_jax.runtime import expectations, logs, monitoring
-from cwcf_jax.runtime.logged_cases import NO_LABEL, LoggedCases
+from cwcf_jax.runtime.logged_cases import LoggedCases
 from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.settings import setting
 
@@ -87,11 +87,25 @@ def _verdict(config: MonitorConfig, path: Path) -> monitoring.Verdict:
 
 
 def _rows(config: MonitorConfig, saved: SavedPolicy) -> expectations.Rows:
-    from cwcf_jax.data.tables import rows, sources  # slow to import
+    from cwcf_jax.data.tables import cells, rows, sources, targets  # slow to import
 
     sheet = sources.sheet_of(config.data, saved.schema.columns)
-    label = sheet.names.get(saved.schema.label or "label")
+    label = (saved.schema.label or "label") if targets.is_in(cells.Cells(sheet, saved.schema)) else None
     table = rows.read(sheet, saved.schema, label=label, weight=config.weight, say=common.say)
-    truth = table.labels if label else np.full(len(sheet), NO_LABEL)
+    saved.check_meters(table.values, ())
+    if saved.problem.missing == "not_ordered":
+        _refuse_unordered(saved, table.values, str(config.data))
+    truth = saved.problem.target.encode(table.labels) if label else table.labels
     weights = np.ones(len(sheet)) if table.weights is None else table.weights
     return expectations.Rows(saved.scaling.apply(table.values), truth, weights, np.arange(len(sheet)), table.stakes)
+
+
+def _refuse_unordered(saved: SavedPolicy, values: np.ndarray, origin: str) -> None:
+    """Rows that lack results, as the policy's training rows did, are not like its cases in service."""
+    rules = saved.rules
+    shares = np.isnan(values)[:, rules.columns_of_test].all(axis=-1).mean(axis=0) * ~(rules.free | rules.unlearned)
+    if shares.max() > monitoring.MOST_UNCHECKED:
+        raise CwcfError(
+            f"{shares.max():.0%} of the rows of {origin} lack {saved.problem.tests[shares.argmax()].name!r}, which "
+            "under --missing=not_ordered the cases in service will have; give whole rows, or leave out --data"
+        )

@@ -37,6 +37,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any) -> "Traced":
         """Casts the operands to one type first, as ONNX demands and NumPy is quickest at."""
         assert method == "__call__", method
+        args = tuple(np.array(one) if isinstance(one, tuple) else one for one in args)
         value = ufunc(*_values(args))
         operands = [asarray(one, np.result_type(*_values(args), value)) for one in args]
         is_neutral = ufunc in _NEUTRAL and not operands[1].source and np.all(operands[1].value == _NEUTRAL[ufunc])

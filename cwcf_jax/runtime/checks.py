@@ -22,7 +22,7 @@ Histograms = tuple[np.ndarray, np.ndarray, float]  # the expected counts, the se
 
 
 class Check(NamedTuple):
-    kind: str  # outage, blank, column, purchases, spend or errors
+    kind: str  # outage, blank, column, purchases, spend, answers or errors
     name: str
     expected: str
     seen: str
@@ -64,7 +64,7 @@ def columns(
         size = sum(cell.counts) if cell else 0
         if cell and size:
             pair = _comparable(saved, name, np.array(cell.counts), seen, total - asked)
-            yield _shift(name, "its values in all cases", [pair], group_size)
+            yield _shift("column", name, "its values in all cases", [pair], group_size)
         gaps = int(seen[-1])
         if gaps and saved.gapless[saved.position[name]]:
             if name not in cases.outages:
@@ -75,7 +75,7 @@ def columns(
             usual = of_share(cell.strange, size) if cell and cell.strange is not None else None
             if usual or not _has_thin_categories(saved, name):
                 check = _mishaps("column", name, "unlike any in training", strange, asked, total, usual, group_size)
-                yield check._replace(example=cases.examples[name])
+                yield check._replace(example=cases.example(name))
 
 
 def paths(saved: SavedPolicy, tally: Tally) -> Iterator[Check]:
@@ -88,7 +88,7 @@ def paths(saved: SavedPolicy, tally: Tally) -> Iterator[Check]:
             if (seen := tally.counts[name, key]).any()
         ]
         if pairs:
-            yield _shift(name, "its values on each path", pairs, size)
+            yield _shift("column", name, "its values on each path", pairs, size)
 
     for number, test in enumerate(saved.problem.tests):
         old, least = of_share(expected.purchases.get(test.name, 0), expected.cases), int(tally.bought[number])
@@ -102,6 +102,15 @@ def paths(saved: SavedPolicy, tally: Tally) -> Iterator[Check]:
     total = float(np.clip(old[1] / old[0] * count, sure, max(sure, tally.most_spend)))
     new = [count / size, total / size, (squares + (total**2 - sure**2) / count) / size]
     yield _change("spend", "mean spend", old, new, tally.top_spend, amount, LEAST_RELATIVE_CHANGE * old[1] / old[0])
+
+
+def answers(tally: Tally) -> Iterator[Check]:
+    """Compares the mix of the answers, which needs no label."""
+    expected = tally.expected
+    for dial, cell, seen in zip(tally.gauge.dials, expected.answers, tally.answers, strict=False):
+        if seen.any():
+            histograms = np.array(cell.counts), seen, tally.cut_short
+            yield _shift("answers", dial.name, "its mix in the reference", [histograms], expected.group_size)
 
 
 def _change(
@@ -124,18 +133,18 @@ def _mishaps(
 
 
 def _comparable(saved: SavedPolicy, name: str, old: np.ndarray, new: np.ndarray, unknown: float) -> Histograms:
-    if expectations.is_date(saved, name):
+    if expectations.shows_only_gaps(saved, name):
         old, new = (np.array([counts[:-1].sum(), counts[-1]]) for counts in (old, new))
     return old, new, unknown
 
 
-def _shift(name: str, expected: str, histograms: list[Histograms], group_size: float) -> Check:
+def _shift(kind: str, name: str, expected: str, histograms: list[Histograms], group_size: float) -> Check:
     pairs = [(old, significance.filled(old, new, unknown)) for old, new, unknown in histograms]
     count = int(sum(new.sum() for _, new, _ in histograms))
     shift = min(sum(np.abs(new - old * new.sum() / old.sum()).sum() / 2 for old, new in pairs) / count, 1)
     p_value = significance.chi_square_p_value([(old, new / group_size) for old, new in pairs])
     seen = f"{shift:.0%} of {count:,} values lie in other bins"
-    return Check("column", name, expected, seen, p_value, shift > LEAST_SHIFT)
+    return Check(kind, name, expected, seen, p_value, shift > LEAST_SHIFT)
 
 
 def _has_thin_categories(saved: SavedPolicy, name: str) -> bool:

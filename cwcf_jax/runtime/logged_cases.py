@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import pickle
 from collections.abc import Collection, Iterator
 from typing import IO, Any, NamedTuple
@@ -9,12 +10,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem import text
-from cwcf_jax.runtime import logs, rollout
+from cwcf_jax.runtime import gauges, logs, rollout
 from cwcf_jax.runtime.replay import Conditions
 from cwcf_jax.runtime.saved import SavedPolicy
-
-NO_LABEL = -1
 
 
 class Batch(NamedTuple):
@@ -22,8 +20,10 @@ class Batch(NamedTuple):
     has_value: np.ndarray  # [lines, columns]: a value or a gap
     chosen: np.ndarray  # [lines, tests]: what the policy bought, where it did not explore
     stakes: np.ndarray  # [lines]; NaN where none were given
-    answer: np.ndarray  # [lines], as logged
-    truth: np.ndarray  # [lines], or NO_LABEL
+    reading: np.ndarray  # [lines]: the logged answer, on the first dial of the target's gauge
+    intervals: np.ndarray  # [lines, 2, numbers], as logged
+    has_label: np.ndarray  # [lines]
+    labels: np.ndarray  # of the lines that have one
 
 
 class _Case(NamedTuple):
@@ -31,8 +31,9 @@ class _Case(NamedTuple):
     values: dict[int, float]  # encoded, by the column's position
     chosen: list[int]
     stakes: float
-    answer: int
-    truth: int
+    reading: float
+    interval: np.ndarray
+    label: Any  # as in a `Table`, or None
 
 
 class LoggedCases:
@@ -42,7 +43,7 @@ class LoggedCases:
       lines: how many were added, and `foreign` how many of them are of another policy.
       conditions: how many cases ran under each.
       asked: by test, the cases that had it or found it unavailable, and `outages` the latter.
-      strange: by column, the values that are unlike any in training, and `examples` a message about one.
+      strange: by column, the values that are unlike any in training.
       bills: by promised mean budget, the count, sum and sum of squares of the costs of the cases that did not explore.
       reasons: how often a sensitivity floor took a case off the policy's hands.
     """
@@ -60,7 +61,8 @@ class LoggedCases:
         self.asked = collections.Counter[str]()
         self.outages = collections.Counter[str]()
         self.strange = collections.Counter[str]()
-        self.examples: dict[str, str] = {}
+        self._examples: dict[str, Any] = {}
+        self._gauge = gauges.of(saved)
         self.bills = collections.defaultdict[float, np.ndarray](lambda: np.zeros(3))
 
     def add(self, entry: logs.Line, where: str) -> None:
@@ -91,6 +93,11 @@ class LoggedCases:
             if cases := [case for case in cases if among is None or case.conditions in among]:
                 yield self._batch(cases)
 
+    def example(self, column: str) -> str:
+        """Returns a message about one of the column's strange values."""
+        strange = self._saved.schema.strange(column, self._examples[column])
+        return strange.message if strange else ""
+
     def _case(self, entry: logs.Line) -> _Case:
         saved, raw_values = self._saved, logs.values_of(entry)
         bought = [purchase["test"] for purchase in entry["bought"]]
@@ -108,10 +115,13 @@ class LoggedCases:
         values = {}
         for column, raw in raw_values.items():
             position = saved.position[column]
-            values[position], message = self._read(column, raw)
-            if message:
+            values[position], is_strange = self._read(column, raw)
+            if is_strange:
                 self.strange[column] += 1
-                self.examples[column] = min(message, self.examples.get(column, message))
+                self._examples[column] = min(raw, self._examples.get(column, raw), key=repr)
+
+        for column, meter in saved.meters.items():
+            meter.check(np.array([values.get(saved.position[column], np.nan)]))
 
         conditions, stakes = Conditions(entry["lambda"]), entry.get("stakes")
         if self._whole_terms:
@@ -119,19 +129,18 @@ class LoggedCases:
             promised = tuple(sorted(entry.get("promise") or ()))
             shared_stakes = None if saved.schema.stakes or stakes == 1 else stakes
             conditions = Conditions(entry["lambda"], entry.get("budget"), prices, shared_stakes, promised)
+            conditions = conditions._replace(deadline=entry.get("deadline"))
         chosen = [] if entry.get("explored") else [saved.test_number[name] for name in bought]
-        answer = len(saved.problem.classes) if entry.get("referred") else self._position(entry["prediction"])
-        truth = self._position(entry["label"]) if saved.schema.is_label(entry.get("label")) else NO_LABEL
-        return _Case(conditions, values, chosen, np.nan if stakes is None else stakes, answer, truth)
+        label = (
+            saved.schema.encode_label(entry["label"], raw_values) if saved.schema.is_label(entry.get("label")) else None
+        )
+        outcome = self._gauge.read_line(entry), self._gauge.interval_of(entry), label
+        return _Case(conditions, values, chosen, np.nan if stakes is None else stakes, *outcome)
 
-    def _position(self, name: Any) -> int:
-        if (position := self._saved.schema.class_names.find(name)) is None:
-            raise CwcfError(f"{name!r} is not a class; the policy has {text.listing(self._saved.problem.classes)}")
-        return position
-
-    def _encoded(self, column: str, raw: Any) -> tuple[float, str | None]:
-        strange = self._saved.schema.strange(column, raw)
-        return self._saved.schema.encode(column, raw), strange.message if strange else None
+    def _encoded(self, column: str, raw: Any) -> tuple[float, bool]:
+        """Returns the value's number, and whether it is strange."""
+        value = self._saved.schema.encode(column, raw)
+        return value, not math.isnan(value) and self._saved.schema.columns[column].is_strange(raw, value)
 
     def _batch(self, cases: list[_Case]) -> Batch:
         problem = self._saved.problem
@@ -145,5 +154,9 @@ class LoggedCases:
         rows = np.repeat(np.arange(len(cases)), [len(case.chosen) for case in cases])
         chosen[rows, np.array([test for case in cases for test in case.chosen], int)] = True
         values = np.where(has_value, self._saved.scaling.apply(encoded), np.float32(0))
-        stakes, answer, truth = zip(*((case.stakes, case.answer, case.truth) for case in cases), strict=True)
-        return Batch(values, has_value, chosen, np.array(stakes, float), np.array(answer), np.array(truth))
+        stakes = np.array([case.stakes for case in cases], float)
+        logged = np.array([case.reading for case in cases]), np.array([case.interval for case in cases])
+        labels = [case.label for case in cases if case.label is not None]
+        has_label = np.array([case.label is not None for case in cases])
+        truth = problem.target.encode(np.array(labels)) if labels else np.zeros(0)
+        return Batch(values, has_value, chosen, stakes, *logged, has_label, truth)

@@ -85,10 +85,9 @@ def _checked(entry: Any, where: str) -> Line:
     for values in (entry["free"], entry["known"], *(purchase["values"] for purchase in entry["bought"])):
         for column in (column for column, value in values.items() if not isinstance(value, _PLAIN)):
             raise CwcfError(f"{where}: the value of {column!r} is neither a number nor text")
-    label = entry.get("label")
-    parts = label.values() if isinstance(label, dict) else label if isinstance(label, list) else [label]
-    if not all(isinstance(part, _PLAIN) for part in (parts if isinstance(entry["prediction"], dict) else [label])):
-        raise CwcfError(f"{where}: its label is neither a number nor text")
+    for key in ("label", "prediction"):
+        if not all(isinstance(part, _PLAIN) for part in parts_of(entry.get(key))):
+            raise CwcfError(f"{where}: its {key} is neither a number nor text")
     return dict(entry)
 
 
@@ -110,6 +109,11 @@ def _require(entry: Any, kinds: dict[str, Any], where: str) -> None:
     for key, kind in kinds.items():
         if not isinstance(entry, dict) or key not in entry or not isinstance(entry[key], kind):
             raise CwcfError(f"{where} has no {key!r} of the right kind; is it a line of `decision.to_json()`?")
+
+
+def parts_of(given: Any) -> list[Any]:
+    """Returns a label or a prediction as a list. Only one of several numbers has more than one part."""
+    return list(given.values()) if isinstance(given, dict) else given if isinstance(given, list) else [given]
 
 
 def values_of(entry: Line) -> dict[str, Any]:

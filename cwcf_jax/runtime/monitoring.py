@@ -136,7 +136,8 @@ def _groups(counts: collections.Counter[Conditions], least: int) -> dict[str, co
 
 def _described(conditions: Conditions) -> str:
     parts = [f"λ={conditions.lambda_:g}"]
-    parts += [f"{name}={value:g}" for name in ("budget", "stakes") if (value := getattr(conditions, name)) is not None]
+    terms = "budget", "deadline", "stakes"
+    parts += [f"{name}={value:g}" for name in terms if (value := getattr(conditions, name)) is not None]
     parts += [f"new prices for {text.listing([name for name, _ in conditions.prices])}"] * bool(conditions.prices)
     return f"at {', '.join(parts)}"
 
@@ -163,13 +164,14 @@ def _obstacle(reference: Reference, tally: Tally) -> str:
         test = saved.problem.tests[int(tally.passed_over.argmax())].name
         cause = f"bought {test!r}, which the policy mostly does without {_described(tally.conditions)}"
     if reference.rows is None:
-        return f"{cause}; for another budget, prices or stakes, give --data, a table of whole rows"
+        return f"{cause}; for another budget, deadline, prices or stakes, give --data, a table of whole rows"
     return f"{cause}; give --stakes if each case has its own, or the --costs and --budget that most had"
 
 
 def _add_checks(verdict: Verdict, saved: SavedPolicy, tally: Tally, name: str) -> None:
-    errors, suffix = Errors(saved.problem, tally), f" (lines {name})" * bool(name)
-    verdict.checks += [check._replace(lines=name) for check in (*checks.paths(saved, tally), *errors.checks)]
+    errors, suffix = Errors(tally), f" (lines {name})" * bool(name)
+    found = *checks.paths(saved, tally), *checks.answers(tally), *errors.checks
+    verdict.checks += [check._replace(lines=name) for check in found]
     verdict.notes += [note + suffix for note in errors.notes]
     verdict.refusals += [errors.refusal + suffix] if errors.refusal else []
     thin = [

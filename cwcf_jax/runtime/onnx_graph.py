@@ -16,6 +16,7 @@ OPSET = 17
 IR_VERSION = 8  # the one that came with that opset, so that older runtimes load the file
 _UFUNCS: dict[Any, str] = {
     **{np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.divide: "Div", np.matmul: "MatMul"},
+    **{np.floor_divide: "Div"},  # of integers that are not negative
     **{np.negative: "Neg", np.absolute: "Abs", np.sign: "Sign", np.floor: "Floor", np.rint: "Round"},
     **{np.exp: "Exp", np.log: "Log", np.sin: "Sin", np.cos: "Cos", np.maximum: "Max", np.minimum: "Min"},
     **{np.less: "Less", np.less_equal: "LessOrEqual", np.greater: "Greater", np.greater_equal: "GreaterOrEqual"},

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax.problem.rules import step
+from cwcf_jax.problem.rules import step, waited
+from cwcf_jax.problem.scores import Record
+from cwcf_jax.problem.target import Target
 from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import SavedPolicy
 
-UNFINISHED = -1  # the answer of a case in which the policy wanted a value that is not known
 ELSEWHERE = "*"  # stands for every path without a histogram of its own
 
 
@@ -28,6 +29,7 @@ class Conditions(NamedTuple):
     stakes: float | None = None  # for all cases
     promised: tuple[str, ...] = ()  # the limits of a promise that the cases were held to
     asks_for_gaps: bool = False  # under `missing="unavailable"`: whether a gap shows only once it has been asked for
+    deadline: float | None = None
 
 
 class Paths(NamedTuple):
@@ -35,7 +37,14 @@ class Paths(NamedTuple):
     reached: np.ndarray  # [rows, tests]: those whose values a case came to, without the free ones
     bought: np.ndarray  # [rows, tests]: those that it paid for, or wanted when it was cut short
     cost: np.ndarray  # [rows]: of `bought`
-    answer: np.ndarray  # [rows]: a position among the classes, one past the last for a referral, or UNFINISHED
+    is_cut: np.ndarray  # [rows]: whether the policy wanted a value that is not known
+    ending: np.ndarray  # [rows]; like `belief` [rows, head_size], it means nothing for a case that was cut short
+    belief: np.ndarray
+
+    def record(self, target: Target, labels: np.ndarray, rows: Any = slice(None)) -> Record:
+        """Returns what came of some rows, whose `labels` those are."""
+        prediction = target.prediction(self.ending[rows], belief := self.belief[rows])
+        return Record(labels, prediction, self.cost[rows], self.reached[rows].sum(axis=1), belief=belief)
 
     def among(self, own: Collection[tuple[int, str]]) -> dict[tuple[int, str], list[int]]:
         """Returns the `arrivals`, with each test's paths that are not in `own` joined as ELSEWHERE."""
@@ -68,14 +77,15 @@ def play(
     factor = conditions.stakes if stakes is None else np.nan_to_num(stakes, nan=1.0)
     model, levels, _ = (saved.as_trained if kept else saved).at_stakes(conditions.lambda_, factor)
     model = saved.guarded(model, kept)
-    terms = saved.terms(conditions.budget)._replace(may_hand_over=np.False_)
+    terms = saved.terms(conditions.budget, conditions.deadline)._replace(may_hand_over=np.False_)
     is_absent = np.zeros(known.shape, bool)
     if rules.gaps_are_known:
         is_absent |= np.isnan(values)[:, rules.columns_of_test].all(axis=-1)
     at_start = np.where(rules.columns_of(rules.free) | (not conditions.asks_for_gaps), values, np.float32(0))
 
     masks = np.zeros((2, *known.shape), bool)
-    paths = Paths(collections.defaultdict(list), masks[0], masks[1], np.zeros(count), np.full(count, UNFINISHED))
+    outcomes = np.ones(count, bool), np.zeros(count, int), np.zeros((count, saved.problem.target.head_size))
+    paths = Paths(collections.defaultdict(list), masks[0], masks[1], np.zeros(count), *outcomes)
     playable = np.arange(count) if stakes is None else np.flatnonzero(~np.isnan(stakes))
     for first in range(0, len(playable), rollout.BATCH_ROWS):
         rows = playable[first : first + rollout.BATCH_ROWS]
@@ -88,12 +98,15 @@ def play(
 
             # As in a session, a test that turns out to be absent is closed, and costs nothing.
             absent = wanted & is_absent[rows]
-            case = step(case, wanted & ~absent, values[rows])
+            case = waited(case, step(case, wanted & ~absent, values[rows]), wanted)
             shown = np.where(rules.columns_of(absent), np.float32(np.nan), case.values)
             case = case.replace(values=shown, closed=case.closed | absent, cache=None if absent.any() else choice.cache)
             paths.bought[rows] |= wanted & ~absent
             paths.cost[rows] = rules.money(case.spent)
-            paths.answer[rows] = np.where(wanted.any(axis=1), UNFINISHED, choice.action)
+            ends = ~wanted.any(axis=1)
+            paths.is_cut[rows[ends]] = False
+            paths.ending[rows[ends]] = choice.action[ends]
+            paths.belief[rows[ends]] = choice.probabilities[ends]
             case, rows = case.take(np.flatnonzero(goes_on)), rows[goes_on]
     return paths
 

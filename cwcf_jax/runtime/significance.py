@@ -28,10 +28,34 @@ def rise_p_value(old: Moments, new: Moments, top: float) -> float:
         return 1.0
     scale = mean / variance
     upwards = special.betainc(new[1] * scale, old[1] * scale + 1, new[0] / count)
+    if top == np.inf:
+        return float(upwards)
     scale = (top - mean) / variance
     old_rest, new_rest = (max(top * one[0] - one[1], 0) * scale for one in (old, new))
     downwards = special.betainc(old_rest, new_rest + 1, old[0] / count) if old_rest else 0.0
     return float(max(upwards, downwards))
+
+
+def change_p_value(old: Moments, new: Moments) -> float:
+    """Returns the two-sided p-value of a change in the mean of a variable of either sign.
+
+    On a skewed variable, Student's test is too quick on one side and Welch's on the other, so both must agree.
+    """
+    counts, sums, squares = np.array([old, new]).T
+    means = sums / counts
+    variances = np.maximum(squares - sums * means, 1e-300) / (counts - 1)
+    pooled = np.average(variances, weights=counts - 1)
+    variance = max((variances / counts).sum(), (pooled / counts).sum())
+    return float(2 * special.stdtr(counts.min() - 1, -abs(means[1] - means[0]) / np.sqrt(variance)))
+
+
+def unevenness_p_value(counts: np.ndarray, sizes: np.ndarray) -> float:
+    """Returns the p-value of Pearson's test that `counts` are the same share of each of the `sizes`."""
+    counts, sizes = counts[sizes > 0], sizes[sizes > 0]
+    share = counts.sum() / sizes.sum()
+    if len(sizes) < 2 or share in (0, 1):
+        return 1.0
+    return float(special.chdtrc(len(sizes) - 1, ((counts - share * sizes) ** 2 / (share * (1 - share) * sizes)).sum()))
 
 
 def excess_p_value(new: Moments, limit: float) -> float:

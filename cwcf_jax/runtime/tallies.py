@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cwcf_jax.runtime import replay
+from cwcf_jax.runtime import gauges, replay
 from cwcf_jax.runtime.expectations import Cell, Summary, moments
 from cwcf_jax.runtime.logged_cases import Batch
 from cwcf_jax.runtime.saved import SavedPolicy
@@ -33,14 +33,19 @@ class Tally:
       unknown: by test and path, the cases cut short that might have come there.
       bought: [tests], and `doubtful` [tests] the cases cut short that might have bought each later.
       spend: its moments, with a case cut short at what it is sure to spend. `most_spend` is the highest sum possible.
-      outcomes: the cases by logged answer, replayed answer and true class.
+      answers: for each dial, the replayed answers in the summary's bins.
+      logged: by the first dial's bin of the logged answer, the cases, and `labelled` those that have a label.
+      figures: [figures, logged bin, replayed bin, 3], their moments. A case that was cut short has the benefit of the
+        doubt: it counts as free of error, in the bin of its logged answer.
+      truths: the labelled cases by their class, if there are classes, and `wrong` how many were given another.
     """
 
     def __init__(
         self, saved: SavedPolicy, conditions: replay.Conditions, expected: Summary, batches: Iterable[Batch]
     ) -> None:
         self._saved, self.conditions, self.expected = saved, conditions, expected
-        self.top_spend = replay.under(saved, conditions).problem.total_price
+        self._rules = replay.under(saved, conditions).rules
+        self.top_spend = self._rules.problem.most_spend
         self.cases = self.cut_short = 0
         self.counts = {
             (column, key): np.zeros(len(cell.counts))
@@ -50,7 +55,14 @@ class Tally:
         self.unknown = {(self.test_of(column), key): 0 for column, key in self.counts}
         self.bought, self.doubtful, self._chosen, self._used = np.zeros((4, len(saved.problem.tests)), int)
         self.spend, self.most_spend = np.zeros(3), 0.0
-        self.outcomes = collections.Counter[tuple[int, int, int]]()
+        self.gauge = gauges.of(saved)
+        self.edges = expected.answer_edges(self.gauge)
+        self.answers = [np.zeros(len(edges) + 1) for edges in self.edges]
+        bins = len(self.edges[0]) + 1
+        self.logged, self.labelled = np.zeros((2, bins))
+        self.figures = np.zeros((len(self.gauge.figures), bins, bins, 3))
+        self.truths = collections.Counter[int]()
+        self.wrong = 0
         for batch in batches:
             self._add(batch)
 
@@ -77,7 +89,7 @@ class Tally:
                 position = saved.position[column]
                 counts += self.expected.cells[column][key].count(saved, position, batch.values[rows, position])
 
-        is_cut = paths.answer == replay.UNFINISHED
+        is_cut = paths.is_cut
         reached = paths.reached[is_cut]
         for test, key in self.unknown if is_cut.any() else ():
             may_come = ~reached[:, test]
@@ -93,5 +105,32 @@ class Tally:
         self._chosen += batch.chosen.sum(axis=0)
         self._used += (batch.chosen & (paths.reached | is_cut[:, None])).sum(axis=0)
         self.spend += moments(paths.cost, np.ones(len(is_cut)))
-        self.most_spend += float(np.where(is_cut, self.top_spend, paths.cost).sum())
-        self.outcomes.update(zip(batch.answer.tolist(), paths.answer.tolist(), batch.truth.tolist(), strict=True))
+        self.most_spend += float(paths.cost[~is_cut].sum())
+        if is_cut.any():
+            self.most_spend += float(self._rules.case(batch.values[is_cut]).listed_prices.sum())
+        self._add_answers(batch, paths)
+
+    def _add_answers(self, batch: Batch, paths: replay.Paths) -> None:
+        gauge, is_cut = self.gauge, paths.is_cut
+        readings = gauge.read(paths.record(gauge.target, batch.labels))
+        bins = [dial.bins(edges, own) for dial, edges, own in zip(gauge.dials, self.edges, readings, strict=True)]
+        for counts, own in zip(self.answers, bins, strict=True):
+            np.add.at(counts, own[~is_cut], 1)
+        logged = gauge.dials[0].bins(self.edges[0], batch.reading)
+        np.add.at(self.logged, logged, 1)
+        if not len(rows := np.flatnonzero(batch.has_label)):
+            return
+
+        np.add.at(self.labelled, logged[rows], 1)
+        record = paths.record(gauge.target, batch.labels, rows)
+        places = np.stack([logged, np.where(is_cut, logged, bins[0])])[:, rows]
+        for figure, sums, values in zip(
+            gauge.figures, self.figures, gauge.measure(record, batch.intervals[rows]), strict=True
+        ):
+            applies = ~np.isnan(values) & ~(is_cut[rows] & figure.is_signed)
+            values = np.where(is_cut[rows] & (figure.promised is None), 0.0, values)
+            np.add.at(sums, tuple(places[:, applies]), values[applies, None] ** np.arange(3))
+        if classes := gauge.target.classes:
+            self.truths.update(record.labels.tolist())
+            is_wrong = (record.prediction != record.labels) & (record.prediction < len(classes))
+            self.wrong += int((is_wrong & ~is_cut[rows]).sum())

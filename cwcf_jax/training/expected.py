@@ -14,7 +14,7 @@ MOST_ROWS, ROWS_ELSEWHERE = 5000, 1500  # at the chosen λ, and at each of the o
 
 def of(saved: SavedPolicy, dataset: Dataset, points: list[dict[str, Any]]) -> dict[str, Any] | None:
     """Returns a summary for each λ. Test rows come first, and only they give the errors."""
-    if saved.problem.has_external or not saved.problem.classes:
+    if saved.problem.has_external:
         return None
     many, few = (_held_out(dataset.as_drawn.splits, most) for most in (MOST_ROWS, ROWS_ELSEWHERE))
     summaries = {
@@ -34,5 +34,8 @@ def _held_out(splits: dict[str, Split], most: int) -> expectations.Rows:
     group_size = len(rows) / len(np.unique(groups))
     rows = rows.take(chosen)
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    labels = np.where(chosen < fresh, rows.labels, -1)
-    return expectations.Rows(rows.values, labels, weights, groups[chosen], rows.stakes, group_size)
+    labels = rows.labels[chosen < fresh]
+    found = expectations.Rows(rows.values, labels, weights, groups[chosen], rows.stakes, group_size)
+    if rows.propensities is None:
+        return found
+    return found._replace(ordered=rows.propensities > 0, weights_of=rows.weights_of)

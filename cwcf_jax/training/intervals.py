@@ -211,7 +211,9 @@ def _under_stress(
 
     def play(name: str, values: np.ndarray, closed: Any = False, **limits: float) -> Any:
         case = rules.case(values)
-        case = case.replace(closed=case.closed | closed, terms=rules.terms_within(limits.get("budget"), limits.get("deadline")))
+        case = case.replace(
+            closed=case.closed | closed, terms=rules.terms_within(limits.get("budget"), limits.get("deadline"))
+        )
         belief, paid = np.zeros((len(rows), rules.problem.target.head_size)), np.zeros_like(case.paid)
 
         def believed(choice: Any) -> np.ndarray:
@@ -245,7 +247,9 @@ def _under_stress(
         times = np.array([test.seconds or 0 for test in tests])
         yield from play("a deadline", rows.values, deadline=float(shares @ times) / 3)
     if rules.free.any():
-        lost = rules.columns_of(rules.free) & ~np.isin(rules.problem.columns, [meter.column for meter in rules.problem.meters])
+        lost = rules.columns_of(rules.free) & ~np.isin(
+            rules.problem.columns, [meter.column for meter in rules.problem.meters]
+        )
         yield from play("no free column", np.where(lost, np.float32("nan"), rows.values))
 
 

@@ -259,7 +259,7 @@ def test_neither_the_policy_nor_the_page_gives_a_value_away(monitor, tmp_path):
 def test_the_expectations_of_format_2_are_still_used(monitor):
     saved = storage.read(Path(__file__).parents[1] / "samples/format2/cascade.npz")
     stored = expectations.Expectations.from_json(saved, saved.expected)
-    assert stored.summaries and all(one.cases > 0 and not one.confusion for one in stored.summaries.values())
+    assert stored.summaries and all(one.cases > 0 and not one.answers for one in stored.summaries.values())
 
     old = {}
     for lambda_, entry in plain().expected.items():

@@ -125,7 +125,7 @@ class Schema:
           answers: the case's raw values by column. Only open answers need them, and a voter without one is not right.
         """
         if self.numbers:
-            pairs = zip(self.numbers.items(), self._each_number(raw), strict=True)
+            pairs = zip(self.numbers.items(), self.each_number(raw), strict=True)
             return np.array([reading.encode(name, one, self.missing_values) for (name, reading), one in pairs])
         if self.voters:
             truth = self.encode(self.voters[0], raw)
@@ -135,7 +135,8 @@ class Schema:
             raise CwcfError(f"the label {text.listing([raw])} is not a class of the policy; {hint}")
         return position
 
-    def _each_number(self, raw: Any) -> Sequence[Any]:
+    def each_number(self, raw: Any) -> Sequence[Any]:
+        """Returns the raw parts of a label in the order of `numbers`."""
         if isinstance(raw, Mapping):
             keys = text.Names(raw)
             return [raw[keys.find(name, f"the label has no number for {name!r}")] for name in self.numbers]

@@ -96,7 +96,7 @@ def _launch(keywords: dict[str, Any], method: Any, test_split: bool) -> Launch:
         if isinstance(given.get(name), numbers.Integral):  # A DataFrame's columns may be numbers.
             given[name] = str(given[name])
     if in_memory.names_columns(given.get("data"), given.get("label")):
-        given["label"] = numeric_labels.joined(given["label"])
+        given["label"] = numeric_labels.joined(list(given["label"]))
     if "positive" in given:
         given["positive"] = str(given["positive"])
     objects = {

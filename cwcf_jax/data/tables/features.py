@@ -147,6 +147,8 @@ def account(problem: Problem, descriptions: dict[str, str]) -> list[str]:
     for test in problem.tests:
         price = f"{test.price:g}" if test.price else "free"
         price += f" ({test.later_price:g} after another of {test.group})" if test.later_price != test.price else ""
+        price += f" per {test.per}" if test.per else ""
+        price += f", {test.seconds:g} s" if test.seconds else ""
         price_of |= dict.fromkeys(test.columns, price + (f" in {test.name}" if len(test.columns) > 1 else ""))
     shown = problem.columns[:MOST_COLUMNS_SHOWN]
     widths = [

@@ -49,8 +49,8 @@ def column_names(table: Any, items: Any) -> list[str]:
 
 def names_columns(table: Any, label: Any) -> bool:
     """Whether `label` is a list of the table's columns, and not one of labels."""
-    is_text = isinstance(label, list | tuple) and all(isinstance(name, str) for name in label)
-    if not (is_text and label and len(set(label)) == len(label)):
+    is_list = isinstance(label, list | tuple) or hasattr(label, "get_loc")  # or a part of a DataFrame's `columns`
+    if not (is_list and all(isinstance(name, str) for name in label) and 0 < len(set(label)) == len(label)):
         return False
     if table is None or sources.is_path(table):
         return True

@@ -75,7 +75,9 @@ def read(
     table = assemble(sheets, config, entries, say, held_out)
     del sheets
     pa.default_memory_pool().release_unused()  # the text is several times the size of the numbers
-    nameless: dict[str, Any] = dict.fromkeys({"label", "stakes"} & objects.keys())
+    nameless: dict[str, Any] = {
+        role: None for role in ("label", "stakes") if getattr(table.schema, role) == in_memory.PLACEHOLDERS[role]
+    }
     return dataclasses.replace(table, schema=dataclasses.replace(table.schema, **nameless))
 
 
@@ -162,7 +164,9 @@ def assemble(
     for note in [*(note for one in sheets.values() for note in one.notes), *encoded.notes]:
         say(f"note: {note}")
     if voting := [name for name, column in encoded.schema.columns.items() if isinstance(column, Votes)]:
-        say(f"note: {text.listing(voting, 20)} hold(s) the label's classes, and count(s) as votes; see --novotes")
+        say(
+            f"note: the label's classes were recognised as votes in {text.listing(voting, 20)}; --novotes reads them as other columns are"
+        )
     if entries is None:
         say("note: there is no price list, so each column costs 1")
     warnings = [*encoded.warnings, *(warning for one in sheets.values() for warning in one.warnings)]

@@ -19,6 +19,7 @@ from cwcf_jax.problem.numbers import NUMBER_LOSSES, Numbers
 from cwcf_jax.problem.quantity import NUMBER
 from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.target import Target
+from cwcf_jax.problem.vocabulary import Vocabulary
 
 MOST_WHOLE_CLASSES = 30
 MANY_SINGLES = 0.05  # the share of rows with a label of their own, and so of new cases that would be in no class
@@ -76,7 +77,7 @@ def decide(readers: dict[str, Cells], config: TableConfig, names: Sequence[str],
             raise CwcfError("--categorical makes classes of the label, but --loss or a list of labels asks for numbers")
         held = "numbers"
     else:
-        held = "classes" if is_code else _what_is_held(main, config, names[0], columns)
+        held = "classes" if is_code else _what_is_held(main, others, config, names[0], columns)
 
     if held == "numbers":
         fitted = {name: numeric_labels.fit(main, name, privacy.Holders(config.least_rows)) for name in names}
@@ -123,7 +124,7 @@ def account(truth: Truth, target: Target, count: int) -> list[str]:
     return ["has the classes", "  " + ", ".join(f"{name!r} ({count:,})" for name, count in counts[:20]) + more]
 
 
-def _what_is_held(cells: Cells, config: TableConfig, name: str, columns: Sequence[str]) -> str:
+def _what_is_held(cells: Cells, others: Sequence[Cells], config: TableConfig, name: str, columns: Sequence[str]) -> str:
     """Returns `classes`, `numbers` or `answers`, for one label of which no flag says that it is a number."""
     counts = np.asarray(cells.text(name).value_counts().field("counts"))
     if len(counts) <= voters.MOST_ROWS:  # Merging spellings is slow, and makes no difference among more.
@@ -139,6 +140,8 @@ def _what_is_held(cells: Cells, config: TableConfig, name: str, columns: Sequenc
     is_answered = sum(share >= OFTEN for share in shares) > is_number
     if shares and is_dense and not is_number:
         return "answers"
+    if is_answered and not is_dense and singles:
+        is_rare |= _has_new_values(others, cells, name)
     if is_answered and (is_dense or (is_rare and not config.loss)):
         return "answers"
     if config.loss or not is_number or (config.has_class_flags and not is_many):
@@ -156,6 +159,12 @@ def _what_is_held(cells: Cells, config: TableConfig, name: str, columns: Sequenc
         f"the label {name!r} of {cells.sheet.origin} has {len(counts):,} different whole numbers, which could be "
         "amounts or classes; give --loss=squared or --loss=absolute for amounts, or --loss=error for classes"
     )
+
+
+def _has_new_values(others: Sequence[Cells], main: Cells, name: str) -> bool:
+    """Whether a held-out sheet has a label that the main one lacks, for which its classes would be refused."""
+    known = Vocabulary(main.words(name).names)
+    return any(known.find(word) is None for one in others for word in one.words(one.sheet.find(name, "--label")).names)
 
 
 def _is_voted(cells: Cells, name: str, columns: Sequence[str]) -> bool:

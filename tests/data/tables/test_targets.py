@@ -108,7 +108,7 @@ def test_a_doubtful_label_is_refused_with_the_cause(y, flags, message):
 def test_several_labels_by_name_or_as_a_table():
     both = pd.DataFrame({"a": AMOUNTS, "b, in all": np.arange(COUNT) % 3})
     whole = both.assign(x=X)
-    label = api._launch({"data": whole, "label": list(both)}, None, True).given["label"]
+    label = api._launch({"data": whole, "label": both.columns}, None, True).given["label"]
     for table in (read(whole, label), read({"x": X}, both), read({"x": X}, both.to_numpy())):
         assert table.labels.tolist() == both.to_numpy().tolist() and table.problem.columns == ("x",)
     assert table.problem.target.names == ("y0", "y1")
@@ -177,6 +177,14 @@ def test_abstentions_gaps_and_a_class_that_looks_like_one():
     assert schema.encode("shy", " eu") == 1 and [warning.split()[0] for warning in table.warnings] == ["'copy'"]
 
 
+@pytest.mark.parametrize("name", ["services/digit", "services/yelp", "tables/churn", "tables/dermatology"])
+def test_real_services_vote_even_as_numbers_and_real_features_do_not(name, real_data):
+    frame = pd.read_csv(real_data(name.partition("/")[0]) / f"{name}.csv.gz").sample(frac=1, random_state=0)[:3000]
+    if said := [column for column in frame if column.endswith("_says")]:
+        frame = frame.assign(**{column: frame[column].str[1:].astype(int) for column in [*said, "label"]})
+    assert voters_of(read(frame, "label")) == said
+
+
 def test_only_training_rows_make_a_voter():
     y = np.arange(COUNT) % 2
     noise = voter(y, 0, 2, 1)
@@ -208,6 +216,16 @@ def test_open_answers(spell):
     later = rows.read(columns, schema, label="y")
     assert (later.labels == right).all() and later.answers(schema).T.tolist() == [columns[name] for name in said]
     assert schema.encode_label(f" {spell(8)}".upper(), {"large": spell(8)}).tolist() == [0, 1]
+
+
+def test_rare_classes_are_open_answers_once_a_held_out_file_has_new_ones():
+    y = np.append(np.arange(COUNT) % 40, 40)
+    frame = pd.DataFrame({"a": voter(y, 0.9, 40, 1), "b": voter(y, 0.6, 40, 2), "x": RANDOM.rand(len(y)), "y": y})
+    config = TableConfig(data="X", test_data="T", label="y", group_copies=False)
+    for shift, target in ((0, "41 classes"), (10, "open answers")):
+        assert (
+            str(reading.read(config, print, {"data": frame, "test_data": frame[:40] + shift}).problem.target) == target
+        )
 
 
 def test_a_loss_for_numbers_or_a_single_equal_column_makes_no_open_answers():

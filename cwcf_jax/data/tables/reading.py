@@ -164,9 +164,7 @@ def assemble(
     for note in [*(note for one in sheets.values() for note in one.notes), *encoded.notes]:
         say(f"note: {note}")
     if voting := [name for name, column in encoded.schema.columns.items() if isinstance(column, Votes)]:
-        say(
-            f"note: the label's classes were recognised as votes in {text.listing(voting, 20)}; --novotes reads them as other columns are"
-        )
+        say(f"note: read as votes for the label's classes, unless you give --novotes: {text.listing(voting, 20)}")
     if entries is None:
         say("note: there is no price list, so each column costs 1")
     warnings = [*encoded.warnings, *(warning for one in sheets.values() for warning in one.warnings)]

@@ -131,7 +131,7 @@ def _what_is_held(cells: Cells, others: Sequence[Cells], config: TableConfig, na
         counts = np.bincount(cells.words(name).of_row + 1)[1:]
     is_many, is_number = len(counts) > MOST_WHOLE_CLASSES, kinds.of_column(cells, name) == NUMBER
     is_dense = labels.are_too_many(len(counts), len(cells.sheet)) or len(counts) > limits.LIMITS["classes"]
-    singles = np.count_nonzero(counts == 1)
+    singles = int(np.count_nonzero(counts == 1))
     is_rare = is_many and singles >= max(MANY_SINGLES * len(cells.sheet), len(counts) / 2)
 
     may_be_open = config.votes and config.loss in (None, "error") and not config.has_class_flags

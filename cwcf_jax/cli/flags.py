@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import re
 import textwrap
+import typing
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -12,38 +13,33 @@ from absl import flags
 from cwcf_jax import settings
 from cwcf_jax.errors import CwcfError, one_line
 
-
-class _NumberList(flags.ArgumentParser):
-    def __init__(self, kind: type) -> None:
-        self._kind = kind
-
-    def parse(self, argument: str) -> tuple[Any, ...]:
-        return tuple(self._kind(part) for part in argument.split(","))
-
-
-class _TextList(flags.ArgumentParser):
-    def parse(self, argument: str) -> tuple[str, ...]:
-        """As a line of CSV, so that a name with a comma in it can be quoted."""
-        return tuple(item.strip() for item in next(csv.reader([argument], skipinitialspace=True)) if item.strip())
-
-
-class _Alternatives(flags.ArgumentParser):
-    def __init__(self, item: flags.ArgumentParser) -> None:
-        self._item = item
-
-    def parse(self, argument: str) -> list[Any]:
-        return [self._item.parse(part) for part in _TextList().parse(argument)]
-
-
-_PARSERS = {
+_SCALARS = {
     bool: flags.BooleanParser(),
     int: flags.IntegerParser(),
     float: flags.FloatParser(),
     str: flags.ArgumentParser(),
-    tuple[int, ...]: _NumberList(int),
-    tuple[float, ...]: _NumberList(float),
-    tuple[str, ...]: _TextList(),
 }
+
+
+class _Parser(flags.ArgumentParser):
+    """Reads a value of a setting's kind or, with `is_list`, a comma list of alternatives."""
+
+    def __init__(self, kind: Any, is_list: bool) -> None:
+        self._kind, self._is_list = kind, is_list
+
+    def parse(self, argument: str) -> Any:
+        return [self._value(part) for part in _texts(argument)] if self._is_list else self._value(argument)
+
+    def _value(self, argument: str) -> Any:
+        if self._kind in _SCALARS:
+            return _SCALARS[self._kind].parse(argument)
+        item = typing.get_args(self._kind)[0]
+        return _texts(argument) if item is str else tuple(map(item, argument.split(",")))
+
+
+def _texts(argument: str) -> tuple[str, ...]:
+    """As a line of CSV, so that a name with a comma in it can be quoted."""
+    return tuple(item.strip() for item in next(csv.reader([argument], skipinitialspace=True)) if item.strip())
 
 
 def wants_help(arguments: Sequence[str]) -> bool:
@@ -86,7 +82,7 @@ def parse_with_rest(
     disputed = {name for name, field in every if field != fields[name]}
     values = flags.FlagValues()
     for name, field in fields.items():
-        parser = _Alternatives(_PARSERS[field.kind]) if name in lists else _PARSERS[field.kind]
+        parser = _Parser(field.kind, name in lists)
         flags.DEFINE(parser, name, None, field.help, values, flags.ArgumentSerializer(), boolean=field.kind is bool)
     rest = _read(values, arguments)
     given = {name: values[name].value for name in fields if values[name].present}

@@ -32,8 +32,7 @@ def predict(
     fitted = random.permutation(len(train))[: (svm_rows or SVM_ROWS) if kind == "svm" else None]
     values, labels = train.values[fitted], train.labels[fitted]
     groups = None if train.groups is None else train.groups[fitted]
-    model = _svm(values, labels, groups) if kind == "svm" else _boosting(seed) if kind == "boosting" else _neighbour()
-    model.fit(values, labels)
+    model = _model(kind, values, labels, groups, seed).fit(values, labels)
     predictions = np.zeros(dataset.source_size, np.int32)
     for split in dataset.splits.values():
         predictions[split.source_rows] = model.predict(split.values)
@@ -53,31 +52,19 @@ def _folds(labels: np.ndarray, groups: np.ndarray | None, count: int) -> Any:
     return PredefinedSplit(folds.assign(labels, groups, count))
 
 
-def _svm(values: np.ndarray, labels: np.ndarray, groups: np.ndarray | None) -> Any:
-    """An RBF machine whose C and γ are cross-validated on training rows."""
-    from sklearn.impute import SimpleImputer
-    from sklearn.model_selection import GridSearchCV
-    from sklearn.pipeline import make_pipeline
-    from sklearn.svm import SVC
+def _model(kind: str, values: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, seed: int) -> Any:
+    """Returns a scikit-learn estimator. An RBF machine's C and γ are cross-validated on the given rows."""
+    from sklearn import ensemble, impute, model_selection, neighbors, pipeline, svm
 
-    model = make_pipeline(SimpleImputer(keep_empty_features=True), SVC(cache_size=500))
+    if kind == "boosting":  # Without the L2 term, leaves of rare classes blow up and the fit diverges.
+        return ensemble.HistGradientBoostingClassifier(
+            max_iter=200, l2_regularization=1.0, early_stopping=False, random_state=seed
+        )
+    imputer = impute.SimpleImputer(keep_empty_features=True)
+    if kind == "neighbour":  # In sample it never errs, whatever it is worth on new rows.
+        return pipeline.make_pipeline(imputer, neighbors.KNeighborsClassifier(1))
+    model = pipeline.make_pipeline(imputer, svm.SVC(cache_size=500))
     grid = {"svc__C": [1, 10, 100], "svc__gamma": np.array([0.1, 1, 4]) / values.shape[1]}
     splitter = _folds(labels[:SEARCH_ROWS], None if groups is None else groups[:SEARCH_ROWS], 3)
-    search = GridSearchCV(model, grid, cv=splitter, refit=False).fit(values[:SEARCH_ROWS], labels[:SEARCH_ROWS])
-    return model.set_params(**search.best_params_)
-
-
-def _neighbour() -> Any:
-    """The nearest training row's class. In sample it never errs, whatever it is worth on new rows."""
-    from sklearn.impute import SimpleImputer
-    from sklearn.neighbors import KNeighborsClassifier
-    from sklearn.pipeline import make_pipeline
-
-    return make_pipeline(SimpleImputer(keep_empty_features=True), KNeighborsClassifier(1))
-
-
-def _boosting(seed: int) -> Any:
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
-    # Without the L2 term, leaves of rare classes blow up and the fit diverges.
-    return HistGradientBoostingClassifier(max_iter=200, l2_regularization=1.0, early_stopping=False, random_state=seed)
+    search = model_selection.GridSearchCV(model, grid, cv=splitter, refit=False)
+    return model.set_params(**search.fit(values[:SEARCH_ROWS], labels[:SEARCH_ROWS]).best_params_)

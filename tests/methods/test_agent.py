@@ -8,7 +8,7 @@ import pytest
 
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.methods import Inputs
-from cwcf_jax.methods.q_learning import losses, pretraining, replay
+from cwcf_jax.methods.q_learning import losses, replay
 from cwcf_jax.methods.q_learning.q_network import Layer
 from cwcf_jax.models import layers as dense
 from cwcf_jax.problem.problem import Problem
@@ -95,7 +95,7 @@ def test_pretraining_fits_the_terminal_values_and_copies_them_to_the_target():
 def test_pretraining_draws_a_density_for_each_state():
     problem = Problem.one_test_per_column([str(number) for number in range(200)], "ab")
     inputs = Inputs(rows_of(random_split(problem, 5)), *[None] * 4)
-    draw = functools.partial(pretraining.random_state, make_agent(problem).env, inputs)
+    draw = functools.partial(losses.random_state, make_agent(problem).env, inputs)
     density = jax.vmap(draw)(jax.random.split(jax.random.key(0), 4000)).bought.mean(axis=1)
     np.testing.assert_allclose(np.quantile(density, [0.25, 0.5, 0.75]), np.array([0.25, 0.5, 0.75]) ** 3, atol=0.02)
 

@@ -12,6 +12,7 @@ from cwcf_jax.cli import main
 from cwcf_jax.core.sharding import Devices
 from cwcf_jax.methods import Inputs
 from cwcf_jax.methods.joint import agent
+from cwcf_jax.methods.neural import returns
 from cwcf_jax.models import joint as joint_model
 from tests.clinic import PRICES, patients, write
 from tests.helpers import assert_same_run, configure, make_task, random_problem, rows_of
@@ -42,8 +43,8 @@ def test_the_encoder_ignores_the_order_of_purchase_and_the_empty_slots():
 
 
 def test_n_step_returns_end_at_a_stop():
-    reward, goes_on = np.array([[-1.0], [-2], [-4], [-8]]), np.array([[True], [False], [True], [True]])
-    assert agent.n_step_returns(reward, goes_on, np.array([-16.0])).ravel().tolist() == [-3, -2, -28, -24]
+    reward, goes_on = np.array([[-1.0], [-2], [-4], [-8]]), np.array([[1.0], [0], [1], [1]])
+    assert returns.discounted(reward, goes_on, np.array([-16.0])).ravel().tolist() == [-3, -2, -28, -24]
 
 
 def test_the_papers_preset():

@@ -12,9 +12,10 @@ from cwcf_jax import Rows, State, methods
 from cwcf_jax.methods import Inputs, Learner, Report, Sharded, Stage, Task
 from cwcf_jax.methods.joint.modules import MLP, SetEncoder
 from cwcf_jax.methods.joint.settings import JointConfig
-from cwcf_jax.methods.neural import dropping, exploration, networks
+from cwcf_jax.methods.neural import dropping, exploration, networks, returns
 from cwcf_jax.models import joint
 from cwcf_jax.models.joint import Elements, JointModel, JointNetwork
+from cwcf_jax.models.layers import pick
 
 RETURN_STEPS = 4  # n: the steps that each case takes in an update, and so the longest return
 LAST_EPSILON = 0.1  # Exploration falls from 1 to this over half the run.
@@ -43,16 +44,6 @@ class Played(NamedTuple):
     action: jax.Array  # 0 stops
     charge: jax.Array  # the reward for the purchase, if it is one
     at_stop: jax.Array  # the reward for stopping, whether or not it did
-
-
-def n_step_returns(reward: jax.Array, goes_on: jax.Array, last_value: jax.Array) -> jax.Array:
-    """R ← r + m × R, from the last of [steps, environments] back to the first."""
-
-    def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        now = step[0] + jnp.where(step[1], later, 0)
-        return now, now
-
-    return jax.lax.scan(back, last_value, (reward, goes_on), reverse=True)[1]
 
 
 class JointLearner(Learner):
@@ -100,11 +91,12 @@ class JointLearner(Learner):
         if self.config.shaping:  # Ng et al. (1999). The luck of the label then cancels out of every return
             at_last = self._at_stop(online, last_code, inputs.rows.labels[cases.row])
             reward += jnp.where(played.action > 0, jnp.concat([played.at_stop[1:], at_last[None]]), 0) - played.at_stop
-        returns = n_step_returns(reward, played.action > 0, last_value[jnp.arange(len(best)), best]).ravel()
+        goes_on = (played.action > 0).astype(jnp.float32)
+        targets = returns.discounted(reward, goes_on, pick(last_value, best)).ravel()
         played = methods.join_shards(played)
 
         def q_loss(head: ArrayTree, code: jax.Array) -> jax.Array:
-            return ((returns - self._values(head, code)[jnp.arange(len(code)), played.action]) ** 2).mean()
+            return ((targets - pick(self._values(head, code), played.action)) ** 2).mean()
 
         # Both losses read one code, and each sends its own gradient back through the encoder.
         code, to_encoder = jax.vjp(lambda encoder: self._encode(encoder, played.bought), online.encoder)
@@ -186,7 +178,7 @@ class JointLearner(Learner):
         """Returns the label's log-probability, with more weight on classes that are costly to miss."""
         weights = self._class_weights[None]
         log_belief = jax.nn.log_softmax(self._logits(network.classifier, code) + np.log(weights))
-        return (weights * log_belief)[jnp.arange(len(label)), label]
+        return pick(weights * log_belief, label)
 
     def _class_loss(self, classifier: ArrayTree, code: jax.Array, labels: jax.Array) -> jax.Array:
         return networks.cross_entropy(self._logits(classifier, code), labels).mean()

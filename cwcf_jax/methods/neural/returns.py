@@ -38,26 +38,26 @@ def retrace(trace: Trace, trace_decay: float, following: jax.Array) -> tuple[jax
     chex.assert_rank(trace, 1)
     chex.assert_equal_shape(trace)
     weight = trace_decay * jnp.minimum(trace.target_prob / trace.behaviour_prob, 1)
-
-    # Each bracket is linear in the next one, so they can be composed in any grouping, and in parallel.
-    slope = weight * trace.discount
     offset = trace.expected_value + weight * (trace.reward - trace.taken_value)
+    brackets = discounted(offset, weight * trace.discount, following)
+    return trace.reward + trace.discount * jnp.append(brackets[1:], following), brackets[0]
+
+
+def discounted(reward: jax.Array, discount: jax.Array, last: jax.Array) -> jax.Array:
+    """Returns R_t = reward_t + discount_t × R_{t+1} for [steps, ...], given the R that comes after the `last` step."""
 
     def in_turn() -> jax.Array:
-        return jax.lax.scan(_step_back, following, (slope, offset), reverse=True)[1]
+        return jax.lax.scan(
+            lambda later, line: (line[1] + line[0] * later,) * 2, last, (discount, reward), reverse=True
+        )[1]
 
-    def in_parallel() -> jax.Array:
-        slopes, offsets = jax.lax.associative_scan(_compose, (slope, offset), reverse=True)
-        return jnp.asarray(offsets + slopes * following)
+    def in_parallel() -> jax.Array:  # Each R is linear in the next one, so they can be composed in any grouping.
+        slopes, offsets = jax.lax.associative_scan(_compose, (discount, reward), reverse=True)
+        return jnp.asarray(offsets + slopes * last[None])
 
     # A CPU runs a scalar loop faster, and compiles it sooner. An accelerator launches kernels for each iteration.
-    brackets = jax.lax.platform_dependent(cpu=in_turn, default=in_parallel)
-    return trace.reward + trace.discount * jnp.append(brackets[1:], following), brackets[0]
+    return jax.lax.platform_dependent(cpu=in_turn, default=in_parallel)
 
 
 def _compose(later: _Line, earlier: _Line) -> _Line:
     return earlier[0] * later[0], earlier[1] + earlier[0] * later[1]
-
-
-def _step_back(bracket: jax.Array, line: _Line) -> tuple[jax.Array, jax.Array]:
-    return (line[1] + line[0] * bracket,) * 2

@@ -51,7 +51,7 @@ class Search:
         prior = np.maximum(task.prior, 1e-9)
         emphasis = np.sqrt(task.problem.error_weights(prior)[1] / prior)
         self._emphasis = emphasis / (emphasis @ prior)
-        self._blank = np.zeros((1, len(task.problem.columns)), np.float32)
+        self._blank = task.rules.blank[None]
         self._chains = [plans.with_prerequisites(task.rules, test, ()) for test in range(len(task.rules.free))]
         self.root = self._node(np.arange(len(train)), task.rules.case(self._blank), 0)
 

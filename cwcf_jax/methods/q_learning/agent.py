@@ -1,6 +1,5 @@
 """Algorithm 1: pre-train, fill the memory with a random agent, then learn and act in turn."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +10,8 @@ from chex import ArrayTree
 from cwcf_jax import Model, methods
 from cwcf_jax.methods import AXIS, Inputs, Learner, Report, Sharded, Stage, Task
 from cwcf_jax.methods.neural import exploration
-from cwcf_jax.methods.q_learning import own_network, pretraining, replay
+from cwcf_jax.methods.q_learning import losses, own_network, replay
 from cwcf_jax.methods.q_learning.config import QConfig
-from cwcf_jax.methods.q_learning.losses import QLoss
 from cwcf_jax.methods.q_learning.own_network import FlaxQModel
 from cwcf_jax.methods.q_learning.q_network import QFunction, QNetwork
 from cwcf_jax.models.q import QModel, within
@@ -23,6 +21,8 @@ FIRST_LAG = 0.1  # errors, by which a pessimistic agent first values a test belo
 FIRST_ETA = 0.5  # the randomness of Retrace's target policy, which then falls to 0
 MIN_LEARNING_RATE = 1e-7
 MAX_GRADIENT_NORM = 1.0
+PRETRAINING_BATCH = 1024
+CHECK_EVERY = 100  # pre-training steps between looks at the held batch
 
 
 class QState(NamedTuple):
@@ -91,7 +91,7 @@ class QLearner(Learner):
         episodes = methods.join_shards(actors.memory.episodes)
 
         eta = self._anneal(FIRST_ETA, 0.0, inputs.step)
-        q_loss = QLoss(config, self.env, self.q, self.q.prepare(learner.target), eta, inputs)
+        q_loss = losses.QLoss(config, self.env, self.q, self.q.prepare(learner.target), eta, inputs)
         online, to_parameters = jax.vjp(self.q.prepare, learner.online)
         loss, gradients = q_loss.value_and_grad(online, episodes, steps)
         return methods.mean_over_devices((loss, to_parameters(gradients)[0]))
@@ -131,13 +131,20 @@ class QLearner(Learner):
         return state._replace(local=actors), Report(jnp.float32(0), full)
 
     def _pretrain(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
+        """Fits the terminal actions' values on randomly masked rows."""
+        env, shards = self.env, self.config.shards
+
         def batch_loss(parameters: ArrayTree, key: jax.Array) -> jax.Array:
-            q = functools.partial(self.q, self.q.prepare(parameters))
-            return pretraining.loss(self.config, self.env, q, inputs, key)
+            keys = jax.vmap(lambda key: jax.random.split(key, -(-PRETRAINING_BATCH // shards)))(
+                methods.shard_keys(key, shards)
+            )
+            states = jax.vmap(lambda key: losses.random_state(env, inputs, key))(jnp.ravel(keys))
+            features = jax.vmap(env.observe, (None, 0))(inputs.rows, states).features
+            return losses.terminal_loss(env, self.q(self.q.prepare(parameters), features), states, inputs)
 
         loss, gradients = methods.mean_over_devices(jax.value_and_grad(batch_loss)(state.shared.online, inputs.key))
         learner = self._descend(state.shared, gradients, self.config.pretrain_rate)
-        due = (inputs.step + 1) % pretraining.CHECK_EVERY == 0
+        due = (inputs.step + 1) % CHECK_EVERY == 0
         held_loss = jax.lax.cond(due, batch_loss, lambda *_: jnp.float32(0), learner.online, jax.random.key(0))
         held_loss = jnp.where(due, methods.mean_over_devices(held_loss), learner.held_loss)
         finished = (due & (held_loss >= learner.held_loss)) | (inputs.step + 1 >= self.config.pretrain_steps)

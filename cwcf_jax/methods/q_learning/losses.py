@@ -36,6 +36,14 @@ def terminal_loss(env: Environment, values: QValues, states: State, inputs: Inpu
     return jnp.mean((values.leading(env.problem.terminal_count) - rewards) ** 2)
 
 
+def random_state(env: Environment, inputs: Inputs, key: jax.Array) -> State:
+    """A random row with each test bought at probability p = u³, which favours early states."""
+    row_key, density_key, mask_key = jax.random.split(key, 3)
+    row = jax.random.randint(row_key, (), 0, len(inputs.rows.labels))
+    drawn = jax.random.bernoulli(mask_key, jax.random.uniform(density_key) ** 3, env.rules.free.shape)
+    return env.reset(row, env.rules.free | (drawn & env.rules.case(inputs.rows.values[row]).remaining))
+
+
 class QLoss:
     """Equation 3, against the target network `target`."""
 

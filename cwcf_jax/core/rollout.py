@@ -13,6 +13,7 @@ from cwcf_jax.core.sharding import Tree
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.models.model import Model
+from cwcf_jax.problem.deadline import Deadline
 from cwcf_jax.problem.rules import Case, step
 from cwcf_jax.problem.scores import Record
 
@@ -26,6 +27,7 @@ class _Outcomes(NamedTuple):
     spent: jax.Array  # ticks
     columns: jax.Array
     rounds: jax.Array
+    waited: jax.Array  # ticks of time; 0 if the tests take none
     belief: jax.Array
     logits: jax.Array  # NaN if the model gives none
 
@@ -60,7 +62,7 @@ class CompiledRollout:
         while busy:
             between_calls()
             queue, busy = self._advance(queue, weights, self._rows, end, np.float32(lambda_))
-        ending, spent, columns, rounds, belief, logits = (np.array(field)[first:end] for field in queue.outcomes)
+        ending, spent, columns, rounds, waited, belief, logits = (np.array(one)[first:end] for one in queue.outcomes)
         if (ending < 0).any():
             name = type(self._model_of(weights)).__name__
             raise CwcfError(f"{name} chose an action that is not legal; see `case.legal`")
@@ -72,7 +74,8 @@ class CompiledRollout:
             prediction[handed_over] = rows.external[handed_over]
             belief[handed_over] = np.eye(target.head_size)[rows.external[handed_over]]
         cost = self._rules.money(spent)
-        return Record(rows.labels, prediction, cost, columns, logits, rounds, rows.weights, belief=belief)
+        seconds = waited / self._rules.deadline.ticks_per_second if self._rules.deadline else None
+        return Record(rows.labels, prediction, cost, columns, logits, rounds, rows.weights, None, belief, seconds)
 
     def _start_evaluation(self, weights: Tree, rows: Rows, first: jax.Array) -> _Queue:
         row = first + jnp.arange(self._slot_count)
@@ -80,7 +83,7 @@ class CompiledRollout:
         cases = jax.tree.map(jnp.zeros_like, cases)  # Only the shapes matter, so XLA drops the work.
         counts = jnp.zeros(len(rows.labels), jnp.int32)
         beliefs = jnp.zeros((len(counts), self._rules.problem.target.head_size))
-        outcomes = _Outcomes(counts, counts, counts, counts, beliefs, beliefs)
+        outcomes = _Outcomes(counts, counts, counts, counts, counts, beliefs, beliefs)
         return _Queue(row, jnp.ones(self._slot_count, bool), cases, jnp.int32(first + self._slot_count), outcomes)
 
     def _new_cases(self, model: Model, values: jax.Array) -> Case:
@@ -99,7 +102,8 @@ class CompiledRollout:
         cases = step(cases, tests, values).replace(cache=choice.cache, terms=None)
         ending, columns = jnp.where(is_legal, choice.action, -1), self._rules.column_count(cases.paid)
         logits = jnp.full_like(choice.probabilities, jnp.nan) if choice.logits is None else choice.logits
-        return cases, _Outcomes(ending, cases.spent, columns, cases.rounds, choice.probabilities, logits)
+        waited = (cases.used or {}).get(Deadline.name, 0)
+        return cases, _Outcomes(ending, cases.spent, columns, cases.rounds, waited, choice.probabilities, logits)
 
     def _evaluate(
         self, queue: _Queue, weights: Tree, rows: Rows, end: jax.Array, lambda_: jax.Array

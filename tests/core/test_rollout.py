@@ -1,6 +1,7 @@
 """The compiled rollout and the one under NumPy give the same scores, whatever the target."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -10,15 +11,17 @@ from cwcf_jax.core.environment import Environment
 from cwcf_jax.core.rollout import CompiledRollout
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.answers import OpenAnswers
+from cwcf_jax.problem.meters import Meter
 from cwcf_jax.problem.numbers import Numbers
 from cwcf_jax.problem.probabilities import Probabilities
+from cwcf_jax.problem.problem import Problem
+from cwcf_jax.problem.problem import Test as Priced
 from cwcf_jax.runtime import rollout
 from tests.helpers import random_problem, random_split, rows_of
 
-RANDOM = np.random.RandomState(0)
 PLAIN = dataclasses.replace(random_problem(4), has_external=False)
 SPLIT = random_split(PLAIN, 150)
-NUMBERS = RANDOM.normal(size=(150, 2)).astype("f")
+NUMBERS = np.random.RandomState(0).normal(size=(150, 2)).astype("f")
 TARGETS = {
     "error": (PLAIN.target, SPLIT.labels),
     "log": (Probabilities(PLAIN.classes), SPLIT.labels),
@@ -30,16 +33,17 @@ TARGETS = {
 
 @dataclasses.dataclass(frozen=True)
 class Linear(Model):
-    """Orders the two tests that it likes best as one round, and gives no logits."""
+    """Orders the `most` tests that it likes best as one round, and gives no logits."""
 
     kernel: np.ndarray
+    most: int = 2
 
     def decide(self, case, lambda_):
         xp, problem = case.xp, case.rules.problem
         outputs = case.features @ self.kernel + 0.1
         belief = problem.target.belief(outputs[:, : problem.target.head_size])
         ranking = xp.where(case.legal_tests, outputs[:, -6:] + xp.arange(6)[None] / 9, -1)
-        tests = ranking >= xp.maximum(xp.sort(ranking)[:, -2:-1], 0)
+        tests = ranking >= xp.maximum(xp.sort(ranking)[:, -self.most, None], 0)
         ending = xp.where(case.legal_endings, problem.target.risks(belief), xp.inf).argmin(axis=1)
         action = xp.where(tests.any(axis=1), problem.terminal_count + ranking.argmax(axis=1), ending)
         return Choice(action, belief, tests=tests)
@@ -57,6 +61,26 @@ def test_both_rollouts_give_the_same_scores(name):
     np.testing.assert_allclose(found.logits, expected.logits, atol=1e-4)
     assert scores.full_score(problem, found, 0.1) == pytest.approx(scores.full_score(problem, expected, 0.1), rel=1e-4)
     assert "log_loss" in scores.full_score(problem, found, 0.1) or not problem.classes
+
+
+def test_prices_and_times_come_from_each_case():
+    size = Priced("size", ("size",), 0.0)
+    tests = size, *(Priced(name, (name,), 0.25, per="size", seconds=0.1 * (1 + n)) for n, name in enumerate("abcde"))
+    problem = Problem(("size", *"abcde"), tests, (0, 1), meters=(Meter("size", 4, 64),)).with_deadline(0.8)
+    env, split = Environment(problem), random_split(problem, 40)
+    split.values[:, 0] = 1 + np.arange(40) % 7
+    kernel = np.random.RandomState(1).normal(size=(problem.observation_size, 8)).astype("f")
+    kernel[0] = 0
+    model = functools.partial(Linear, most=1)
+    expected = rollout.run(model(kernel), env.rules, split.values, 0.1).record(split.labels)
+    found = CompiledRollout(env, model, {"all": split})(kernel, "all", 0.1)
+    assert len(set(expected.cost)) > 7 and len(set(expected.seconds)) > 1
+    assert (found.cost.tolist(), found.seconds.tolist()) == (expected.cost.tolist(), expected.seconds.tolist())
+
+    state, first = env.step(rows_of(split), env.reset(4), 2 + 3, 1.0)
+    state, second = env.step(rows_of(split), state, 2 + 4, 1.0)
+    assert (first, second) == (pytest.approx(-0.25 * 5),) * 2
+    assert env.observe(rows_of(split), state).legal_tests.tolist() == [0, 1, 0, 0, 0, 0]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from cwcf_jax.methods.method import Task
 from cwcf_jax.models import ProtocolModel
 from cwcf_jax.problem import scores
 from cwcf_jax.problem.classes import Classes
-from cwcf_jax.report import evidence, figures, flowchart, groups, services
+from cwcf_jax.report import evidence, figures, flowchart, groups, services, stories
 from cwcf_jax.runtime.saved import SavedPolicy
 
 MOST_CLASSES = 12
@@ -31,6 +31,7 @@ def sections(
         "balanced_accuracy_se": _balanced_accuracy_se(record),
         "flowchart": flowchart.svg(saved, simple) if isinstance(simple, ProtocolModel) else None,
         "simple_score": simple_score,
+        "is_risk": stories.is_risk(target),
         "rate_curves": None if target.positive is None else figures.rates(tests, point["test"]),
     }
 
@@ -66,10 +67,9 @@ def _confusion(target: Classes, record: scores.Record) -> dict[str, Any]:
 
 
 def _calibration(target: Classes, record: scores.Record) -> dict[str, Any]:
-    """Of two classes it is about the positive one, or else the second."""
     sizes, stated, observed = scores.reliability(record)
     error = float(np.average(np.abs(stated - observed), weights=sizes))
-    subject = None if len(target.classes) > 2 else 1 if target.positive is None else target.positive
+    subject = stories.subject(target)
     if subject == 0:
         sizes, stated, observed = sizes[::-1], 1 - stated[::-1], 1 - observed[::-1]
     joined = _joined(sizes / sizes.sum() * groups.effective_rows(groups.weights_of(record)))

@@ -17,6 +17,7 @@ from cwcf_jax.runtime.saved import SavedPolicy
 
 PAGE_WIDTH = 760  # in the drawing's units, of which a letter takes about `LETTER`
 LETTER, LINE, PADDING, GAP, INDENT = 7.4, 18, 7, 9, 62
+BOLD_LETTER = 8.6
 _NOTE = (
     "Prices are in brackets, before any discount. "
     "Counts and error rates are of the training rows, so new cases may fare worse."
@@ -67,9 +68,11 @@ def drawing(root: Node, title: str, note: str) -> str:
 
     def add(node: Node, depth: int, branch: str, parent: int | None) -> None:
         x = 4 + INDENT * depth
-        room = max(int((PAGE_WIDTH - x - 2 * PADDING) / LETTER), 20)
-        lines = [(part, is_bold) for line, is_bold in node.lines for part in textwrap.wrap(text.tidy(line), room)]
-        width = 2 * PADDING + LETTER * max(len(line) for line, _ in lines)
+        room = [max(int((PAGE_WIDTH - x - 2 * PADDING) / letter), 20) for letter in (LETTER, BOLD_LETTER)]
+        lines = [
+            (part, is_bold) for line, is_bold in node.lines for part in textwrap.wrap(text.tidy(line), room[is_bold])
+        ]
+        width = 2 * PADDING + max(len(line) * (BOLD_LETTER if is_bold else LETTER) for line, is_bold in lines)
         y = boxes[-1].y + boxes[-1].height + GAP if boxes else 4
         boxes.append(Box(x, y, width, LINE * len(lines) + 2 * PADDING - 4, lines, node.is_answer, branch, parent))
         place = len(boxes) - 1

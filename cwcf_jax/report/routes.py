@@ -118,7 +118,8 @@ def svg(paths: Paths, orders: list[list[Order]]) -> str:
         lines = [(title, True)]
         if not route.branches and groups.is_enough(paths.weights[route.rows]):
             score = scores.full_score(problem, groups.take(paths.record, route.rows), paths.lambda_)
-            quality = measures.figures(score, measures.own(score, problem.target.loss)[:1])
+            key = measures.own(score, problem.target.loss)[0]
+            quality = f"{measures.TITLES[key]} {measures.shown(score, key)}"
             lines.append((f"Mean spend {scores.amount(score['mean_cost'])}, {quality}", False))
         shares = ["<1\xa0%" if one.share < 0.005 else f"{100 * one.share:.0f}\xa0%" for one in route.branches]
         return flowchart.Node(lines, not goes_on, list(zip(shares, map(node, route.branches), strict=True)))

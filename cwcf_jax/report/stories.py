@@ -10,6 +10,7 @@ from cwcf_jax.data.dataset import Split
 from cwcf_jax.problem.answers import OpenAnswers
 from cwcf_jax.problem.numbers import Numbers
 from cwcf_jax.problem.scaling import LEAST_SHARED
+from cwcf_jax.problem.target import Target
 from cwcf_jax.problem.votes import Answers
 from cwcf_jax.report import groups, made_up, measures
 from cwcf_jax.report.paths import Paths
@@ -39,17 +40,28 @@ class Story(NamedTuple):
     row: int | None = None  # in the split; None for a made-up case
 
 
+def subject(target: Target) -> int | None:
+    """Returns the one of two classes whose probability is spoken of: the positive one, or else the second."""
+    if len(target.classes) != 2:
+        return None
+    return 0 if getattr(target, "positive", None) == 0 else 1
+
+
+def is_risk(target: Target) -> bool:
+    """Whether the answer is one probability."""
+    return target.loss != "error" and subject(target) is not None
+
+
 def invented(paths: Paths, everyone: Sequence[Split]) -> list[Story]:
     """Plays cases that are typical of groups of rows. No value of theirs belongs to a single row of `everyone`."""
     if not (alike := _alike(paths)):
         return []
     played = Paths(paths.saved, made_up.cases(paths.saved, [paths.split.take(rows) for rows in alike], everyone))
-    cost, answer = played.results.cost, played.results.prediction
+    cost, answer = played.results.cost, _answers(played)
     typical = int(np.abs(cost - _median_cost(paths)).argmin())
     picks = {typical: "A typical case"}
     if cost.max() > cost[typical]:
         picks[int(cost.argmax())] = "A dearer case"
-    answer = answer.reshape(len(cost), -1)[:, 0]
     distance = np.abs(answer[:, None] - answer[list(picks)]).min(axis=1)
     if distance.any():
         picks[int(distance.argmax())] = "A case with another answer"
@@ -82,11 +94,19 @@ def _median_cost(paths: Paths) -> float:
     return float(groups.quantiles(paths.results.cost, paths.weights, [0.5])[0])
 
 
+def _answers(paths: Paths) -> np.ndarray:
+    """Returns [rows]: each row's risk, its first number, or else its prediction."""
+    results, target = paths.results, paths.saved.problem.target
+    if is_risk(target):
+        return results.probabilities[:, subject(target)]
+    return results.prediction.reshape(len(results.cost), -1)[:, 0]
+
+
 def _alike(paths: Paths) -> list[np.ndarray]:
     """Returns groups of rows with a similar spend and answer: the commonest or the rarest, or a low or high number."""
-    answer, cost = paths.results.prediction, paths.results.cost
+    answer, cost = _answers(paths), paths.results.cost
     if answer.dtype.kind == "f":
-        kinds = groups.bins(answer.reshape(len(cost), -1)[:, 0], paths.weights, 3)
+        kinds = groups.bins(answer, paths.weights, 3)
     else:
         counts = np.bincount(answer, paths.weights > 0)
         ranked = [one for one in np.argsort(-counts, kind="stable") if counts[one] >= LEAST_SHARED]
@@ -118,6 +138,7 @@ def _story(paths: Paths, title: str, row: int) -> Story:
     weights = [(column, float(np.mean(reads))) for column, reads in attention.items()]
     answer, truth = (problem.target.answers(one[[row]])[0] for one in (paths.results.prediction, paths.split.labels))
     answer = None if answer is None else _in_words(saved, answer)
+    answer = measures.percent(_answers(paths)[row]) if is_risk(problem.target) else answer
     cost = float(paths.results.cost[row])
     return Story(title, lines, len(steps) - len(lines), answer, _in_words(saved, truth), cost, weights)
 
@@ -137,7 +158,8 @@ def _belief(paths: Paths, belief: np.ndarray, is_last: bool) -> list[tuple[str, 
         ][:MOST_VALUES]
     names = target.voters if isinstance(target, OpenAnswers) else target.classes
     if names:
-        return [(str(names[belief.argmax()]), measures.percent(belief.max()))] if belief.any() else []
+        place = subject(target) or 0 if is_risk(target) else belief.argmax()
+        return [(str(names[place]), measures.percent(belief[0, place]))] if belief.any() else []
     return [(_in_words(paths.saved, target.answers(target.prediction(target.best_ending(belief), belief))[0]), "")]
 
 

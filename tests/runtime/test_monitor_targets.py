@@ -84,7 +84,9 @@ def test_a_bias_is_named_in_the_labels_unit():
     assert found["bias of 'days'"].alarm and not found["bias of 'weight'"].alarm
     assert float(found["bias of 'days'"].seen.split()[0]) == pytest.approx(3, abs=0.8)
     lines = [line | ({"label": "ill"} if number % 5 == 0 else {}) for number, line in enumerate(usual("log"))]
-    assert {("errors", "bias in the probability of 'ill'"), ("errors", "overconfidence")} <= alarms(trained("log"), lines)
+    assert {("errors", "bias in the probability of 'ill'"), ("errors", "overconfidence")} <= alarms(
+        trained("log"), lines
+    )
 
 
 def test_coverage_is_held_to_the_promise_and_needs_no_replay():

@@ -19,6 +19,10 @@ def exhibit(title: str, comparisons: Sequence[Comparison]) -> Exhibit:
     for one in comparisons:
         rows = one.panel.runs[0].result["data"].get("rows", {})
         notes.append(f"{one.panel.title}: {', '.join(f'{count:,} {split}' for split, count in rows.items())} rows.")
+        if one.panel.runs[0].config.get("missing") == "not_ordered":
+            notes[-1] += (
+                " Its scores are estimates, which are biased if orders depended on something outside the table."
+            )
         warnings = dict.fromkeys(warning for run in one.panel.runs for warning in run.result.get("warnings", ()))
         notes += [f"Warning on {one.panel.title}: {warning}." for warning in list(warnings)[:MOST_WARNINGS]]
         if len(warnings) > MOST_WARNINGS:

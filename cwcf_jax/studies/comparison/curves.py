@@ -96,7 +96,7 @@ def _panel(axes: Any, one: Comparison, colours: dict[str, str]) -> None:
             axes.scatter(*zip(*every, strict=True), s=12, color=colour, alpha=0.3, linewidths=0)
             shown += every
     right = 1.08 * (one.given_max_cost or max(cost for cost, _ in shown) or one.max_cost)
-    axes.set(xlim=(-0.02 * right, right), xlabel="mean cost", ylabel=protocol.MEASURES[one.measure])
+    axes.set(xlim=(-0.02 * right, right), xlabel="mean cost", ylabel=one.measure_title)
     axes.set_title(one.panel.title, parse_math=False)
     if seen := [value for cost, value in shown if cost <= right]:
         margin = 0.06 * (max(seen) - min(seen)) or 0.05 * max(seen) or 0.05

@@ -33,14 +33,23 @@ def _by_lambda(series: Series) -> dict[float, np.ndarray]:
 
 
 def _objectives(run: Run) -> np.ndarray | None:
-    """None unless the run has kept its rows, and they give its own objective, as they do where each error costs 1."""
+    """None unless the run has kept its rows, and they give its own objective, as they do where each error costs 1.
+
+    Weighted rows are rescaled, so that their plain mean and its standard error are the weighted ones.
+    """
     try:
         lambda_ = run.result["chosen"]["lambda"]
         with run.folder.test_rows.open(encoding="utf-8", newline="") as file:
-            own = np.array(
-                [(row["label"] != row["prediction"]) + lambda_ * float(row["cost"]) for row in csv.DictReader(file)]
-            )
-    except (OSError, KeyError, ValueError, TypeError):
+            found = [
+                (_loss(row) + lambda_ * float(row["cost"]), float(row.get("weight", 1))) for row in csv.DictReader(file)
+            ]
+        own, weights = np.array(found).T
+        mean = np.average(own, weights=weights)
+    except (OSError, KeyError, ValueError, TypeError, ZeroDivisionError):
         return None
     stated = [point.test["objective"] for point in run.points if point.lambda_ == lambda_]
-    return own if len(own) and np.allclose(own.mean(), stated) else None
+    return mean + (own - mean) * weights / weights.mean() if np.allclose(mean, stated) else None
+
+
+def _loss(row: dict[str, str]) -> float:
+    return float(row["loss"]) if "loss" in row else row["label"] != row["prediction"]

@@ -12,6 +12,12 @@ from cwcf_jax.studies.comparison import published
 from cwcf_jax.studies.comparison.runs import Panel, Point, Series, grouped
 
 MEASURES = {"accuracy": "accuracy", "error_cost": "mean error cost", "auroc": "AUROC"}
+LOSSES = {
+    "log": "log loss",
+    "brier": "Brier score",
+    "squared": "squared error ÷ the best constant's",
+    "absolute": "absolute error ÷ the best constant's",
+}
 _SEE_EVERYTHING = ("full_mlp", "full_svm")
 
 
@@ -69,11 +75,17 @@ class Comparison:
 
     @functools.cached_property
     def measure(self) -> str:
+        if self.panel.runs[0].loss != "error":
+            return "loss"
         scores = [score for series in self.panel.series for p in series.points for score in (p.validation, p.test)]
         if any(p.measure == "auroc" for p in self._published_points) and all("auroc" in score for score in scores):
             return "auroc"
-        plain = all(abs(score["error_cost"] + score["accuracy"] - 1) < 1e-6 for score in scores)
+        plain = all("accuracy" in score and abs(score["error_cost"] + score["accuracy"] - 1) < 1e-6 for score in scores)
         return "accuracy" if plain else "error_cost"
+
+    @property
+    def measure_title(self) -> str:
+        return MEASURES.get(self.measure) or LOSSES.get(self.panel.runs[0].loss, "loss")
 
     @functools.cached_property
     def max_cost(self) -> float:
@@ -145,5 +157,5 @@ class Comparison:
         return {"auroc": 0.5} | self.ends["guess"][split]
 
     def _hull(self, scores: Sequence[Score]) -> list[int]:
-        sign = -1 if self.measure == "error_cost" else 1
+        sign = -1 if self.measure in ("error_cost", "loss") else 1
         return upper_hull([score["mean_cost"] for score in scores], [sign * score[self.measure] for score in scores])

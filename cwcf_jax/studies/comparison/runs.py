@@ -63,15 +63,27 @@ class Run:
         ]
 
     @property
-    def data_key(self) -> tuple[str, str]:
-        return self.result["data"]["sha256"], self.result["data"].get("costs_sha256", "")
+    def loss(self) -> str:
+        return str(self.result.get("loss", "error"))
+
+    @property
+    def data_key(self) -> tuple[str, ...]:
+        """Runs can be compared only if this is equal. The rows' digest covers the labels."""
+        data = self.result["data"]
+        return data["sha256"], data.get("costs_sha256", ""), *self._scoring
+
+    @property
+    def _scoring(self) -> list[str]:
+        """The flags that change what a score on the same rows means."""
+        loss = [] if self.loss == "error" else [f"loss={self.loss}"]
+        return loss + ["missing=not_ordered"] * (self.config.get("missing") == "not_ordered")
 
     @property
     def variant(self) -> str:
         """What sets its data apart from the named set as it comes."""
         flags = [f"{name}={flag_text(self.config[name])}" for name in _OF_THE_DATA if self.config.get(name)]
         own = [name for name in ("costs", "error_costs") if name in self._flags]
-        return ", ".join(flags + [f"own {name}" for name in own if self.config.get("dataset")])
+        return ", ".join(flags + self._scoring + [f"own {name}" for name in own if self.config.get("dataset")])
 
     @property
     def data_files(self) -> list[str]:
@@ -99,7 +111,7 @@ class Series(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Series on the same rows, prices and error costs."""
+    """Series on the same rows, labels, prices, loss and error costs."""
 
     title: str
     series: Sequence[Series]
@@ -139,7 +151,9 @@ def sort(runs: Sequence[Run]) -> list[Panel]:
 def panels(series: Iterable[Series]) -> list[Panel]:
     groups = grouped(series, lambda one: one.runs[0].data_key)
     firsts = [group[0].runs[0] for group in groups]
-    titles = [run.result["dataset"] + (f" ({run.variant})" if run.variant else "") for run in firsts]
+    titles = [
+        _title(run, [other for other in firsts if other.result["dataset"] == run.result["dataset"]]) for run in firsts
+    ]
     return [
         Panel(title + (f" #{titles[: place + 1].count(title)}" if titles.count(title) > 1 else ""), group)
         for place, (title, group) in enumerate(zip(titles, groups, strict=True))
@@ -153,10 +167,18 @@ def grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> list[list[Any]]:
     return list(groups.values())
 
 
+def _title(run: Run, namesakes: Sequence[Run]) -> str:
+    """Names the label where the runs on one table differ in it."""
+    labels = {flag_text(one.config.get("label")) for one in namesakes}
+    label = f"label={flag_text(run.config['label'])}" if len(labels) > 1 and run.config.get("label") else ""
+    details = ", ".join(filter(None, (label, run.variant)))
+    return str(run.result["dataset"]) + (f" ({details})" if details else "")
+
+
 def _series(runs: Sequence[Run]) -> Iterator[Series]:
     """Named by the method, any preset or external classifier, and whichever given flags differ between its runs."""
     for same_method in grouped(runs, lambda run: run.result["method"]):
-        given = sorted({name for run in same_method for name in run.given} - {"seed", "lambda", *_NAMED_UNLESS})
+        given = sorted({name for run in same_method for name in run.given} - {"seed", "lambda", "loss", *_NAMED_UNLESS})
         differing = [name for name in given if len({flag_text(run.config.get(name)) for run in same_method}) > 1]
 
         def label(run: Run, differing: Sequence[str] = differing) -> str:
@@ -180,4 +202,4 @@ def _run_folders(folder: Path) -> Iterator[Path]:
 def _whole(score: Score, lambda_: float) -> Score:
     """The first results of format 1 have no error cost of their own."""
     error_cost = score["objective"] - lambda_ * score["mean_cost"]
-    return {name: score[name] for name in ("accuracy", "mean_features")} | {"error_cost": error_cost} | score
+    return {"mean_features": score["mean_features"], "error_cost": error_cost, "loss": error_cost} | score

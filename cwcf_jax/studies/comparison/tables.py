@@ -11,6 +11,7 @@ from cwcf_jax.studies.comparison.runs import grouped
 
 Row = list[Any]
 _SCORES = ("mean_cost", "accuracy", "error_cost", "objective", "mean_features", "auroc")
+_OF_OTHER_LOSSES = ("loss", "log_loss", "brier", "r2", "rmse", "mae", "coverage")
 
 
 def of(comparisons: Sequence[Comparison]) -> list[Table]:
@@ -18,7 +19,12 @@ def of(comparisons: Sequence[Comparison]) -> list[Table]:
         found = [[one.panel.title, *row] for one in comparisons for row in rows(one)]
         return Table(name, caption, ["data", *header.split()], found)
 
-    scores = " ".join(f"{split}_{name}" for split in ("validation", "test") for name in _SCORES)
+    keys = {key for one in comparisons if one.measure == "loss" for run in one.panel.runs for key in run.points[0].test}
+    more = [key for key in _OF_OTHER_LOSSES if key in keys]
+    scores = " ".join(f"{split}_{name}" for split in ("validation", "test") for name in (*_SCORES, *more))
+    has_accuracy = any("accuracy" in one.panel.runs[0].points[0].test for one in comparisons)
+    qualities = ["accuracy"] * has_accuracy + [key for key in more if key in ("loss", "r2")]
+    spreads = " ".join(f"{name} {name}_low {name}_high" for name in (*qualities, "objective"))
     return [
         table(
             "summary",
@@ -29,7 +35,7 @@ def of(comparisons: Sequence[Comparison]) -> list[Table]:
         ),
         table(
             "best",
-            "Test objective, error + λ × cost, of the point that is best on validation rows; lower is better. The "
+            "Test objective, loss + λ × cost, of the point that is best on validation rows; lower is better. The "
             "published point is the best on test rows, which favours it.",
             "lambda method objective published_method published_objective",
             _best,
@@ -37,19 +43,19 @@ def of(comparisons: Sequence[Comparison]) -> list[Table]:
         table(
             "seeds",
             "The spread over seeds on test rows, with no choice among them.",
-            "method lambda seeds mean_cost cost_low cost_high accuracy accuracy_low accuracy_high "
-            "objective objective_low objective_high",
-            _seeds,
+            f"method lambda seeds mean_cost cost_low cost_high {spreads}",
+            lambda one: _seeds(one, qualities),
         ),
         table(
             "paired",
             "Whether two methods differ: the first's test objective less the second's, with a 95 % interval. "
-            "It is given at each λ that runs of both chose, where every error costs 1. Seeds are averaged first.",
+            "It is given at each λ that runs of both chose, but not under error costs or --weight. "
+            "Seeds are averaged first.",
             "lambda first second difference low high p_value better",
             lambda one: paired.rows(one.panel),
         ),
         table("objectives", None, "lambda method source objective", _objectives),
-        table("points", None, f"method seed lambda on_hull {scores} seconds run", _points),
+        table("points", None, f"method seed lambda on_hull {scores} seconds run", lambda one: _points(one, more)),
     ]
 
 
@@ -92,19 +98,19 @@ def _best(one: Comparison) -> Iterator[Row]:
         yield [lambda_, labels[point.run], protocol.objective(point.test, lambda_), method, objective]
 
 
-def _seeds(one: Comparison) -> Iterator[Row]:
+def _seeds(one: Comparison, qualities: Sequence[str]) -> Iterator[Row]:
     for series in one.panel.series:
         for points in grouped(sorted(series.points, key=lambda point: point.lambda_), lambda point: point.lambda_):
-            spreads = [_spread([p.test[name] for p in points]) for name in ("mean_cost", "accuracy", "objective")]
+            spreads = [_spread([p.test.get(name) for p in points]) for name in ("mean_cost", *qualities, "objective")]
             seeds = len({point.run.result["seed"] for point in points})
             yield [series.label, points[0].lambda_, seeds, *(value for spread in spreads for value in spread)]
 
 
-def _points(one: Comparison) -> Iterator[Row]:
+def _points(one: Comparison, more: Sequence[str]) -> Iterator[Row]:
     for series in one.panel.series:
         hull = one.hull(series)
         for point in series.points:
             result = point.run.result
-            scores = [score.get(name) for score in (point.validation, point.test) for name in _SCORES]
+            scores = [score.get(name) for score in (point.validation, point.test) for name in (*_SCORES, *more)]
             row = [series.label, result["seed"], point.lambda_, int(point in hull), *scores]
             yield [*row, result["train_seconds"], point.run.folder.path.name]

@@ -190,3 +190,46 @@ def test_a_report_in_any_folder_spares_the_data_and_names_a_missed_promise(tmp_p
     main(["report", str(sweep)])
     page = (sweep / "comparison/index.html").read_text()
     assert "misses its promise: why" in page and "Warning on wine: a column leaks" in page
+
+
+def write_run_of_loss(folder, loss, losses, *, sha="a", label="y", method="frontier", **own):
+    """`losses` gives each test row's loss, by spend. The first spend is that of the chosen λ, 0.1."""
+    write_run(folder, {0.1: ((0, 0), (0, 0))}, dataset="table", sha=sha, label=label)
+    result = json.loads((folder / "result.json").read_text())
+
+    def scored(cost, value, lambda_):
+        spend = {"mean_cost": cost, "mean_features": cost, "objective": value + lambda_ * cost}
+        return own | spend | {"loss": value, "error_cost": value}
+
+    result["points"] = [
+        {"lambda": value} | dict.fromkeys(("validation", "test"), scored(cost, np.mean(each), value))
+        for value, (cost, each) in zip((0.1, 0.01, 0.001), losses.items(), strict=False)
+    ]
+    result["ends"]["guess"] = dict.fromkeys(("validation", "test"), scored(0, 1.0, 0))
+    result |= {"loss": loss, "method": method, "chosen": {"lambda": 0.1}}
+    (folder / "result.json").write_text(json.dumps(result))
+    cost, each = next(iter(losses.items()))
+    lines = [f"{row},1.5,2.5,{cost},{value}" for row, value in enumerate(each)]
+    (folder / "test_predictions.csv").write_text("\n".join(["row,label,prediction,cost,loss", *lines]))
+
+
+def test_runs_are_compared_by_their_loss_and_only_under_one_loss_and_label(tmp_path):
+    write_run_of_loss(tmp_path / "a", "squared", {1: [0.4, 0.6], 2: [0.2], 3: [0.3]}, r2=0.5)
+    write_run_of_loss(tmp_path / "b", "squared", {1: [0.6, 0.81]}, method="lasso", r2=0.3)
+    write_run_of_loss(tmp_path / "c", "absolute", {1: [0.1, 0.2]}, method="static", r2=0.5)
+    write_run_of_loss(tmp_path / "d", "squared", {1: [0.1, 0.2]}, method="cascade", sha="b", label="z", r2=0.5)
+    write_run_of_loss(tmp_path / "e", "log", {1: [0.1, 0.2]}, accuracy=0.9)
+    main(["report", str(tmp_path)])
+    summary = rows(tmp_path / "comparison/summary.csv")
+    assert [(row["data"], row["method"], row["measure"]) for row in summary] == [
+        ("table (label=y, loss=squared)", "frontier", "loss"),
+        ("table (label=y, loss=squared)", "lasso", "loss"),
+        ("table (label=y, loss=absolute)", "static", "loss"),
+        ("table (label=z, loss=squared)", "cascade", "loss"),
+        ("table (label=y, loss=log)", "frontier", "loss"),
+    ]
+    assert float(summary[0]["area"]) == pytest.approx((0.75 + 0.35) / 2)
+    (paired,) = rows(tmp_path / "comparison/paired.csv")
+    assert (paired["second"], paired["better"]) == ("lasso", "frontier")
+    assert float(paired["difference"]) == pytest.approx(-0.205)
+    assert [row["on_hull"] for row in rows(tmp_path / "comparison/points.csv")[:3]] == ["1", "1", "0"]

@@ -31,7 +31,7 @@ EARLY_WAIT_SHARE = 0.1  # of the chances to add to an order that are passed up
 OTHER_ROUNDS_SHARE = 0.3  # of the lanes that get any number of rounds, up to one more than the problem's
 PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced lane
 MOST_WEIGHT = 30.0  # of a row that stands in for those that lack its results
-NO_BUDGET = 2**31 - 1
+NO_LIMIT = 2**31 - 1
 
 
 class Constants(NamedTuple):
@@ -275,7 +275,7 @@ class Player:
         return test[:, None] == np.arange(len(self._rules.free))[None]
 
     def _draw_terms(self, budgeted: jax.Array, budget: jax.Array, rounds: jax.Array) -> Any:
-        """Returns each lane's own. Some get a tighter budget, or another number of rounds, than the problem's."""
+        """Returns each lane's own. Some get a tighter budget or deadline, or another number of rounds, than the problem's."""
         terms = self._constants.terms
         if self._config.budget_share:
             prices = jnp.asarray(terms.price, jnp.float32)
@@ -284,9 +284,16 @@ class Player:
             drawn = (least * jnp.maximum(most / jnp.maximum(least, 1), 1) ** budget).astype(jnp.int32)
             # The heads see the money left, so where all prices are equal it should be a whole number of them.
             unit = jnp.maximum(jnp.where(terms.price > 0, terms.price, terms.price.max()).min(), 1)
-            ceiling = NO_BUDGET if terms.budget is None else terms.budget
+            ceiling = NO_LIMIT if terms.budget is None else terms.budget
             tighter = jnp.minimum((drawn + unit // 2) // unit * unit, ceiling)
             terms = terms._replace(budget=jnp.where(budgeted < self._constants.hyper.budget_share, tighter, ceiling))
+        if self._config.budget_share and (deadline := self._rules.deadline):
+            # From the quickest test to all of them, in as many lanes as have a budget.
+            quickest, whole = max(deadline.ticks[~self._rules.free].min(initial=NO_LIMIT), 1), max(deadline.ticks.sum(), 1)
+            drawn = (quickest * (whole / quickest) ** budget).astype(jnp.int32)
+            ceiling = NO_LIMIT if terms.deadline is None else terms.deadline
+            is_hurried = 1 - budgeted < self._constants.hyper.budget_share
+            terms = terms._replace(deadline=jnp.where(is_hurried, jnp.minimum(drawn, ceiling), ceiling))
         if terms.rounds is not None:
             others = 1 + below(rounds / OTHER_ROUNDS_SHARE, terms.rounds + 1)
             terms = terms._replace(rounds=jnp.where(rounds < OTHER_ROUNDS_SHARE, others, terms.rounds))

@@ -328,10 +328,11 @@ class Case:
 
     def _total(self, tests: Array, later: Array, now: Array | None) -> Array:
         """Adds up the prices [tests] after a set-up and, given the prices `now`, each group's cheapest set-up."""
-        xp, tests = self.xp, tests > self.paid
+        tests = tests > self.paid
         total = (tests * later).sum(axis=-1)
         if now is None:
             return total
+        xp = self.xp
         wanted = tests[..., None, :] & self.members
         set_ups = xp.where(wanted, (now - later)[..., None, :], now.max()).min(axis=-1)
         return total + xp.where(wanted.any(axis=-1), set_ups, 0).sum(axis=-1)

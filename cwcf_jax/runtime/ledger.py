@@ -71,13 +71,14 @@ class Ledger:
 
     def _priced(self, tests: Collection[int]) -> dict[int, float]:
         assert self.before is not None
-        case = self.before
+        rules, case = self.saved.rules, self.before
+        can_vary = rules.meters or len(rules.members)
         found: dict[int, float] = {}
         for test in self.orders[-1]:
             if test in tests:
                 if found:
                     case = self.before.replace(paid=self.before.paid | self.mask(found))
-                found[test] = case.listed_prices.item(test)
+                found[test] = case.listed_prices.item(test) if can_vary else rules.listed.item(0, test)
         return found
 
     def enter(self, number: int, values: dict[str, Any] | None) -> None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cwcf_jax import CwcfError
+from cwcf_jax import CwcfError, Policy
 from cwcf_jax.core import environment  # noqa: F401 (it registers `Case` with JAX)
 from cwcf_jax.models.model import Choice, Model, whole_round
 from cwcf_jax.models.tracing import Replayed
@@ -61,7 +61,7 @@ class Spender(Model):
     """Buys whatever is legal, in an order that depends on the case."""
 
     def decide(self, case, lambda_):
-        ranking = 2 + np.sin(1e3 * case.values[:, :1] + np.arange(case.seen.shape[1]))
+        ranking = 2 + np.sin(1e3 * np.nan_to_num(case.values[:, :1]) + np.arange(case.seen.shape[1]))
         first = np.where(case.legal_tests, ranking, 0).argmax(axis=1)
         action = np.where(case.legal_tests.any(axis=1), case.rules.problem.terminal_count + first, 0)
         tests = whole_round(case, ranking) if case.rules.problem.rounds else None
@@ -120,6 +120,42 @@ def test_batches_and_ledgers_match_exact_sums_and_keep_every_limit(seed):
             if not failing:
                 assert (exact(results.cost[number]), exact(results.seconds[number])) == (cost, seconds)
                 assert set(np.flatnonzero(results.purchases(problem)[number])) == set().union(*bought)
+
+
+@pytest.mark.parametrize("explore", [0, 1])
+@pytest.mark.parametrize("seed", [2, 3, 4, 7])
+def test_a_resumed_session_keeps_its_terms_and_counts_a_time_out(seed, explore):
+    saved, terms = spender(services(seed)), {"budget": 0.006, "deadline": 0.8, "prices": {"d": 2e-6}}
+    policy, problem, raw = Policy(saved), saved.repriced(terms["prices"]).problem, raw_rows(6, seed)
+    table = policy.predict(raw, **terms)
+    for number, row in enumerate(raw):
+        for failing in (None, *table.tests[number][:1]):
+            session = policy.start(explore=explore, **terms)
+            while question := session.question:
+                session.skip() if question.test == failing else session.answer(row[COLUMNS.index(question.test)])
+                session = policy.resume(session.to_json())
+            state, decision = json.loads(session.to_json()), session.decision
+            orders = [[COLUMNS.index(name) for name in names] for names in state["orders"]]
+            bought = [[COLUMNS.index(name) for name in names] for names in decision.rounds]
+            assert exact(decision.seconds) == plain_time(problem, orders) <= exact(0.8)
+            assert exact(decision.cost) == plain_bill(problem, row, bought) <= exact(0.006)
+            if not (failing or explore):
+                assert (decision.cost, decision.seconds) == (table.cost[number], table.seconds[number])
+
+
+@pytest.mark.parametrize("terms", [{"known": {"tokens": None}}, {"unavailable": ["tokens"]}, {"known": {"tokens": -1}}])
+def test_a_session_does_not_start_without_a_price(terms):
+    with pytest.raises(CwcfError, match="priced per 'tokens'"):
+        Policy(spender(services(0))).start(**terms)
+
+
+def test_a_refused_value_leaves_the_session_open():
+    session = Policy(spender(services(0))).start(known={"megabytes": 1})
+    for call in (session.skip, lambda: session.answer(None), lambda: session.answer("many")):
+        with pytest.raises(CwcfError, match="'tokens'"):
+            call()
+    session.answer("1200")
+    assert session.question.price > 0
 
 
 @pytest.mark.parametrize("seed", [6, 7])

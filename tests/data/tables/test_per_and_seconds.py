@@ -107,7 +107,7 @@ def test_a_column_that_gives_no_price_is_refused(tmp_path, tokens, fault):
         loaded(tmp_path, tokens=tokens)
 
 
-@pytest.mark.parametrize("tokens", [TOKENS, TOKENS / 100, TOKENS + 10**5, TOKENS + 10**9], ids=range(4))
+@pytest.mark.parametrize("tokens", [TOKENS, TOKENS / 100, TOKENS + 10**5, TOKENS + 10**9, TOKENS % 2], ids=range(5))
 def test_each_row_is_billed_for_its_own_raw_value(tmp_path, tokens):
     _, dataset = loaded(tmp_path, LIST.replace("0.002", "0"), tokens)
     rules, (meter,) = Rules(dataset.problem), dataset.problem.meters

@@ -43,5 +43,5 @@ def test_a_trained_policy_bills_each_case_and_keeps_its_limits(name):
 
 @pytest.mark.parametrize("name", ["full_mlp", "full_svm"])
 def test_a_method_that_buys_everything_refuses_too_short_a_deadline(name):
-    with pytest.raises(cwcf.CwcfError, match="buys every test.*--deadline"):
+    with pytest.raises(cwcf.CwcfError, match=r"buys every test.*--deadline"):
         cwcf.train(table(), "y", costs=PRICES, method=name, verbose=False, deadline=DEADLINE)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import shutil
 from fractions import Fraction
 
 import chex
@@ -14,7 +15,7 @@ from cwcf_jax.core.environment import Environment
 from cwcf_jax.problem.constraints import Constraint
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.training.checkpoints import Checkpoint, Checkpoints
-from tests.helpers import random_problem, random_split, rows_of, slow_but
+from tests.helpers import ROOT, random_problem, random_split, rows_of, slow_but
 
 LAMBDA = 0.1
 
@@ -133,13 +134,18 @@ def played(env, rows, tests):
     return state
 
 
-def test_a_constraint_keeps_its_own_state_through_steps_and_checkpoints(tmp_path):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_constraint_keeps_its_own_state_through_steps_and_checkpoints(tmp_path, is_stored):
     problem = dataclasses.replace(Problem.one_test_per_column(list("abcd"), (0, 1)), constraints=(NoNeighbour(),))
     env, rows = Environment(problem), rows_of(random_split(problem, 2))
     states = [played(env, rows, tests) for tests in ((0, 2), (2, 0))]
-    Checkpoints(tmp_path).save({}, states)
+    if is_stored:
+        shutil.copytree(ROOT / "tests/samples/format2_checkpoint", tmp_path, dirs_exist_ok=True)
+    else:
+        Checkpoints(tmp_path).save({}, states)
     for some in (states, Checkpoints(tmp_path).latest(pytest.fail).fill([env.reset(0)] * 2)):
         assert [env.observe(rows, state).legal_tests.tolist() for state in some] == [[0, 1, 0, 0], [0, 0, 0, 1]]
+        np.testing.assert_array_equal(env.observe(rows, some[0]).values, rows.values[1] * np.array([1, 0, 1, 0]))
 
 
 @pytest.mark.parametrize("seed", [4, 9])

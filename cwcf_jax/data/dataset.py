@@ -57,12 +57,13 @@ class Split:
         """Returns how much each row counts for a policy that makes the `purchases`, [tests] or [rows, tests].
 
         A row that lacks one of those results counts for nothing, and the others stand in for the rows like it.
+        The mean weight is then about 1, unless there are kinds of case for which those tests were never ordered.
         """
         if self.propensities is None:
             return self.weights
         chances = np.where(purchases, self.propensities, 1).prod(axis=1, dtype=np.float64)
         weights = np.where(chances > 0, 1 / np.maximum(chances, LEAST_CHANCE), 0)
-        return weights if self.weights is None else weights * self.weights
+        return weights if self.weights is None else weights * self.weights / (self.weights.mean() or 1)
 
     def __len__(self) -> int:
         return len(self.labels)

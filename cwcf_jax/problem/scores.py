@@ -68,6 +68,9 @@ def score(problem: "Problem", record: Record, lambda_: float, full: bool = False
         found["mean_cost_se"] = standard_error(record.cost, record.weights)
     if full and problem.rounds and record.rounds is not None:
         found["mean_rounds"] = record.mean(record.rounds)
+    if full and problem.missing == "not_ordered" and record.weights is not None:
+        found["effective_rows"] = float(record.weights.sum() ** 2 / ((record.weights**2).sum() + 1e-30))
+        found["support"] = float(record.weights.mean())
     if full and record.seconds is not None:
         weights = None if record.weights is None else record.weights + 1e-300
         times = np.quantile(record.seconds, [0.5, 0.95], weights=weights, method="inverted_cdf")

@@ -131,7 +131,9 @@ class FrontierConfig(CompiledMethod):
         environments *= 8 * context.accelerators or 1
         unit = shards * max(values["folds"], values["members"])
         prices = {price for test in task.problem.tests if test.price for price in (test.price, test.later_price)}
-        needs_planning = len(prices) > 1 or task.problem.rounds or task.problem.has_prerequisites or task.problem.constraints
+        needs_planning = (
+            len(prices) > 1 or task.problem.rounds or task.problem.has_prerequisites or task.problem.constraints
+        )
         is_reweighed = task.problem.missing == "not_ordered"
         trust, scarcity = min(60 / tests, 1), (120 / signal) ** 0.8  # The best of many noisy estimates overshoots.
         evaluations = 5 if values["folds"] > 1 else 10

@@ -288,8 +288,8 @@ class Player:
             tighter = jnp.minimum((drawn + unit // 2) // unit * unit, ceiling)
             terms = terms._replace(budget=jnp.where(budgeted < self._constants.hyper.budget_share, tighter, ceiling))
         if self._config.budget_share and (deadline := self._rules.deadline):
-            # From the quickest test to all of them, in as many lanes as have a budget.
-            quickest, whole = max(deadline.ticks[~self._rules.free].min(initial=NO_LIMIT), 1), max(deadline.ticks.sum(), 1)
+            whole = max(deadline.ticks.sum(), 1)
+            quickest = deadline.ticks[deadline.ticks > 0].min(initial=whole)
             drawn = (quickest * (whole / quickest) ** budget).astype(jnp.int32)
             ceiling = NO_LIMIT if terms.deadline is None else terms.deadline
             is_hurried = 1 - budgeted < self._constants.hyper.budget_share

@@ -14,7 +14,7 @@ from cwcf_jax.runtime.tallies import Tally
 
 MOST_UNLABELLED = 0.05  # the share of the cases whose answer may go without labels, for the errors of all to be known
 UNEVEN = 1.5  # the ratio between two answers' shares of labelled cases, beyond which each answer is compared too
-BY_CHANCE = 0.05  # the p-value under which those shares count as different
+BY_CHANCE = 0.01  # the p-value under which those shares count as different
 
 
 class Errors:

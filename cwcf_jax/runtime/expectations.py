@@ -22,7 +22,6 @@ BINS = 8
 ROWS_PER_BIN = 12
 LEAST_ROWS = 25  # on a path, for a column to get a histogram there
 MOST_CELLS = 150
-MOST_LEVELS = 20  # of a dial, that get a bin of their own
 LEAST_LABELS = 10  # behind a mean that is stored or compared
 
 
@@ -96,10 +95,6 @@ class Summary:
         cells = {name: {key: Cell(**one) for key, one in own.items()} for name, own in stored["cells"].items()}
         given = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
         return dataclasses.replace(cls(**given), cells=cells, answers=[Cell(**one) for one in given.get("answers", ())])
-
-    def answer_edges(self, gauge: gauges.Gauge) -> list[list[float]]:
-        """Returns the edges of each dial. Format 2 has none, and its first classes get the bins."""
-        return [cell.edges for cell in self.answers] or [_common(dial, np.zeros(0)) for dial in gauge.dials]
 
 
 @dataclasses.dataclass
@@ -199,8 +194,8 @@ def _with_answers(summary: Summary, gauge: gauges.Gauge, rows: Rows, paths: repl
     among, answers = np.flatnonzero(rows.weights), []
     for dial, readings in zip(gauge.dials, gauge.read(paths.record(gauge.target, rows.labels, among)), strict=True):
         rounded = readings.round(gauges.DECIMALS)
-        edges = _common(dial, readings) if dial.levels else _edges(rounded, rows.groups[among], 0, 1)
-        answers.append(Cell(edges, _counts(rows, among, dial.bins(edges, readings), len(edges) + 1)))
+        edges = [] if dial.levels else _edges(rounded, rows.groups[among], 0, 1)
+        answers.append(Cell(edges, _counts(rows, among, dial.bins(edges, readings), dial.size(edges))))
     if len(among := among[among < len(rows.labels)]) < LEAST_LABELS:
         return dataclasses.replace(summary, answers=answers)
 
@@ -244,12 +239,6 @@ def _counts(rows: Rows, among: np.ndarray, bins: np.ndarray, size: int) -> list[
     is_even = not len(among) or not np.ptp(rows.weights[among])
     weights = rows.effective(among, None if is_even else bins[:, None] == np.arange(size))
     return list(np.bincount(bins, weights, size).round(4).tolist())
-
-
-def _common(dial: gauges.Dial, readings: np.ndarray) -> list[float]:
-    """Returns the levels that get a bin of their own."""
-    counts = np.bincount(readings.astype(int), minlength=len(dial.levels))
-    return sorted(np.argsort(-counts, kind="stable")[:MOST_LEVELS].tolist())
 
 
 def _edges(values: np.ndarray, groups: np.ndarray, mean: float, deviation: float) -> list[float]:

@@ -22,6 +22,7 @@ from cwcf_jax.runtime.logs import Line
 from cwcf_jax.runtime.saved import SavedPolicy
 from cwcf_jax.runtime.significance import Moments, of_share
 
+MOST_LEVELS = 32  # that get a bin each
 DECIMALS = 5  # of a reading, so that the last bits of a matrix product do not decide its bin
 
 
@@ -33,17 +34,24 @@ class Dial(NamedTuple):
     centre: float = 0.0  # with `unit`, it turns an amount into the user's
     unit: float = 1.0
 
+    def size(self, edges: Sequence[float]) -> int:
+        """Returns the number of bins. Only amounts have `edges`."""
+        return min(len(self.levels), MOST_LEVELS) or len(edges) + 1
+
     def bins(self, edges: Sequence[float], readings: np.ndarray) -> np.ndarray:
-        """Returns each reading's bin. Of levels, `edges` lists those with a bin of their own, and the rest is last."""
+        """Returns each reading's bin. Many levels share bins in turn, but for the last, which may be a referral.
+
+        Bins for the levels that the reference has most often would expect too many of them, and raise false alarms.
+        """
         if not self.levels:
             return np.searchsorted(edges, readings.round(DECIMALS))
-        bin_of = np.full(len(self.levels), len(edges))
-        bin_of[np.array(edges, int)] = np.arange(len(edges))
-        return np.asarray(bin_of[readings.astype(int)])
+        last = self.size(edges) - 1
+        return np.where(readings == len(self.levels) - 1, last, readings.astype(int) % max(last, 1))
 
     def described(self, edges: Sequence[float], number: int) -> str:
         if self.levels:
-            return self.levels[int(edges[number])] if number < len(edges) else "the rarer answers"
+            first, *others = np.flatnonzero(self.bins(edges, np.arange(len(self.levels))) == number).tolist()
+            return self.levels[first] + f" or {len(others)} more in its bin" * bool(others)
         low, high = (self.centre + self.unit * edge for edge in [-math.inf, *edges, math.inf][number : number + 2])
         return f"a {self.name} from {low:.3g} to {high:.3g}"
 

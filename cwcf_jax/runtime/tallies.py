@@ -56,9 +56,10 @@ class Tally:
         self.bought, self.doubtful, self._chosen, self._used = np.zeros((4, len(saved.problem.tests)), int)
         self.spend, self.most_spend = np.zeros(3), 0.0
         self.gauge = gauges.of(saved)
-        self.edges = expected.answer_edges(self.gauge)
-        self.answers = [np.zeros(len(edges) + 1) for edges in self.edges]
-        bins = len(self.edges[0]) + 1
+        # Format 2 has no answers.
+        self.edges = [cell.edges for cell in expected.answers] or [[] for _ in self.gauge.dials]
+        self.answers = [np.zeros(dial.size(edges)) for dial, edges in zip(self.gauge.dials, self.edges, strict=True)]
+        bins = len(self.answers[0])
         self.logged, self.labelled = np.zeros((2, bins))
         self.figures = np.zeros((len(self.gauge.figures), bins, bins, 3))
         self.truths = collections.Counter[int]()

@@ -78,6 +78,11 @@ def test_a_voter_that_sticks_to_one_of_many_classes_is_found():
     assert ("column", "first") in alarms(trained("votes"), lines)
 
 
+def test_the_mix_of_many_classes_is_not_held_to_those_that_the_reference_happened_to_favour():
+    mixes = [one for seed in (0, 1) for one in verdict(trained("votes", seed), usual("votes")).checks]
+    assert min(one.p_value for one in mixes if one.kind == "answers") > 0.01
+
+
 def test_a_bias_is_named_in_the_labels_unit():
     lines = [line | {"label": line["label"] | {"days": line["label"]["days"] - 3}} for line in usual("several")]
     found = {check.name: check for check in verdict(trained("several"), lines).checks if check.kind == "errors"}

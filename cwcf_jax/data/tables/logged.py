@@ -171,7 +171,7 @@ def _label(schema: Schema, raw: Any) -> Any:
         return None
     if len(schema.numbers) == len(parts := logs.parts_of(raw)) == 1:
         return tuple(parts)
-    return tuple(schema._each_number(raw)) if schema.numbers else raw
+    return tuple(schema.each_number(raw)) if schema.numbers else raw
 
 
 def _has_open_answers(log: _Log) -> bool:

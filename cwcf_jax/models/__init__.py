@@ -1,6 +1,6 @@
 """Trained models, which decide what to do next in a case. NumPy only."""
 
-from cwcf_jax.models.cascade import CascadeModel
+from cwcf_jax.models.cascade import CascadeModel, PanelModel
 from cwcf_jax.models.frontier.model import FrontierModel
 from cwcf_jax.models.guess import GuessModel
 from cwcf_jax.models.joint import JointModel
@@ -19,6 +19,7 @@ BUILT_IN = (
     FrontierModel,
     GuessModel,
     JointModel,
+    PanelModel,
     PlanModel,
     ProtocolModel,
     QModel,

@@ -8,7 +8,8 @@ import numpy as np
 
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.layers import sigmoid, softmax
-from cwcf_jax.models.model import Choice, Model
+from cwcf_jax.models.model import Choice, GreedyModel, Model
+from cwcf_jax.models.plan import priorities
 from cwcf_jax.models.trees import Trees
 from cwcf_jax.problem.numbers import Estimates
 from cwcf_jax.problem.rules import Array, Case, Rules
@@ -172,12 +173,7 @@ class CascadeModel(Model):
     def decide(self, case: Case, lambda_: Any) -> Choice:
         """A test that cannot be had is passed over, and counts as a gap from then on."""
         problem, count = case.rules.problem, len(case.values)
-        upcoming = np.pad(case.legal_tests[:, self.order], ((0, 0), (0, 1)), constant_values=True).argmax(axis=1)
-        reached = (case.seen[:, self.order] * np.arange(1, len(self.order) + 1)).max(axis=1, initial=0)
-        stage, values = np.minimum(reached, upcoming), np.where(case.known, case.values, np.float32(np.nan))
-        probabilities = np.zeros((count, problem.target.head_size))
-        for number in np.unique(stage).tolist():
-            probabilities[stage == number] = self.stages[number].belief(values[stage == number])
+        upcoming, probabilities = _upcoming(self.order, case), _staged_belief(self.order, self.stages, case)
 
         # A price that has changed since training acts on its own test as a change of λ would.
         test, each = np.append(self.order, 0)[upcoming], np.arange(count)
@@ -187,3 +183,36 @@ class CascadeModel(Model):
         risks = problem.target.risks(probabilities)
         goes_on = risks.min(axis=1) > limits[nearest, upcoming]
         return Choice(np.where(goes_on, problem.terminal_count + test, risks.argmin(axis=1)), probabilities)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PanelModel(GreedyModel):
+    """A cascade that never stops early. The earlier stages serve a case that is under way, or that is cut short."""
+
+    kind = "panel"
+    uses_lambda = False
+
+    order: np.ndarray
+    stages: tuple[Predictor, ...]
+
+    def predict(self, case: Case) -> np.ndarray:
+        return case.rules.problem.target.logits(_staged_belief(self.order, self.stages, case))
+
+    def acquire(self, case: Case, lambda_: float) -> np.ndarray:
+        return priorities(self.order, case)
+
+
+def _upcoming(order: np.ndarray, case: Case) -> np.ndarray:
+    """Returns each case's first place in the order whose test may be bought, or one past the last."""
+    return np.pad(case.legal_tests[:, order], ((0, 0), (0, 1)), constant_values=True).argmax(axis=1)
+
+
+def _staged_belief(order: np.ndarray, stages: tuple[Predictor, ...], case: Case) -> np.ndarray:
+    """Asks for each case the predictor of the last test that it has reached."""
+    reached = (case.seen[:, order] * np.arange(1, len(order) + 1)).max(axis=1, initial=0)
+    stage = np.minimum(reached, _upcoming(order, case))
+    values = np.where(case.known, case.values, np.float32(np.nan))
+    belief = np.zeros((len(values), case.rules.problem.target.head_size))
+    for number in np.unique(stage).tolist():
+        belief[stage == number] = stages[number].belief(values[stage == number])
+    return belief

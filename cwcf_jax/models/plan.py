@@ -34,9 +34,7 @@ class PlanModel(GreedyModel):
         return np.asarray(dense.apply(self.layers, features))
 
     def acquire(self, case: Case, lambda_: float) -> np.ndarray:
-        priority = np.full(len(case.rules.free), -np.inf, np.float32)
-        priority[self.order] = np.arange(len(self.order), 0, -1)
-        return np.broadcast_to(priority, case.seen.shape)
+        return priorities(self.order, case)
 
     def to_stored(self) -> Stored:
         centres = {} if self.centres is None else {"centres": self.centres}
@@ -45,6 +43,13 @@ class PlanModel(GreedyModel):
     @classmethod
     def from_stored(cls, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Self:
         return cls(arrays["order"], dense.from_arrays(arrays), arrays.get("centres"), entry["gamma"])
+
+
+def priorities(order: np.ndarray, case: Case) -> np.ndarray:
+    """Returns scores [cases, tests] under which a greedy model buys the tests in `order`, and no other."""
+    priority = np.full(len(case.rules.free), -np.inf, np.float32)
+    priority[order] = np.arange(len(order), 0, -1)
+    return np.broadcast_to(priority, case.seen.shape)
 
 
 def planned_features(rules: Rules, order: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -63,8 +63,8 @@ def against_a_panel(dataset: Dataset, task: Task, record: scores.Record, seed: i
     def fitted(tests: list[int]) -> _Panel:
         own = panels.having(rules, train, tests)
         predictor = panels.fit(task, own, plans.columns(rules, tests), held_out, seed)
-        found = panels.record(problem, panels.held_out_rows(own, held_out), predictor.held_out)
-        return _Panel(tests, price(tests), found.mean(found.errors(problem)), predictor)
+        error = panels.mean_error(problem, panels.held_out_rows(own, held_out), predictor.held_out)
+        return _Panel(tests, price(tests), error, predictor)
 
     def on_test_rows(panel: _Panel) -> scores.Record:
         found = panels.record(problem, test, panel.predictor.predict(test.values))

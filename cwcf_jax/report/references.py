@@ -66,8 +66,7 @@ def _reference(name: str, dataset: Dataset, task: Task, tests: list[int]) -> Ref
         predictors |= _learned(task, train, columns)
 
     def validation_error(description: str) -> float:
-        found = panels.record(problem, validation, predictors[description](validation.values))
-        return found.mean(found.errors(problem))
+        return panels.mean_error(problem, validation, predictors[description](validation.values))
 
     description = min(predictors, key=validation_error)
     cost = plans.spend(rules, dataset.splits["test"], tests)

@@ -36,8 +36,8 @@ def fit(task: Task, train: Split, columns: np.ndarray, held_out: int, seed: int)
     rows = held_out_rows(train, held_out)
 
     def error(fitted: blends.Fitted) -> float:
-        own = record(problem, rows, fitted.held_out)
-        return own.mean(own.errors(problem)) + 0.1 * misfit(problem, rows, fitted.held_out)  # which breaks near ties
+        """The second term breaks near ties."""
+        return mean_error(problem, rows, fitted.held_out) + 0.1 * misfit(problem, rows, fitted.held_out)
 
     return min(found, key=error) if len(found) > 1 else found[0]
 
@@ -80,9 +80,14 @@ def record(problem: Problem, rows: Split, belief: np.ndarray) -> Record:
     return Record(rows.labels, prediction, nothing, nothing, weights=rows.weights, stakes=rows.stakes, belief=belief)
 
 
+def mean_error(problem: Problem, rows: Split, belief: np.ndarray) -> float:
+    found = record(problem, rows, belief)
+    return found.mean(found.errors(problem))
+
+
 def misfit(problem: Problem, rows: Split, belief: np.ndarray) -> float:
     """Returns the mean loss or, for classes, a log loss, which also tells apart beliefs that name the same class."""
-    found = record(problem, rows, belief)
-    if problem.classes:
-        return found.mean(-np.log(belief[np.arange(len(rows)), rows.labels] + 1e-3))
-    return found.mean(problem.target.errors(found))
+    if not problem.classes:
+        return mean_error(problem, rows, belief)
+    surprise = -np.log(belief[np.arange(len(rows)), rows.labels] + 1e-3)
+    return float(np.average(surprise, weights=blends.unit_weights(rows)))

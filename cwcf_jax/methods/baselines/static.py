@@ -1,15 +1,17 @@
 """`static`, `random` and `full_mlp`: an order of the tests, and a network for each of its beginnings."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cwcf_jax.methods import LOSSES, Candidate, Context, Estimate, Task
-from cwcf_jax.methods.baselines import plans
+from cwcf_jax.methods.baselines import forward, panels, plans
 from cwcf_jax.methods.baselines.search import NetworkConfig
 from cwcf_jax.models import layers as dense
+from cwcf_jax.models.cascade import PanelModel
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.plan import PlanModel, planned_features
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 SELECTION_ROWS = 4000
 MOST_SELECTED = 100
+MOST_BLENDED, BLENDED_ROWS, SHORTLIST = 14, 100_000, 6
 GROWTH = 1.2  # from one fitted length to the next
 
 
@@ -76,6 +79,25 @@ def _fits(fitter: "Fitter", order: np.ndarray) -> Iterator[Candidate]:
         yield Candidate(PlanModel(order, layers), {"tests": len(order), "steps": steps})
 
 
+def _blended(task: Task, seed: int) -> Iterator[Candidate]:
+    """Yields ever longer panels under a blend with trees, until the tests alone cost more than the best one loses."""
+    train = task.train.head(BLENDED_ROWS)
+    # Rows repeat by their weights, and a row's copies must share its fold.
+    train = dataclasses.replace(train, groups=train.source_rows if train.groups is None else train.groups)
+    train, held_out = panels.in_folds(train)
+    rows, best = panels.held_out_rows(train, held_out), np.inf
+    additions = (addition.tests for addition in forward.selection(task, SELECTION_ROWS, SHORTLIST, seed))
+    order, stages = list[int](), []
+    for test in itertools.chain([None], itertools.islice(itertools.chain.from_iterable(additions), MOST_BLENDED)):
+        order += [] if test is None else [test]
+        if (charge := plans.least_charge(task, order)) > best:
+            return
+        fitted = panels.fit(task, train, plans.columns(task.rules, order), held_out, seed)
+        stages.append(fitted.stored()[0])
+        best = min(best, charge + panels.mean_error(task.problem, rows, fitted.held_out))
+        yield Candidate(PanelModel(np.array(order, np.int32), tuple(stages)), {"tests": len(order), "blend": True})
+
+
 class Static(NetworkConfig):
     """Forward selection by gain for the price. Every case buys the same tests."""
 
@@ -84,7 +106,10 @@ class Static(NetworkConfig):
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:
         fitter = _fitter(self, task, context.seed)
         *_, (_, judge) = fitter.fit(None)
-        return _beginnings(fitter, task, forward_selection(task, judge))
+        yield from _beginnings(fitter, task, forward_selection(task, judge))
+        # A proper loss shows the fine detail that a small network misses, and trees find.
+        if isinstance(task.problem.target, Estimate):
+            yield from _blended(task, context.seed)
 
 
 class Random(NetworkConfig):

@@ -7,8 +7,8 @@ import pytest
 
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.dataset import Dataset, Table, cut
-from cwcf_jax.methods import Estimates, Numbers, Task
-from cwcf_jax.methods.baselines import panels
+from cwcf_jax.methods import Cascade, Context, Estimates, Lasso, Numbers, Task
+from cwcf_jax.methods.baselines import panels, plans
 from cwcf_jax.models import serialisation, tracing
 from cwcf_jax.problem.answers import OpenAnswers
 from cwcf_jax.problem.classes import Classes
@@ -17,7 +17,9 @@ from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.votes import Answers, Votes
 from cwcf_jax.report import evidence, references
-from cwcf_jax.training import stand_ins
+from cwcf_jax.runtime import rollout
+from cwcf_jax.training import loading, stand_ins
+from cwcf_jax.training.config import RunConfig
 
 ROWS = 900
 
@@ -139,3 +141,37 @@ def test_a_panel_of_tests_that_were_not_always_ordered_is_scored_as_if_they_had_
     found = panel_at(dataset, task_of(dataset), 1.0)
     assert found.panel == ["c"] and found.error_cost == pytest.approx(expected.error_cost, rel=0.15)
     assert [one.name for one in references.both(dataset)] == ["Buying nothing"]
+
+
+def test_a_panel_pays_each_case_its_own_price_and_keeps_to_the_deadline():
+    tests = Test("n", ("n",), 0), Test("a", ("a",), 2, per="n", seconds=1), Test("b", ("b",), 1, seconds=3)
+    values = np.column_stack([np.arange(1.0, 41), np.random.default_rng(0).normal(size=(40, 2))])
+    table = Table(Problem(("n", "a", "b"), tests, (0, 1)), values, np.arange(40) % 2, cut(np.arange(40), 20, 10))
+    _, dataset = loading.prepare(RunConfig(dataset="cube", deadline=3.5), table)
+    rules = task_of(dataset).rules
+    assert references.ends(dataset)["price_of_everything"] == pytest.approx(2 * 35.5 + 1)
+    assert [plans.affordable(rules, panel) for panel in ([1], [2], [1, 2])] == [True, True, False]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_cascade_of_voters_starts_from_nothing_and_beats_the_best_of_them(is_open):
+    dataset, _ = voted(500, is_open=is_open)
+    tests = tuple(dataclasses.replace(test, price=1.0) for test in dataset.problem.tests)
+    task = task_of(dataclasses.replace(dataset, problem=dataclasses.replace(dataset.problem, tests=tests)))
+    task = dataclasses.replace(task, train=panels.in_folds(task.train)[0])
+    (candidate,), test = Cascade(folds=3).fit(task, Context()), dataset.splits["test"]
+    record = rollout.run(candidate.model, task.rules, test.values, 0.01).record(test.labels)
+    assert record.errors(task.problem).mean() < 0.12 and 2 <= record.cost.mean() < 3.5
+
+
+def test_lasso_finds_the_columns_of_two_medians_and_where_they_are_unsure():
+    dataset, task = measured("absolute")
+    model = next(
+        one.model for one in Lasso(join_classes=True, refit=True).fit(task, Context()) if "refit" in one.settings
+    )
+    test = dataset.splits["test"]
+    record = rollout.run(model, task.rules, test.values, 0.01).record(test.labels)
+    risks = task.problem.target.risks(record.belief)
+    assert model.order.tolist() == [2] and record.errors(task.problem).mean() < 0.25
+    assert risks[test.values[:, 0] > 0.5].mean() > 1.8 * risks[test.values[:, 0] < -0.5].mean()
+    assert risks.mean() == pytest.approx(record.errors(task.problem).mean(), rel=0.2)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cwcf_jax.problem.rules import Rules
+from cwcf_jax.problem.scaling import BEND
 
 LEAST_RESULTS = 20  # effective training rows, below which a test is never bought
 LEAST_PROPENSITY = 0.01
@@ -42,18 +43,30 @@ def are_too_rare(chances: Any) -> np.ndarray:
 
 
 def _held_out_chances(inputs: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Each row's chance comes from trees that have not seen it, since they would learn who was tested by heart."""
+    """Returns each row's chance by a model that has not seen it, since that would learn who was tested by heart.
+
+    Trees alone would overstate the small chances, which weigh most, so they only correct a logistic regression.
+    """
     chances = np.full(len(ordered), ordered.mean())
     if not inputs.shape[1] or min(ordered.sum(), (~ordered).sum()) < LEAST_RESULTS:
         return chances
-    import lightgbm  # slow to import
+    import lightgbm  # These are slow to import.
+    from scipy.special import expit
+    from sklearn.linear_model import LogisticRegression
 
+    linear = np.hstack([np.clip(np.nan_to_num(inputs), -BEND, BEND), np.isnan(inputs)], dtype=np.float64)
     shuffled = np.random.RandomState(0).permutation(len(ordered))
+    shuffled = shuffled[np.argsort(ordered[shuffled], kind="stable")]  # so that each fold has both kinds of row
     for fold in range(FOLDS):
-        held = shuffled[fold::FOLDS]
-        others = np.delete(shuffled, np.s_[fold::FOLDS])[:MOST_ROWS]
-        rows = lightgbm.Dataset(inputs[others], ordered[others])
-        checks, stop = [rows.create_valid(inputs[held], ordered[held])], lightgbm.early_stopping(5, verbose=False)
-        trees = lightgbm.train(_TREES | _REPEATABLE, rows, 100, checks, callbacks=[stop])
-        chances[held] = trees.predict(inputs[held], num_threads=1)
+        held, others = shuffled[fold::FOLDS], np.delete(shuffled, np.s_[fold::FOLDS])
+        others = others[:: -(-len(others) // MOST_ROWS)]
+        start = (
+            LogisticRegression(solver="newton-cholesky").fit(linear[others], ordered[others]).decision_function(linear)
+        )
+        rows = lightgbm.Dataset(inputs[others], ordered[others], init_score=start[others])
+        checks = [rows.create_valid(inputs[held], ordered[held], init_score=start[held])]
+        trees = lightgbm.train(
+            _TREES | _REPEATABLE, rows, 100, checks, callbacks=[lightgbm.early_stopping(5, verbose=False)]
+        )
+        chances[held] = expit(start[held] + trees.predict(inputs[held], raw_score=True, num_threads=1))
     return chances

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -76,7 +76,10 @@ class LearnerEvaluator:
 class ScoredModel:
     """A model with its scores, each computed when it is first wanted."""
 
-    def __init__(self, model: Model, rules: Rules, play: Play, is_out_of_fold: bool = False) -> None:
+    def __init__(
+        self, model: Model, rules: Rules, play: Play, is_out_of_fold: bool = False, held_out: Sequence[Model] = ()
+    ) -> None:
+        self.held_out = held_out
         self._is_out_of_fold = is_out_of_fold
         self.model, self._problem, self._play = model, rules.problem, functools.lru_cache(maxsize=2)(play)
         self._scores: dict[tuple[str, float], tuple[scores.Score, scores.Score]] = {}
@@ -104,7 +107,7 @@ class ScoredModel:
             belief = None if record.logits is None else model.belief(record.logits)
             return record if belief is None else record._replace(belief=belief)
 
-        return ScoredModel(model, self._rules, play, self._is_out_of_fold)
+        return ScoredModel(model, self._rules, play, self._is_out_of_fold, self.held_out)
 
     def deployed(self, lambda_: float) -> scores.Score:
         """Returns the score of the model itself on validation rows, which under cross-validation it has seen."""

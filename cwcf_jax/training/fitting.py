@@ -50,7 +50,7 @@ def scored(plan: Plan, candidate: Candidate, quickest: Play | None = None) -> Sc
         splits = splits | {evaluation.DEPLOYED: evaluation.deployed_rows(splits["validation"])}
         splits |= floor.splits_of(plan.dataset) if plan.run.sensitivity else {}
         quickest = functools.partial(evaluation.play, candidate, plan.task.rules, splits)
-    return ScoredModel(candidate.model, plan.task.rules, quickest, is_out_of_fold)
+    return ScoredModel(candidate.model, plan.task.rules, quickest, is_out_of_fold, candidate.held_out)
 
 
 def _candidates(plan: Plan, own: Learned | None) -> Iterator[tuple[Candidate, ScoredModel]]:

@@ -7,7 +7,7 @@ from cwcf_jax.data import folds
 from cwcf_jax.data.dataset import Dataset
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.method import Method, Task
-from cwcf_jax.training import floor
+from cwcf_jax.training import floor, intervals
 from cwcf_jax.training.config import RunConfig
 
 STAKES_REACH = 10.0  # the factor around 1 that a run in real money covers, unless a column gives the stakes
@@ -15,9 +15,10 @@ WIDEST_STAKES = 1e4  # the greatest over the least
 
 
 def arranged(run: RunConfig, method: Method, dataset: Dataset) -> Dataset:
-    """Returns the data with the rows that certify a floor set aside, and the folds that a resolved method wants."""
+    """Returns the data with the rows that certify a promise set aside, and the folds that a resolved method wants."""
     if run.sensitivity:
         dataset = floor.with_certifying_rows(run, dataset)
+    dataset = intervals.with_calibration_rows(dataset)
     if not (wanted := method.cross_validation):
         return dataset
     if wanted[0] > (most := folds.most_folds(dataset.splits["train"])):

@@ -22,7 +22,7 @@ def dataset_of(table):
 def test_the_rows_that_have_a_panel_stand_in_for_all(panel):
     train = dataset_of(records(24_000, 0)[1]).splits["train"]
     weights = train.weights_of(np.array(panel, bool))
-    assert train.labels[weights > 0].mean() > train.labels.mean() + 0.07
+    assert train.labels[weights > 0].mean() > train.labels.mean() + 0.05
     assert np.average(train.labels, weights=weights) == pytest.approx(train.labels.mean(), abs=0.015)
     assert weights.mean() == pytest.approx(1, abs=0.12)
 

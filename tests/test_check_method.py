@@ -139,3 +139,27 @@ def test_a_fault_under_a_later_loss_is_caught():
 
     with pytest.raises(AssertionError, match=r"Boastful fails the check under the loss absolute: .* peeks"):
         check_method(Boastful())
+
+
+@dataclasses.dataclass(frozen=True)
+class Plane(cwcf.GreedyModel):
+    slopes: np.ndarray  # [columns, numbers]
+
+    def predict(self, case):
+        value = np.nan_to_num(np.where(case.known, case.values, 0)) @ self.slopes
+        return case.rules.problem.target.logits(cwcf.methods.Estimates(value, *[np.ones_like(value)] * 3).joined())
+
+    def acquire(self, case, lambda_):
+        return 4 - case.prices
+
+
+@pytest.mark.slow
+def test_an_outside_method_learns_numbers_with_public_names_alone():
+    class LeastSquares(Method):
+        losses = ("squared",)
+
+        def fit(self, task, context):
+            assert isinstance(task.problem.target, cwcf.methods.Numbers)
+            yield Plane(np.linalg.lstsq(np.nan_to_num(task.train.values), task.train.labels)[0])
+
+    assert check_method(LeastSquares()) is None

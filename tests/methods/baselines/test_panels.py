@@ -136,6 +136,7 @@ def not_ordered(chance_of_d):
     return dataclasses.replace(whole, problem=problem, splits=splits)
 
 
+@pytest.mark.slow
 def test_a_panel_of_tests_that_were_not_always_ordered_is_scored_as_if_they_had_been():
     dataset, expected = not_ordered(0.03), panel_at(*measured("squared"), 1.0)
     found = panel_at(dataset, task_of(dataset), 1.0)

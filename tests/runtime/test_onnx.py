@@ -12,25 +12,39 @@ from cwcf_jax import Policy
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.methods import Task
 from cwcf_jax.models.guess import GuessModel
+from cwcf_jax.models.trees import Trees
 from cwcf_jax.problem.classes import Classes
 from cwcf_jax.problem.meters import Meter
 from cwcf_jax.problem.numbers import Numbers
 from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.votes import Votes
 from cwcf_jax.runtime import onnx_export
+from cwcf_jax.training import stand_ins
 from tests.helpers import SMALL_FRONTIER, configure, random_network
 from tests.runtime import worlds
 
 LAMBDAS = (1e-4, 0.1)
 
 
+def task_of(saved, cases):
+    rows = worlds.split(saved, cases)
+    return Task(Environment(saved.problem), rows, LAMBDAS, scaling=saved.scaling, schema=saved.schema)
+
+
 def untrained(saved, cases):
     """Returns the policy with a random `frontier` network, and the encoded cases."""
-    rows = worlds.split(saved, cases)
-    task = Task(Environment(saved.problem), rows, LAMBDAS, scaling=saved.scaling, schema=saved.schema)
+    task = task_of(saved, cases)
     learner = configure("frontier", task=task, **SMALL_FRONTIER).learner(task)
     model = learner.model((random_network(learner), 1.0))
-    return dataclasses.replace(saved, models={LAMBDAS: model}), rows.values
+    return dataclasses.replace(saved, models={LAMBDAS: model}), task.train.values
+
+
+def with_a_tree(saved):
+    """Adds one that moves the first output, by the first test's result."""
+    value = np.outer([0, -0.5, 0.5], np.eye(saved.problem.target.head_size)[0]).astype("f")
+    nodes = np.array([1, -1, -1]), np.zeros(3, "f"), np.zeros(3, bool), np.array([[1, 2], [0, 0], [0, 0]])
+    model = dataclasses.replace(saved.models[LAMBDAS], trees=Trees(np.array([0]), *nodes, value), network_share=0.5)
+    return dataclasses.replace(saved, models={LAMBDAS: model})
 
 
 def played(saved, values, unavailable=()):
@@ -79,6 +93,7 @@ def test_frontier_under_each_target(kind):
     saved, values = untrained(worlds.policy(kind), cases)
     assert assert_as_predicted(saved, cases, values).any()
     if kind == "several":
+        assert_as_predicted(with_a_tree(saved), cases, values)
         assert_as_predicted(saved, cases, values, ["second"])
         assert_as_predicted(saved.capped(1), cases, values)
 
@@ -100,6 +115,16 @@ def test_a_guess_under_each_target(kind):
     rows = worlds.split(saved, cases)
     guess = GuessModel(saved.problem.target.prior(rows.labels, None))
     assert not assert_as_predicted(dataclasses.replace(saved, models={(0.01,): guess}), cases, rows.values).any()
+
+
+@pytest.mark.parametrize("kind", ["several", "votes", "open answers"])
+def test_a_guess_from_free_columns_under_each_target(kind):
+    tests = tuple(dataclasses.replace(test, price=0) for test in worlds.TESTS)
+    saved, cases = worlds.policy(kind, tests=tests), worlds.draw(kind, 200, 0)
+    task = task_of(saved, cases)
+    guess = stand_ins.guess(task, task.train, 0, 0).model
+    assert guess.blend
+    assert_as_predicted(dataclasses.replace(saved, models={(0.01,): guess}), cases, task.train.values)
 
 
 def test_prices_for_each_case_a_budget_and_a_deadline():

@@ -32,7 +32,7 @@ class Linear(cwcf.GreedyModel):
     def predict(self, case):
         values = np.nan_to_num(case.values)
         risk = 0.02 + (~case.known | np.isnan(case.values)) @ self.slopes**2
-        spread = np.log(risk) / 4 + 0.2 * values[:, :1] - 1
+        spread = np.log(risk) / 20 + 0.2 * values[:, :1] - 1
         return Estimates(self.intercepts + values @ self.slopes, np.log(risk), spread, spread).joined()
 
     def acquire(self, case, lambda_):

@@ -19,8 +19,9 @@ for scale, trait in zip(SCALES, traits.T, strict=True):
     answers = np.clip(np.round(2 + 1.5 * (trait[:, None] - severities) + random.normal(0, 0.6, (3000, ITEMS))), 0, 4)
     table |= {f"{scale}_{number}": column for number, column in enumerate(answers.T, 1)} | {scale: answers.sum(axis=1)}
 
-# Without a price list each item costs 1, so the mean budget is the mean length of the form.
-run = cwcf.train(table, label=SCALES, mean_budget=6, coverage=0.9, steps=300)
+# Without a price list each item costs 1, so λ is the gain in mean R² that one more item must bring.
+# In its place, mean_budget=6 would ask for a form of six items on average.
+run = cwcf.train(table, label=SCALES, lambda_=0.02, coverage=0.9, steps=300)
 scores = run.chosen["test"]
 print(f"{scores['mean_cost']:.1f} items on average")
 for scale in SCALES:

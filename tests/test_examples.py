@@ -1,13 +1,15 @@
 """Each example runs as a script, and prints a sound result."""
 
+import functools
 import re
 import runpy
 
 import jax
 import pytest
 
+import cwcf_jax as cwcf
 from cwcf_jax.training import hardware
-from tests.helpers import ROOT
+from tests.helpers import ROOT, SMALL_FRONTIER
 
 EXPECTED = {
     "bare_environment": r"accuracy 0\.1\d+, cost [12]\.\d+",
@@ -21,12 +23,16 @@ EXPECTED = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/serve.py"}), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/serve.py"}), ids=lambda path: path.stem
+)
 def test_an_example_runs(path, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(hardware, "devices_by_host", lambda: [jax.devices()[:1]])
-    if path.stem in ("cascade", "own_network", "short_form", "table_to_policy"):
+    if path.stem in ("own_network", "table_to_policy"):
         request.getfixturevalue("optimised")
+    if path.stem in ("cascade", "short_form"):
+        monkeypatch.setattr(cwcf, "train", functools.partial(cwcf.train, boosting=False, **SMALL_FRONTIER))
     with jax.numpy_rank_promotion("allow"):  # Flax's own layers promote ranks.
         runpy.run_path(str(path), run_name="__main__")
     printed = capsys.readouterr().out

@@ -88,7 +88,6 @@ def evaluate(arguments: Sequence[str]) -> None:
     found: dict[str, Any] = {"format": EVALUATION_FORMAT, "lambda": lambda_, "rows": len(table.sheet)}
     if problem.missing == "not_ordered":
         results, setting, weights = _where_ordered(saved, table)
-        found["effective_rows"] = round(weights.sum() ** 2 / (weights @ weights), 1)
         table = table._replace(weights=weights)
     else:
         results, setting = _classified(saved, table)

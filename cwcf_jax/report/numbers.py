@@ -7,6 +7,7 @@ import numpy as np
 from cwcf_jax.problem.numbers import Numbers
 from cwcf_jax.problem.scores import Record
 from cwcf_jax.report import figures, groups
+from cwcf_jax.report.rows import true_numbers
 from cwcf_jax.runtime import intervals, targets
 from cwcf_jax.runtime.saved import SavedPolicy
 
@@ -36,8 +37,7 @@ def sections(saved: SavedPolicy, record: Record) -> dict[str, Any]:
     low, high = intervals.ends(target, targets.factors(saved, saved.serving(None)[1]), record.belief)
     held = (low <= record.labels) & (record.labels <= high)
     widths = target.decode(high) - target.decode(low)
-    # Unlike `decode`, this leaves a true value beyond the bounds of the training rows where it is.
-    truths = np.array(target.centres) + record.labels * np.array(target.scales)
+    truths = true_numbers(target, record.labels)
     values = target.decode(record.prediction)
     numbers = []
     for place, name in enumerate(target.names):

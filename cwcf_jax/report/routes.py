@@ -15,7 +15,7 @@ from cwcf_jax.report.paths import Order, Paths
 MOST_BOXES = 20
 MOST_DEPTH = 6
 MOST_BRANCHES = 3  # of tests, after one box
-MOST_NAMES = 8  # of tests, in one box
+MOST_NAMES = 8  # of the tests in one order, and of the orders in one box
 LEAST_SHARE = 0.02  # of the cases, for a box that names a test
 _NOTE = "Each share is of all cases. Which way a case goes depends on its results so far."
 
@@ -99,7 +99,8 @@ def followers(orders: list[list[Order]], weights: np.ndarray) -> dict[Order, tup
 
 
 def names(paths: Paths, order: Order) -> str:
-    return " and ".join(paths.saved.problem.tests[number].name for number in order)
+    shown = [paths.saved.problem.tests[number].name for number in order[:MOST_NAMES]]
+    return " + ".join(shown) + f" + {len(order) - MOST_NAMES} more" * (len(order) > MOST_NAMES)
 
 
 def svg(paths: Paths, orders: list[list[Order]]) -> str:

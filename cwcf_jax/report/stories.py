@@ -14,6 +14,7 @@ from cwcf_jax.problem.target import Target
 from cwcf_jax.problem.votes import Answers
 from cwcf_jax.report import groups, made_up, measures
 from cwcf_jax.report.paths import Paths
+from cwcf_jax.report.rows import truths
 from cwcf_jax.runtime import intervals, targets
 from cwcf_jax.runtime.saved import SavedPolicy
 
@@ -136,7 +137,8 @@ def _story(paths: Paths, title: str, row: int) -> Story:
             price, spent = float(saved.rules.money(step.case.spent[0] - spent)), step.case.spent[0]
     attention = paths.model.attention(steps[-1].case) or {}
     weights = [(column, float(np.mean(reads))) for column, reads in attention.items()]
-    answer, truth = (problem.target.answers(one[[row]])[0] for one in (paths.results.prediction, paths.split.labels))
+    (answer,) = problem.target.answers(paths.results.prediction[[row]])
+    (truth,) = truths(problem.target, paths.split.labels[[row]])
     answer = None if answer is None else _in_words(saved, answer)
     answer = measures.percent(_answers(paths)[row]) if is_risk(problem.target) else answer
     cost = float(paths.results.cost[row])

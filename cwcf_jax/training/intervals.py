@@ -14,7 +14,7 @@ import numpy as np
 
 from cwcf_jax.data import folds
 from cwcf_jax.data.dataset import Dataset, Split
-from cwcf_jax.models.model import Model
+from cwcf_jax.models.model import Choice, Model
 from cwcf_jax.problem.numbers import Estimates, Numbers
 from cwcf_jax.problem.rules import Rules
 from cwcf_jax.problem.scaling import LEAST_SHARED
@@ -138,7 +138,7 @@ class Calibrator:
             jobs = [job for job in curve.jobs for one in sources - {None} if min(job) <= (one or 0) <= max(job)]
             near = [usual[one] for job in jobs for one in lambdas if min(job) <= one <= max(job)]
             near += [factors for job in jobs for factors in stressed(curve.jobs[job], min(job))]
-            near += stressed(curve.guess, lambda_=0.0) if None in sources and curve.guess else []
+            near += stressed(curve.guess, 0.0) if None in sources and curve.guess else []
             bounded = [factors for factors in near if UNBOUNDED not in factors]
             cautious = intervals.combined([usual[lambda_], *bounded], lambda each: each.max(axis=0))
             calibrations.append(Calibration(lambda_, usual[lambda_], cautious))
@@ -191,10 +191,9 @@ class Calibrator:
     def _stressed(self, scored: ScoredModel, lambda_: float) -> list[Factors]:
         """Returns the factors of each play under other terms. Rows with a fold go to the model that held them out."""
         rows = self._rows.head(MOST_STRESSED)
-        held_out = getattr(scored, "held_out", ())
         parts = [(scored.model, rows)]
-        if rows.folds is not None and held_out:
-            parts = [(held_out[fold], rows.take(rows.folds == fold)) for fold in np.unique(rows.folds).tolist()]
+        if rows.folds is not None:
+            parts = [(scored.held_out[fold], rows.take(rows.folds == fold)) for fold in np.unique(rows.folds).tolist()]
         plays: dict[Any, list[Sample]] = {}
         for model, part in parts:
             for name, sample in _under_stress(model, scored.model, self._rules, part, lambda_):
@@ -207,7 +206,16 @@ class Calibrator:
 def _under_stress(
     model: Model, deployed: Model, rules: Rules, rows: Split, lambda_: float
 ) -> Iterator[tuple[Any, Sample]]:
-    """Yields named samples of the cases that have come so far in a play, and of all cases at its end."""
+    """Yields named samples: of the cases that are still open after so many steps, and of all at the end of each play.
+
+    Args:
+      model: plays the rows, and has not seen them.
+      deployed: turns its logits into beliefs.
+    """
+
+    def believed(choice: Choice) -> np.ndarray:
+        calibrated = None if choice.logits is None else deployed.belief(choice.logits)
+        return np.asarray(choice.probabilities if calibrated is None else calibrated)
 
     def play(name: str, values: np.ndarray, closed: Any = False, **limits: float) -> Any:
         case = rules.case(values)
@@ -215,13 +223,8 @@ def _under_stress(
             closed=case.closed | closed, terms=rules.terms_within(limits.get("budget"), limits.get("deadline"))
         )
         belief, paid = np.zeros((len(rows), rules.problem.target.head_size)), np.zeros_like(case.paid)
-
-        def believed(choice: Any) -> np.ndarray:
-            calibrated = None if choice.logits is None else deployed.belief(choice.logits)
-            return np.asarray(choice.probabilities if calibrated is None else calibrated)
-
         for number, step in enumerate(rollout.steps(model, case, values, lambda_)):
-            if number in STOPS and name == "stopped":
+            if number in STOPS and name == "as trained":
                 stopped = believed(explanations.at_once(model, case, lambda_))
                 yield (name, number), _sample_of(rows.take(step.rows), stopped, case.paid)
             belief[step.rows], paid[step.rows] = believed(step.choice), step.case.paid
@@ -230,7 +233,7 @@ def _under_stress(
         return paid
 
     tests = rules.problem.at_typical_values.tests
-    paid = yield from play("stopped", rows.values)
+    paid = yield from play("as trained", rows.values)
     shares = paid.mean(axis=0) * ~rules.free
     favourites = np.argsort(-shares)[: np.count_nonzero(shares)]
     outages = {

@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 UNMET_STATUS = 3  # of a command whose run did not meet its mean budget or its floor
+LEAST_SUPPORT = 0.8  # the share of cases for which records of ordered tests must speak
+LEAST_EFFECTIVE_ROWS = 100
 BALANCED = (
     "one class holds over 85 % of the rows, so the classes were weighed equally, and balanced accuracy is the figure "
     "to go by; --nobalanced weighs every row equally"
@@ -15,7 +17,7 @@ def chosen_point(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def warnings(result: dict[str, Any]) -> list[str]:
-    """Names classes that were weighed by default, a promise that was missed, and a policy that a guess beats."""
+    """Names classes weighed by default, a missed promise, scores on too few rows, and a policy that a guess beats."""
     choice, point = result["chosen"], chosen_point(result)
     found = [BALANCED] if result.get("balanced") else []
     if choice.get("met") is False:
@@ -27,6 +29,16 @@ def warnings(result: dict[str, Any]) -> list[str]:
             f"a coverage of {choice['coverage']:g} takes at least {choice['calibration_rows_needed']:,} held-out rows, "
             f"and there are {choice['calibration_rows']:,}, so every interval is as wide as the label's bounds. "
             "Give more rows, or a lower --coverage"
+        )
+    if (support := point["validation"].get("support", 1)) < LEAST_SUPPORT:
+        found.append(
+            f"the policy orders tests for kinds of case that never had them, so its scores speak for about {support:.0%} "
+            "of the cases and say little of the others. Order those tests for some such cases, and retrain"
+        )
+    if (count := point["validation"].get("effective_rows", math.inf)) < LEAST_EFFECTIVE_ROWS:
+        found.append(
+            f"few rows have the results that the policy orders, so its validation scores rest on {count:.0f} effective "
+            "rows, and are rough"
         )
     guess, own = result.get("ends", {}).get("guess", {}).get("validation"), point["validation"]["objective"]
     advice = "Try a lower --lambda, more --steps or another --method"

@@ -5,11 +5,12 @@ import pytest
 
 from cwcf_jax.data.dataset import Dataset, Table, cut
 from cwcf_jax.problem.classes import Classes
+from cwcf_jax.problem.numbers import Numbers
 from cwcf_jax.problem.problem import Problem, Test
 from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.scores import Record
 from cwcf_jax.problem.votes import Votes
-from cwcf_jax.report import classes, groups, numbers, routes, services
+from cwcf_jax.report import classes, groups, numbers, routes, rows, services
 
 A, B, C = (0,), (1,), (2,)
 ORDERS = [[A], [A, B], [A, B, C], [A, C], [B]]
@@ -44,8 +45,8 @@ def test_a_tree_of_many_orders_fits_a_page_and_loses_no_case():
 
 def test_no_bin_is_one_row():
     values = np.arange(400.0)
-    assert [len(rows) for rows in groups.bins(values, np.ones(400))] == [40] * 10
-    assert [len(rows) for rows in groups.bins(np.maximum(values, 398), np.ones(400))] == [399]
+    assert [len(own) for own in groups.bins(values, np.ones(400))] == [40] * 10
+    assert [len(own) for own in groups.bins(np.maximum(values, 398), np.ones(400))] == [399]
     assert not groups.bins(values[:4], np.ones(4))
     assert not groups.bins(values, np.where(values == 7, 1e4, 1))
 
@@ -54,6 +55,12 @@ def test_predicted_against_true_is_weighted():
     values, truths = np.repeat([1.0, 5.0], 40), np.tile([0.0, 4.0], 40)
     found = numbers.binned(values, truths, np.tile([3.0, 1.0], 40))
     np.testing.assert_allclose(found, [[1, 1, 3**0.5], [5, 1, 3**0.5]])
+
+
+def test_true_numbers_come_back_as_given_even_beyond_the_training_bounds():
+    target = Numbers(("price", "share"), (206834.7, 0.3123), (116923.1, 0.0871), (0.0, 0.0), (500001.0, None))
+    given = [{"price": 299200.0, "share": 0.1}, {"price": 750000.0, "share": -0.025}, {"price": 0.0, "share": 0.0}]
+    assert rows.truths(target, target.encode(np.array([list(row.values()) for row in given]))) == given
 
 
 def test_coverage_among_narrow_and_wide_intervals():

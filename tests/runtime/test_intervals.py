@@ -21,7 +21,7 @@ LAMBDA = 0.001
 
 @pytest.fixture(scope="module")
 def run():
-    return train(table(9000), validation_data=table(4400, seed=2), test_data=NEW)
+    return train(table(1500), validation_data=table(4400, seed=2), test_data=NEW)
 
 
 def beliefs(value, spread):

@@ -14,6 +14,7 @@ import cwcf_jax as cwcf
 from cwcf_jax.cli import main
 from cwcf_jax.models.model import Choice
 from cwcf_jax.runtime import logs
+from cwcf_jax.training import verdict
 from tests.runtime import least_squares
 
 METHOD = "--method=tests.runtime.least_squares:LeastSquares"
@@ -65,7 +66,15 @@ def test_explanations_of_numbers_are_in_their_own_units(several):
 
 def test_predict_and_evaluate_agree_with_the_run_at_any_lambda(several, command):
     written = pd.read_csv(io.StringIO(command("predict", several, ROWS, METHOD)))
-    assert list(written)[:7] == ["prediction_y", "low_y", "high_y", "prediction_count", "low_count", "high_count", "cost"]
+    assert list(written)[:7] == [
+        "prediction_y",
+        "low_y",
+        "high_y",
+        "prediction_count",
+        "low_count",
+        "high_count",
+        "cost",
+    ]
     assert written["high_y"].tolist() == pytest.approx(several.test_predictions["high_y"], abs=1e-4)
     for point in several.result["points"]:
         found = json.loads(command("evaluate", several, ROWS, METHOD, f"--lambda={point['lambda']}"))
@@ -79,7 +88,9 @@ def test_ask_shows_numbers_with_their_intervals(several, monkeypatch, capsys):
     session = several.policy.start(known={"hard": 0.5})
     session.answer(1.0)
     (low, high), printed = session.interval["y"], capsys.readouterr().out
-    assert f"Prediction: y {round(session.value['y'], 2):g} ({round(low, 2):g} to {round(high, 2):g}), count " in printed
+    assert (
+        f"Prediction: y {round(session.value['y'], 2):g} ({round(low, 2):g} to {round(high, 2):g}), count " in printed
+    )
     assert "a moved the prediction by y +" in printed and "80% of cases" in printed and "Time: 1 s" in printed
     assert "accuracy" not in printed and "probability" not in printed
 
@@ -173,8 +184,22 @@ def test_tables_and_commands_give_open_answers_as_text(answering, command, monke
     assert (found.label.tolist(), found.voter.tolist()) == (["007", "=1+1", "w"], ["s", "s", "l"])
     assert answering.policy.predict(rows, budget=0).label.tolist() == [None] * 3
     written = list(csv.DictReader(io.StringIO(command("predict", answering, rows, method))))
-    assert [(row["prediction"], row["probability"]) for row in written] == [("007", "0.9"), ("'=1+1", "0.9"), ("w", "0.7")]
+    assert [(row["prediction"], row["probability"]) for row in written] == [
+        ("007", "0.9"),
+        ("'=1+1", "0.9"),
+        ("w", "0.7"),
+    ]
     assert json.loads(command("evaluate", answering, rows, method))["accuracy"] == pytest.approx(2 / 3)
     monkeypatch.setattr("sys.stdin", io.StringIO("Rome\nrome\n"))
     main(["ask", f"--model={tmp_path / 'policy.npz'}", method])
     assert "So far: the answer of s (50.0%)" in (printed := capsys.readouterr().out) and "Prediction: Rome\n" in printed
+
+
+def test_scores_that_speak_for_few_cases_are_warned_of(several):
+    def warnings(**scores):
+        point = several.chosen | {"validation": several.chosen["validation"] | scores}
+        return verdict.warnings(several.result | {"points": [point]})
+
+    assert warnings(support=0.95, effective_rows=150) == []
+    support, rows = warnings(support=0.6, effective_rows=40.2)
+    assert "speak for about 60% of the cases" in support and "rest on 40 effective rows" in rows

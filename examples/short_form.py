@@ -13,7 +13,7 @@ ITEMS = 6  # of each scale
 # Made-up people, whose three traits go together. An item is answered from 0 to 4, and a scale is the sum of its items.
 random = np.random.default_rng(0)
 traits = random.normal(size=(3000, 1)) * 0.7 + random.normal(size=(3000, len(SCALES))) * 0.7
-table = {}
+table: dict[str, np.ndarray] = {}
 for scale, trait in zip(SCALES, traits.T, strict=True):
     severities = np.linspace(-1, 1.5, ITEMS)
     answers = np.clip(np.round(2 + 1.5 * (trait[:, None] - severities) + random.normal(0, 0.6, (3000, ITEMS))), 0, 4)

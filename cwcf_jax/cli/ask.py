@@ -190,9 +190,8 @@ def _conclude(decision: Decision, saved: SavedPolicy) -> None:
     if decision.value is not None:
         print(f"\nPrediction: {_numbers(saved, decision.value, decision.interval)}")
         if saved.promise:
-            print(
-                f"Such an interval is calibrated to hold the truth in {100 * (saved.promise.coverage or 0):g}% of cases."
-            )
+            coverage = 100 * (saved.promise.coverage or 0)
+            print(f"Such an interval is calibrated to hold the truth in {coverage:g}% of cases.")
     elif decision.referred:
         print(f"\nReferred to a person. The best guess: {decision.label}")
     else:

@@ -74,7 +74,7 @@ class Run:
 
     @property
     def warnings(self) -> list[str]:
-        """What is wrong with the result: a promise that was missed or lacks the rows, or a policy that a guess beats."""
+        """What is wrong with the result: a missed promise, too few rows, or a policy that a guess beats."""
         return verdict.warnings(self.result)
 
     def __getstate__(self) -> dict[str, Any]:

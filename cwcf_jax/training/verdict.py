@@ -32,8 +32,9 @@ def warnings(result: dict[str, Any]) -> list[str]:
         )
     if (support := point["validation"].get("support", 1)) < LEAST_SUPPORT:
         found.append(
-            f"the policy orders tests for kinds of case that never had them, so its scores speak for about {support:.0%} "
-            "of the cases and say little of the others. Order those tests for some such cases, and retrain"
+            "the policy orders tests for kinds of case that never had them, so its scores speak for about "
+            f"{support:.0%} of the cases and say little of the others. Order those tests for some such cases, and "
+            "retrain"
         )
     if (count := point["validation"].get("effective_rows", math.inf)) < LEAST_EFFECTIVE_ROWS:
         found.append(

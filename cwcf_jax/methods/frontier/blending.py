@@ -18,6 +18,7 @@ LEAST_STATES = 10_000  # with fewer than this, of all that there are, trees woul
 MOST_ROUNDS, MOST_TREES = 300, 1000
 LEAST_GAIN = 0.005  # as a share of the cross-entropy
 SURE = 2.0  # standard errors by which the gain must exceed 0
+PASSING_WEIGHT = 0.15  # of a state in which the policy goes on, as no answer is given there
 SHARES = np.array([0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])  # of the trees, in the blend
 
 
@@ -105,7 +106,9 @@ def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Ge
             lambdas = np.exp(random.uniform(np.log(low + 1e-30), np.log(high + 1e-30), len(rows))) / 2
             for step in methods.play(member, case, values, lambdas):
                 weights = train.take(rows[step.rows]).weights_of(case.seen)
-                weights = np.ones(len(step.rows)) if weights is None else weights
+                weights = np.where(step.choice.action < task.problem.terminal_count, 1, PASSING_WEIGHT) * (
+                    1 if weights is None else weights
+                )
                 parts.append((tree_inputs(case), step.choice.logits, rows[step.rows], weights))
                 case = step.case.take(np.flatnonzero(step.choice.action >= task.problem.terminal_count))
     inputs, logits, row, weights = map(np.concatenate, zip(*parts, strict=True))

@@ -12,7 +12,8 @@ def temperature(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | No
     """The most probable temperature, for logits [λ, rows, classes]. A row counts once, however many λ there are."""
     stride = -(-len(labels) // MOST_ROWS)
     logits, labels = logits[:, ::stride], labels[::stride]
-    weights = np.ones(len(labels)) if weights is None else weights[::stride] / (weights[::stride].mean() or 1)
+    weights = np.ones(len(labels)) if weights is None else weights[::stride]
+    weights = weights * (weights.sum() / ((weights**2).sum() or 1))  # They add up to Kish's sample size.
 
     def surprise(logarithm: float) -> float:
         log_likelihood = log_softmax(logits * np.float32(np.exp(-logarithm)))[:, np.arange(len(labels)), labels]

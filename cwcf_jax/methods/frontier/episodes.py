@@ -30,7 +30,7 @@ GIFT_SHARE = 0.3  # of the first two steps of a detour that get any test at all,
 EARLY_WAIT_SHARE = 0.1  # of the chances to add to an order that are passed up
 OTHER_ROUNDS_SHARE = 0.3  # of the lanes that get any number of rounds, up to one more than the problem's
 PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced lane
-MOST_WEIGHT = 30.0  # of a row that stands in for those that lack its results
+MOST_WEIGHT = 100.0  # of a row that stands in for those that lack its results
 NO_LIMIT = 2**31 - 1
 
 
@@ -275,7 +275,7 @@ class Player:
         return test[:, None] == np.arange(len(self._rules.free))[None]
 
     def _draw_terms(self, budgeted: jax.Array, budget: jax.Array, rounds: jax.Array) -> Any:
-        """Returns each lane's own. Some get a tighter budget or deadline, or another number of rounds, than the problem's."""
+        """Returns each lane's own. Some get a tighter budget or deadline, or another number of rounds."""
         terms = self._constants.terms
         if self._config.budget_share:
             prices = jnp.asarray(terms.price, jnp.float32)

@@ -17,6 +17,8 @@ from cwcf_jax.models.frontier.planner import Planner
 
 POLICY_WEIGHT = 3.0  # of the gain and worth heads, against the classifier
 LOGIT_BOUND = 5.0
+MEAN_WEIGHT = 0.1  # of learning a state's mean weight, against the classifier
+MOST_RATIO = 30.0  # of a row's weight to that mean
 
 
 class Batch(NamedTuple):
@@ -60,7 +62,13 @@ def loss(
     heads = share_loss(outputs.gain.logits(wanted.test), flat.entropy[..., None], wanted.gain)
     heads += share_loss(outputs.worth.logits(wanted.test), flat.risk[..., None], wanted.worth)
     if flat.weight is not None and wanted.weight is not None:
-        total, heads = total * flat.weight, heads * wanted.weight
+        # Only the ratios of weights within a state remove bias. Their mean there would only add variance, so the
+        # spare output learns it, and it is divided out. In a state that holds what caused the orders, nothing is left.
+        mean = jax.lax.stop_gradient(jnp.exp(jnp.clip(outputs.external, -LOGIT_BOUND, LOGIT_BOUND)))
+        ratio = jnp.minimum(flat.weight / mean, MOST_RATIO)
+        surprise = (1 - ratio) * outputs.external
+        total = total * ratio + MEAN_WEIGHT * (surprise - jax.lax.stop_gradient(surprise))
+        heads *= jnp.minimum(wanted.weight / mean[..., None], MOST_RATIO)
     total += POLICY_WEIGHT * jnp.where(wanted.is_real, heads, 0).mean(axis=-1)
     if planner.rules.problem.has_external:
         errors = jnp.asarray(planner.scales.errors)

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from cwcf_jax import files
 from cwcf_jax.cli import common
 from cwcf_jax.errors import CwcfError
@@ -168,9 +170,12 @@ def _read(column: str, saved: SavedPolicy) -> str:
         if not answer:  # a stray Enter must not buy a blank
             print(f"  {_GUIDE}")
             continue
-        if _command(answer, column, saved):
-            return answer
+        command = _command(answer, column, saved)
         try:
+            if column in saved.meters and command != "stop":  # Without this value no test has a price.
+                saved.meters[column].check(np.array([math.nan if command else saved.schema.encode(column, answer)]))
+            if command:
+                return answer
             strange = saved.schema.strange(column, answer)
         except CwcfError as error:
             print(f"  {error}")

@@ -12,7 +12,7 @@ from cwcf_jax.settings import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportConfig(common.ModelConfig):
-    """Writes a policy as one file, with --lambda as its default, --budget as its cap and --costs as its prices."""
+    """Writes a policy as one file, which keeps the given --lambda, --budget, --deadline and --costs as its own."""
 
     output: str | None = setting("The policy file to write. If it ends in .onnx, this is --onnx.", None)
     onnx: str | None = setting("An ONNX file to write, for that one λ.", None)

@@ -95,6 +95,15 @@ def test_ask_shows_numbers_with_their_intervals(several, monkeypatch, capsys):
     assert "accuracy" not in printed and "probability" not in printed
 
 
+def test_ask_asks_again_for_an_amount_that_gives_no_price(tmp_path, monkeypatch, capsys):
+    costs = pd.DataFrame(least_squares.COSTS | {"per": ["", "hard", "", "", ""]})
+    least_squares.train(ROWS, costs=costs, lambda_=0.001).policy.save(tmp_path / "policy.npz")
+    monkeypatch.setattr("sys.stdin", io.StringIO("unavailable\n-3\n1e6\n0.5\nstop\n"))
+    main(["ask", f"--model={tmp_path / 'policy.npz'}", METHOD])
+    printed = capsys.readouterr().out
+    assert printed.count("tests are priced per 'hard'") == 3 and "Next: a for 0.50" in printed
+
+
 def test_tests_that_nobody_ordered_are_no_blanks_and_are_weighed_out(command):
     def records(count, seed):
         whole = least_squares.table(count, seed)

@@ -14,6 +14,7 @@ from cwcf_jax.problem.quantity import NUMBER, Quantity
 
 MOST_COLUMNS_SHOWN = 100
 MUCH_RARE = 0.1  # the share of a column's values in rare categories from which the run warns
+_QUOTES = " \"'`*"
 _LIKE_AN_ID = "looks like an id; leave it out with --ignore, or name it in --group_by"
 
 
@@ -60,9 +61,21 @@ def read_voter(cells: Cells, name: str, basis: Basis) -> Feature:
     else:
         is_right = basis.targets[answered, cells.schema.voters.index(name)] > 0
     description = f"{reading.name}, {is_right.sum() / max(len(is_right), 1):.1%} right"
-    if abstentions := np.count_nonzero(values == votes.ABSTAINS):
-        description += f", {abstentions:,} abstentions"
-    return _finished(name, Feature(values, reading, description, []), leakage.is_never_wrong(is_right))
+    warnings = []
+    if (abstains := values == votes.ABSTAINS).any():
+        description += f", {np.count_nonzero(abstains):,} abstentions"
+        warnings = _punctuated_votes(cells, name, abstains)
+    return _finished(name, Feature(values, reading, description, warnings), leakage.is_never_wrong(is_right))
+
+
+def _punctuated_votes(cells: Cells, name: str, abstains: np.ndarray) -> list[str]:
+    """Returns a warning if some of the rows that abstain name a class as a language model may, such as `Refund.`."""
+    spellings, index = cells.distinct(name)
+    for spelling in (str(spellings[number]) for number in np.unique(index[abstains])):
+        if cells.schema.knows(name, spelling.lstrip(_QUOTES).rstrip(_QUOTES + ".!")):
+            warning = "has classes with punctuation around them{}, which count as abstentions; remove the punctuation"
+            return [privacy.Quoting(warning.format(f", such as {text.listing([spelling])}"), warning.format(""))]
+    return []
 
 
 def _finished(name: str, column: Feature, copies_label: bool) -> Feature:

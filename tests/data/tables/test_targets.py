@@ -166,6 +166,17 @@ def test_a_yes_or_no_feature_is_no_vote_beside_one():
     assert voters_of(read({"model": voter(y, 0.9, 2, 1), "smoker": voter(y, 0.4, 2, 2), "y": y + 0})) == ["model"]
 
 
+@pytest.mark.parametrize("cell", ["Refund.", "**refund**", "not sure."])
+def test_a_vote_that_abstains_for_its_punctuation_is_warned_of(cell):
+    names, y = np.array(["login", "refund", "returns"], object), np.arange(COUNT) % 3
+    said = names[voter(y, 0.7, 3, 1)]
+    said[0] = cell
+    table = read({"model": said, "y": names[y]}, said=(lines := []))
+    assert table.values[0, 0] == ABSTAINS
+    assert any(repr(cell) in line for line in lines) == bool(table.warnings) == (cell != "not sure.")
+    assert cell not in "".join(table.warnings)
+
+
 def test_abstentions_gaps_and_a_class_that_looks_like_one():
     names = np.array(["NA", "EU", "AS", "unsure", ""])
     y = np.arange(COUNT) % 3

@@ -14,7 +14,6 @@ Z = 1.96  # standard errors on either side of a 95 % interval
 LEAST_PROBABILITY = 1e-12  # so that one sure mistake has a finite log loss
 CALIBRATION_BINS = 10
 MOST_RANKED_CLASSES = 100  # beyond which no AUROC is computed
-HEADLINES = {"accuracy": "accuracy", "r2": "R²"}
 SCREENING = {"sensitivity": "sensitivity", "specificity": "specificity", "ppv": "PPV", "npv": "NPV"}
 
 
@@ -161,11 +160,6 @@ def describe_screening(found: Score) -> str:
     parts += [f"{found['referred']:.1%} referred"] if "referred" in found else []
     parts += [f"{found['error_rate_unreferred']:.1%} of the rest wrong"] if "error_rate_unreferred" in found else []
     return ", ".join(parts)
-
-
-def describe(found: Score) -> str:
-    quality = "".join(f"{title} {found[name]:.4f}, " for name, title in HEADLINES.items() if name in found)
-    return f"{quality}cost {amount(found['mean_cost'])}, objective {found['objective']:.4f}"
 
 
 def amount(money: float) -> str:

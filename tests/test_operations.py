@@ -96,7 +96,7 @@ def test_lines_on_other_terms_raise_no_false_alarm_and_need_no_jax(policy, model
         (lambda line: "[1]\n", "line 3 is not a line of `decision.to_json()`"),
         (lambda line: line.replace('"bought"', '"bougt"'), "line 3 has no 'bought'"),
         (lambda line: line.replace('"format": 1', '"format": 9'), "line 3 has format 9"),
-        (lambda line: line.replace('"label": "', '"label": "x'), "line 3: 'xf"),
+        (lambda line: line.replace('"label": "', '"label": "x'), "line 3: the label 'xf"),
     ],
 )
 def test_a_bad_line_is_named(policy, model, refusal, tmp_path, damage, cause):

@@ -82,7 +82,8 @@ def test_a_method_object_is_the_command_line_run_and_callbacks_hear_it(tmp_path)
 @pytest.mark.parametrize("classes", slow_but([("007", "7x")], [(False, True), (0.5, 1.0), (2, 10), ("007", "7x")]))
 def test_labels_come_back_as_they_were_given(classes, tmp_path):
     labels = Y.map(dict(zip(("ill", "well"), classes, strict=True)))
-    for run in (cwcf.train(X, labels, **QUICK), cwcf.train(X.assign(y=labels), "y", **QUICK)):
+    flags = QUICK | ({"loss": "error"} if isinstance(classes[0], float) else {})  # Fractions are numbers by default.
+    for run in (cwcf.train(X, labels, **flags), cwcf.train(X.assign(y=labels), "y", **flags)):
         run.policy.save(tmp_path / "policy.npz")
         policy = cwcf.Policy.load(tmp_path)
         assert repr(policy.classes) == repr(classes) and np.mean(policy.predict(X).label == labels) > 0.8

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cwcf_jax.data.tables import delimited, limits, parquet, sheet, workbook
+from cwcf_jax.data.tables import delimited, footer, limits, parquet, sheet, workbook
 from cwcf_jax.data.tables.sheet import Sheet
 from cwcf_jax.errors import CwcfError, one_line
 
@@ -57,7 +57,7 @@ def read(path: Path, expected: Collection[str], sheet_name: str | None = None, *
 def sheet_of(source: Any, expected: Collection[str], sheet_name: str | None = None, origin: str = "X") -> Sheet:
     """Returns the sheet of a path, as `read` does, or of a table in memory."""
     if is_path(source):
-        return read(Path(source).expanduser(), expected, sheet_name)
+        return footer.without_totals(read(Path(source).expanduser(), expected, sheet_name))
     return source if isinstance(source, Sheet) else from_memory(origin, source)
 
 

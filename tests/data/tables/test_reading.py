@@ -262,3 +262,23 @@ def test_limits(what, limit, way, tmp_path, monkeypatch):
     monkeypatch.setitem(limits.LIMITS, what, limit)
     with pytest.raises(CwcfError, match=f"{what}, and the limit is {limit}"):
         read(tmp_path / "t", SAVED_AS[way])
+
+
+STAYS = "ward,age,days\n" + "".join(f"{'AB'[row % 2]},{20 + row},{row % 7 + 0.5}\n" for row in range(40))
+
+
+@pytest.mark.parametrize("footer", ["Total,1580,135", "GRAND TOTAL:,,135.0", "Summe,1580,"])
+def test_a_last_row_of_totals_is_no_case(footer, tmp_path):
+    (clean, _), (table, said) = (
+        read(tmp_path / "a.csv", STAYS, "days"),
+        read(tmp_path / "b.csv", STAYS + footer, "days"),
+    )
+    assert "passed over the totals in row 42" in said
+    np.testing.assert_array_equal(table.labels, clean.labels)
+    np.testing.assert_array_equal(table.values, clean.values)
+
+
+def test_a_last_row_that_is_only_called_a_total_is_named_unless_others_are_called_so_too(tmp_path):
+    with pytest.raises(CwcfError, match="row 42 is called 'Total', so it looks like a footer"):
+        read(tmp_path / "a.csv", STAYS + "Total,39.5,3.4", "days")
+    assert len(read(tmp_path / "b.csv", STAYS.replace("B", "total") + "Total,39.5,3.4", "days")[0].labels) == 41

@@ -187,3 +187,13 @@ def test_a_session_and_an_onnx_file_of_format_3_are_still_read_and_written():
     assert json.loads(Policy(saved).resume(json.dumps(state)).to_json()).items() >= state.items()
     stored, new = onnx.load(FORMAT_3 / "floor.onnx"), onnx.load_from_string(onnx_export.export(saved))
     assert (new.graph.input, new.graph.output) == (stored.graph.input, stored.graph.output)
+
+
+@pytest.mark.parametrize("name", ["risk", "numbers", "votes", "open_answers"])
+def test_each_kind_of_target_of_format_3_is_still_answered_as_it_was(name):
+    cases, policy = json.loads((FORMAT_3 / "cases.json").read_text())[name], Policy.load(FORMAT_3 / f"{name}.npz")
+    lines = [entry for _, entry in logs.read(FORMAT_3 / f"{name}.jsonl", pytest.fail)]
+    for case, line in zip(cases, lines, strict=True):
+        found = json.loads(policy.classify(case.get).to_json())
+        assert jax.tree.structure(found) == jax.tree.structure(line)
+        assert jax.tree.leaves(found) == pytest.approx(jax.tree.leaves(line), abs=1e-4)

@@ -56,12 +56,12 @@ class Trees(NamedTuple):
         places = np.maximum(self.column, 0) + self.gap_goes_left * np.intp(values.shape[1])
         both, sums = np.hstack([values, np.where(np.isnan(values), -np.inf, values)]), []
         for rows in np.array_split(both, 1 + len(values) * len(self.roots) // NODES_AT_ONCE):
-            nodes = np.tile(self.roots.astype(np.intp), (len(rows), 1))
-            starts = np.arange(len(rows))[:, None] * both.shape[1]
+            nodes = np.tile(self.roots.astype(np.intp)[:, None], len(rows))  # Trees come first, for a quick sum.
+            starts = np.arange(len(rows)) * both.shape[1]
             while is_inner.take(nodes).any():
                 goes_left = rows.take(starts + places.take(nodes)) <= self.threshold.take(nodes)
                 nodes = following.take(2 * nodes + goes_left)
-            sums.append(self.value.take(nodes, axis=0).sum(axis=1))
+            sums.append(self.value.take(nodes, axis=0).sum(axis=0))
         return np.concatenate(sums)
 
     def _outputs_by_level(self, values: Array) -> Array:

@@ -93,8 +93,9 @@ def test_nor_does_one_of_the_trees_beside_frontiers_network(task, monkeypatch):
         trees: Trees | None = None
         network_share: float = 1.0
 
-    states = blending.States(task.train.values, np.zeros((ROWS, 2), np.float32), np.arange(ROWS), np.ones(ROWS))
-    monkeypatch.setattr(blending, "_visited", lambda *_: states)
+    states = blending.States(task.train.values, np.arange(ROWS), np.ones(ROWS))
+    visits = blending.Visits(states, np.zeros((ROWS, 2), np.float32), np.ones((1, len(task.problem.tests)), bool))
+    monkeypatch.setattr(blending, "_visited", lambda *_: visits)
     trees = blending.with_trees(Candidate(Member(), held_out=[Member()] * 2), task, Context()).model.trees
     for number, column in enumerate(task.train.values.T):
         assert not revealed(trees.threshold[trees.column == number], column)

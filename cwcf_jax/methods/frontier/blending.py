@@ -1,4 +1,4 @@
-"""Boosted trees as a second belief. They learn from the states that the policy visits, and held-out rows weigh them."""
+"""Boosted trees as a second belief, learned in the states that the policy visits and weighed on held-out rows."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cwcf_jax import methods
+from cwcf_jax import Case, methods
 from cwcf_jax.methods import Candidate, Context, Numbers, Split, Task, boosted, ensembles
 from cwcf_jax.methods.baselines import regression
 from cwcf_jax.models.layers import log_softmax
@@ -19,16 +19,27 @@ MOST_ROUNDS, MOST_TREES = 300, 1000
 LEAST_GAIN = 0.005  # as a share of the cross-entropy
 SURE = 2.0  # standard errors by which the gain must exceed 0
 PASSING_WEIGHT = 0.15  # of a state in which the policy goes on, as no answer is given there
+REHEARSALS = 2  # for each row, under the tests with which other episodes ended
 SHARES = np.array([0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])  # of the trees, in the blend
 
 
 class States(NamedTuple):
-    """Each field has one entry per visited state."""
+    """Each field has one entry per state."""
 
     inputs: np.ndarray
-    logits: np.ndarray  # by a member that has not seen the row, where there is one
     row: np.ndarray
     weights: np.ndarray
+
+    def take(self, which: np.ndarray) -> "States":
+        return States(*(field[which] for field in self))
+
+
+class Visits(NamedTuple):
+    """What came of playing the training rows."""
+
+    states: States
+    logits: np.ndarray  # [states, outputs], by a member that has not seen the row, where there is one
+    endings: np.ndarray  # [episodes, tests]: those that each had seen when it answered
 
 
 def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
@@ -37,32 +48,40 @@ def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
     per_round = train.labels.shape[1] if train.labels.ndim > 1 else 1 if size == 2 else size
     if train.folds is None or MOST_WORK / per_round < min(LEAST_STATES, 3 * len(train)):
         return candidate
-    states = _visited(candidate.held_out, task, MOST_WORK // per_round, np.random.default_rng(context.seed))
-    labels, folds, settings = train.labels[states.row], train.folds[states.row], _settings(task, states, context.seed)
+    random = np.random.default_rng(context.seed)
+    states, logits, endings = _visited(candidate.held_out, task, MOST_WORK // per_round, random)
+    rehearsed = _rehearsed(endings, task, MOST_WORK // per_round // 2, random)
+    taught = States(*map(np.concatenate, zip(states, rehearsed, strict=True)))
+    unit = states.weights.mean()  # The penalties count rows.
+    states, taught = (one._replace(weights=one.weights / unit) for one in (states, taught))
+    folds = train.folds[states.row]
+    settings = _settings(task, states, context.seed)
 
-    is_numeric = labels.ndim > 1
-    learned = np.round(labels.T / regression.LABEL_STEP) * regression.LABEL_STEP if is_numeric else [labels]
+    is_numeric = train.labels.ndim > 1
+    labels = np.round(train.labels.T / regression.LABEL_STEP) * regression.LABEL_STEP if is_numeric else [train.labels]
 
-    def grown(chosen: np.ndarray, rounds: int, held: np.ndarray | None = None) -> list[Any]:
+    def grown(learned: States, rounds: int, held: States | None = None) -> list[Any]:
         """Returns one booster for the classes, or one for each number."""
 
-        def rows(among: np.ndarray | None, label: np.ndarray) -> Any:
-            return None if among is None else (states.inputs[among], label[among], states.weights[among])
+        def rows(among: States | None, label: np.ndarray) -> Any:
+            return among and (among.inputs, label[among.row], among.weights)
 
-        return [boosted.fit(settings, rows(chosen, label), rounds, rows(held, label)) for label in learned]
+        return [boosted.fit(settings, rows(learned, label), rounds, rows(held, label)) for label in labels]
 
     def without(fold: int) -> list[Any]:
-        return grown(folds != fold, min(MOST_ROUNDS, MOST_TREES // per_round), folds == fold)
+        assert train.folds is not None
+        learned = taught.take(train.folds[taught.row] != fold)
+        return grown(learned, min(MOST_ROUNDS, MOST_TREES // per_round), states.take(folds == fold))
 
     def judged(fitted: Sequence[list[Any]]) -> tuple[float, float]:
-        held, others = folds < len(fitted), states.logits.copy()
+        held, others = folds < len(fitted), logits.copy()
         for fold, boosters in enumerate(fitted):
             inputs = states.inputs[folds == fold]
             if is_numeric:
                 others[folds == fold, :per_round] = np.transpose([boosted.outputs(one, inputs) for one in boosters])
             else:
                 others[folds == fold] = boosted.logits(boosters[0], inputs)
-        return _share(States(*(field[held] for field in states)), others[held], labels[held], task)
+        return _share(states.take(held), logits[held], others[held], task)
 
     def as_trees(boosters: list[Any], share: float) -> Trees:
         if not is_numeric:
@@ -79,7 +98,7 @@ def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
         return candidate
     rounds = round(1.1 * np.mean([booster.current_iteration() for boosters in fitted for booster in boosters]))
     context.say(f"boosted trees make up {share:.0%} of the belief")
-    trees = [as_trees(boosters, share) for boosters in (grown(folds >= 0, rounds), *fitted)]
+    trees = [as_trees(boosters, share) for boosters in (grown(taught, rounds), *fitted)]
     trees[0] = ensembles.between_rows(trees[0], train.values)  # Only these are stored.
     model, *held_out = (
         dataclasses.replace(one, trees=own, network_share=1 - share)  # type: ignore[type-var]
@@ -88,11 +107,12 @@ def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
     return candidate._replace(model=model, held_out=held_out)
 
 
-def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Generator) -> States:
+def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Generator) -> Visits:
     """Plays each row at a λ of its own. A quarter start after random purchases, and with some tests unavailable."""
     train: Split = task.train.head(most // 4)
     assert train.folds is not None
-    parts, (low, high) = [], members[0].lambda_range()
+    parts, endings = [], []
+    low, high = members[0].lambda_range()
     for number, member in enumerate(members):
         own = np.flatnonzero(train.folds % len(members) == number)
         own = np.tile(own, int(np.clip(4000 // len(train), 1, 3)))
@@ -105,15 +125,32 @@ def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Ge
             case = methods.receive(methods.order(case, unasked & case.legal_tests), values)
             lambdas = np.exp(random.uniform(np.log(low + 1e-30), np.log(high + 1e-30), len(rows))) / 2
             for step in methods.play(member, case, values, lambdas):
-                weights = train.take(rows[step.rows]).weights_of(case.seen)
-                weights = np.where(step.choice.action < task.problem.terminal_count, 1, PASSING_WEIGHT) * (
-                    1 if weights is None else weights
-                )
-                parts.append((tree_inputs(case), step.choice.logits, rows[step.rows], weights))
-                case = step.case.take(np.flatnonzero(step.choice.action >= task.problem.terminal_count))
-    inputs, logits, row, weights = map(np.concatenate, zip(*parts, strict=True))
-    kept = np.sort(random.permutation(np.flatnonzero(weights))[:most])
-    return States(inputs[kept], logits[kept], row[kept], weights[kept] / weights[kept].mean())
+                ends = step.choice.action < task.problem.terminal_count
+                weights = np.where(ends, 1, PASSING_WEIGHT) * _weights(train.take(rows[step.rows]), case)
+                parts.append((step.choice.logits, tree_inputs(case), rows[step.rows], weights))
+                endings.append(case.seen[ends])
+                case = step.case.take(np.flatnonzero(~ends))
+    logits, *fields = map(np.concatenate, zip(*parts, strict=True))
+    states = States(*fields)
+    kept = np.sort(random.permutation(np.flatnonzero(states.weights))[:most])
+    return Visits(states.take(kept), logits[kept], np.concatenate(endings))
+
+
+def _rehearsed(endings: np.ndarray, task: Task, most: int, random: np.random.Generator) -> States:
+    """Shows rows through the tests of other episodes, so that each set of tests is learned from more than its buyers.
+
+    That brings no bias, since what a state says of the label does not depend on how it was reached.
+    """
+    row = random.permutation(REHEARSALS * len(task.train))[:most] % len(task.train)
+    rows = task.train.take(row)
+    case = task.rules.case(rows.values, endings[random.integers(len(endings), size=len(row))])
+    states = States(tree_inputs(case), row, _weights(rows, case))
+    return states.take(states.weights > 0)
+
+
+def _weights(rows: Split, case: Case) -> np.ndarray:
+    weights = rows.weights_of(case.seen)
+    return np.ones(len(rows)) if weights is None else weights
 
 
 def _settings(task: Task, states: States, seed: int) -> dict[str, Any]:
@@ -129,15 +166,16 @@ def _settings(task: Task, states: States, seed: int) -> dict[str, Any]:
         "max_depth": 10,
         "min_data_in_leaf": round(copies * np.clip(rows / 100, 3, 10)),
         "lambda_l2": copies,
-        "feature_fraction": 0.7,
+        "feature_fraction": 0.7 if rows < 2000 else 1,
         "extra_trees": rows < 2000,
     }
 
 
-def _share(states: States, others: np.ndarray, labels: np.ndarray, task: Task) -> tuple[float, float]:
+def _share(states: States, logits: np.ndarray, others: np.ndarray, task: Task) -> tuple[float, float]:
     """Returns the trees' best share, and by how many standard errors its gain exceeds 0. A row counts once."""
     target = task.problem.target
-    blends = states.logits + SHARES[:, None, None].astype(np.float32) * (others - states.logits)
+    labels = task.train.labels[states.row]
+    blends = logits + SHARES[:, None, None].astype(np.float32) * (others - logits)
     if isinstance(target, Numbers):
         losses = target.losses(target.belief(blends), labels[None])
     else:

@@ -12,7 +12,9 @@ from cwcf_jax.methods import AUTO, PRECISIONS, CompiledMethod, Context, Task, ca
 LEAST_LANE_STEPS = 12  # so that several short episodes fit, and few are cut
 LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
-STRONG_SIGNAL = 50_000
+CLEAR_SIGNAL, STRONG_SIGNAL = 20_000, 50_000
+REHEARSED_ROWS = 6000  # On fewer, rehearsals teach the noise sooner.
+FEW_TESTS = 8  # up to which every plan is tried often enough for its worth to be trusted
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,7 @@ class FrontierConfig(CompiledMethod):
     detours: float = setting("The share of episodes with outages and unasked results.", AUTO, at_least=0, at_most=1)
     budget_share: float = setting("The share of episodes under a random budget.", AUTO, at_least=0, at_most=1)
     repricing: float = setting("The share of episodes under other prices.", AUTO, at_least=0, at_most=1)
-    discount: float = setting("A factor on the savings of each later step.", 0.97, above=0, at_most=1)
+    discount: float = setting("A factor on the savings of each later step.", AUTO, above=0, at_most=1)
     worth_floor: float = setting(
         "The share of the risk that a test must save beyond its price.", 0.005, at_least=0, at_most=1
     )
@@ -118,6 +120,10 @@ class FrontierConfig(CompiledMethod):
         given, (signal, is_hungry), rows = self.given, capacity.measure(task), task.effective_rows
         tests, is_vast = len(task.problem.tests), is_hungry and rows > 30_000
         is_strong = signal > STRONG_SIGNAL and not is_hungry
+        # Errors count only which class is likeliest. Under any other loss, every detail of the belief counts.
+        counts_errors = task.problem.target.loss == "error"
+        rehearses = is_hungry or (not counts_errors and rows >= REHEARSED_ROWS)
+        is_fine = not task.problem.classes and signal >= CLEAR_SIGNAL
         values = _size(task, context.preset, signal, is_hungry) | _ensemble(task, context.preset, is_hungry, given)
         if is_strong:  # Half the updates on twice the batch learn as much, with half the optimiser's work.
             values["steps"] //= 2
@@ -136,6 +142,7 @@ class FrontierConfig(CompiledMethod):
         )
         is_reweighed = task.problem.missing == "not_ordered"
         trust, scarcity = min(60 / tests, 1), (120 / signal) ** 0.8  # The best of many noisy estimates overshoots.
+        fewness = np.clip(2 - tests / FEW_TESTS, 0, 1) if needs_planning else 0
         evaluations = 5 if values["folds"] > 1 else 10
         values |= dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / evaluations)) | {
             "patience": 5 if is_vast else 8,  # beyond the warm-up, in which there may well be no gain
@@ -145,8 +152,8 @@ class FrontierConfig(CompiledMethod):
             "environments": unit * max(round(environments / unit), 1) * (2 if is_strong else 1),
             "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / len(task.problem.columns)), 2)),
             "boosting": values["folds"] > 1 and context.preset != "fast",
-            "probes": context.preset != "fast" and not is_hungry,
-            "rehearsals": round(lane_steps / 3) if is_hungry and not is_reweighed else 0,
+            "probes": context.preset != "fast" and not rehearses,
+            "rehearsals": round(lane_steps / 3) if rehearses and not is_reweighed else 0,
         }
         numbers = {
             "learning_rate": np.clip(0.3 / steps**0.5, 0.003, 0.008 if is_hungry else 0.006),
@@ -154,9 +161,9 @@ class FrontierConfig(CompiledMethod):
             # A long run meets enough mishaps at a small share, and has a use for every other episode.
             "detours": 0.05 if is_vast else 0.2,
             "budget_share": 0.05 if is_vast else 0.15,
-            "repricing": 0,
+            "repricing": 0 if is_vast else 0.25 * np.clip(2 - tests / 60, 0, 1),
             # Under any other loss, the gain is in the objective's own unit.
-            "price_weight": 3 if task.problem.target.loss == "error" else 1,
+            "price_weight": 3 if counts_errors else 1,
             # Whether a trace could go on would depend on who was tested.
             "trace_decay": 0 if is_reweighed else 0.8,
             "averaging": 0.1 if is_vast else 0,
@@ -167,20 +174,26 @@ class FrontierConfig(CompiledMethod):
             "initial_scale": 0.1 if is_vast else 0.3,
             "lookahead": 0.4 * trust,
             # Gain is the less noisy guide, but only worth can weigh a cheap test against a dear one, or plan ahead.
-            "worth_share": 0.8 * trust if needs_planning else 0,
+            "worth_share": 0.8 * trust + 0.2 * fewness if needs_planning else 0,
+            # A discount keeps noise from adding up over many steps, but counts against a cheap test before a dear one.
+            "discount": 0.97 + 0.03 * fewness,
             # A label is a fair target only for a member that has not learned it by heart.
             "worth_label_share": 0.6 if values["folds"] > 1 else np.clip(math.log10(rows / 50_000), 0, 0.6),
             "smoothness": np.clip(2.2 - 3 * math.log10(rows / 50_000), 0.4, 2.2),
             "jitter": np.clip(0.07 * scarcity, 0.015, 0.12),
-            "sparsity": min(0.35 * scarcity, 0.5) if signal < 20_000 else 0,
+            "sparsity": min(0.35 * scarcity, 0.5) if signal < CLEAR_SIGNAL else 0,
             "weight_decay": np.clip(5000 / rows, 0.1, 0.5),
             "table_decay": max(0.5 * min(10_000 / rows, 1) ** 1.3, 0.15),
         }
         if is_strong:  # A long run has time for small steps, which leave less noise.
             numbers |= {"learning_rate": 0.0045, "target_rate": 0.05, "additive_rate": 1, "initial_scale": 0.1}
-        if is_hungry:  # Its detail is real, so little holds the network back.
+        if is_hungry or is_fine:  # Its detail is real, so little holds the network back.
             numbers |= {"jitter": 0, "sparsity": 0, "weight_decay": 0.1, "table_decay": min(3000 / rows, 0.1)}
             numbers |= {"table_rate": 3} | ({"worth_label_share": 0.3} if values["folds"] > 1 else {})
+        if is_fine:
+            values["bins"] = max(values["bins"], min(96, 800 // len(task.problem.columns)))
+            numbers |= {"smoothness": min(numbers["smoothness"], 1.3)}
+            numbers |= {"worth_label_share": 1} if values["folds"] > 1 else {}
         if is_vast:  # Of many tests, each is met too seldom for large steps.
             numbers["learning_rate"] *= np.clip(200 / tests, 0.4, 1)
             numbers["table_rate"] = np.clip(600 / tests, 1, 3)

@@ -26,6 +26,7 @@ from cwcf_jax.training.config import COVERAGE
 _OPTIONS = (
     "preset",
     "devices",
+    "time_limit",
     "ignore",
     "missing_values",
     "decimal",

@@ -5,6 +5,7 @@ import gc
 import inspect
 import logging
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.problem import scores
 from cwcf_jax.report import measures
-from cwcf_jax.training import signals, verdict
+from cwcf_jax.training import signals, time_limit, verdict
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.distributed.cluster import ClusterConfig
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:  # These import JAX, which waits until the flags have been rea
 
 
 def main(arguments: Sequence[str], dataset: str | None = None) -> None:
+    # So far the process has only imported, unless it is a program that has called this function.
+    stopwatch = time_limit.stopwatch(already=min(time.process_time(), 1))
     if flags.wants_help(arguments):
         print(_help(RunConfig.method_name(flags.peek(arguments, "method", "preset"))))
         return
@@ -37,9 +40,9 @@ def main(arguments: Sequence[str], dataset: str | None = None) -> None:
         from cwcf_jax.training.callbacks.progress import ProgressDisplay
         from cwcf_jax.training.launch import Launch
 
-        with planning.plan(Launch(given), [ProgressDisplay()], cache) as plan:
+        with planning.plan(Launch(given, stopwatch=stopwatch), [ProgressDisplay()], cache) as plan:
             run = trainer.carry_out(plan)
-        _summarise(run)
+        _summarise(run, plan.limit.warnings())
         return run.result["chosen"].get("met") is False
 
     if start(given, train):
@@ -73,7 +76,7 @@ def start(given: dict[str, Any], train: Callable[["Cache"], Any]) -> Any:
         sys.exit(interrupted.exit_status)
 
 
-def _summarise(run: "Run") -> None:
+def _summarise(run: "Run", warnings: Sequence[str]) -> None:
     from cwcf_jax.training.run_folder import RunFolder
 
     choice, points, chosen = run.result["chosen"], run.result["points"], run.chosen
@@ -96,7 +99,7 @@ def _summarise(run: "Run") -> None:
             + ("" if problem.positive is None else f", with {problem.classes[problem.positive]!r} as positive")
             + f": {rates}"
         )
-    for warning in run.warnings:
+    for warning in [*run.warnings, *warnings]:
         print(f"warning: {warning}", file=sys.stderr)
     assert run.workdir
     folder = RunFolder(run.workdir)

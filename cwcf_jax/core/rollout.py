@@ -51,22 +51,33 @@ class CompiledRollout:
         self._ranges = {name: (end - len(splits[name]), end) for name, end in zip(splits, ends, strict=True)}
         self._rows = jax.device_put(Rows.of(*splits.values()))
         self._slot_count = min(128 if jax.default_backend() == "cpu" else 8192, ends[-1])
+        self.timed_rows = 48 * self._slot_count  # so many that the idle slots at the end hardly count
         self._start = jax.jit(self._start_evaluation)
         self._advance = jax.jit(self._evaluate, donate_argnums=0)
 
     def __call__(
-        self, weights: Tree, split: str, lambda_: float, between_calls: Callable[[], None] = lambda: None
+        self,
+        weights: Tree,
+        split: str,
+        lambda_: float,
+        between_calls: Callable[[], None] = lambda: None,
+        most: int | None = None,
     ) -> Record:
-        (first, end), weights = self._ranges[split], jax.device_put(weights)
+        """Plays a split, or at `most` so many of its first rows."""
+        (first, end), weights, rows = self._ranges[split], jax.device_put(weights), self._splits[split]
+        if most and most < len(rows):
+            end, rows = first + most, rows.take(np.arange(most))
         queue, busy = self._start(weights, self._rows, first), True
         while busy:
             between_calls()
             queue, busy = self._advance(queue, weights, self._rows, end, np.float32(lambda_))
-        ending, spent, columns, rounds, waited, belief, logits = (np.array(one)[first:end] for one in queue.outcomes)
+        ending, spent, columns, rounds, waited, belief, logits = (
+            np.asarray(one)[first:end].copy() for one in queue.outcomes
+        )
         if (ending < 0).any():
             name = type(self._model_of(weights)).__name__
             raise CwcfError(f"{name} chose an action that is not legal; see `case.legal`")
-        rows, target = self._splits[split], self._rules.problem.target
+        target = self._rules.problem.target
         belief = belief.astype(np.float64)
         logits = target.logits(belief) if np.isnan(logits).all() else logits
         prediction = target.prediction(ending, belief)

@@ -36,6 +36,12 @@ class Inputs(NamedTuple):
     key: jax.Array  # new for every step, and the same on every device
     step: jax.Array  # counted from 0 in each stage
     constants: Tree = None  # the learner's own
+    pace: ArrayLike = 1.0  # --steps over the updates that a time limit leaves, if those are fewer
+
+    @property
+    def scheduled_step(self) -> jax.Array:
+        """The step for a schedule to read. It reaches --steps when the training ends, also under a time limit."""
+        return self.step * self.pace
 
 
 class Report(NamedTuple):
@@ -108,6 +114,7 @@ class CompiledMethod(Method):
       per_shard: the settings that must be multiples of `shards`.
     """
 
+    stops_in_time = True
     spans_lambdas: ClassVar[bool] = False
     per_shard: ClassVar[tuple[str, ...]] = ()
 

@@ -1,6 +1,7 @@
 """The interface of a method: `fit(task, context)` yields candidate models."""
 
 import abc
+import contextlib
 import dataclasses
 import inspect
 import math
@@ -109,6 +110,8 @@ class Context:
       train: trains a `CompiledMethod` on the task, with sharding, checkpoints and evaluations, and returns its
         best models.
       say: shows a line to the user.
+      phase: names the work of a `with` block, for the progress line that the user gets if it takes long.
+      has_time_to_spare: whether --time_limit leaves room for optional work of some length.
     """
 
     seed: int = 0
@@ -117,6 +120,8 @@ class Context:
     accelerators: int = 0
     train: Callable[[Any], list[Candidate]] = NotImplemented
     say: Callable[[str], None] = lambda _: None
+    phase: Callable[[str], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    has_time_to_spare: Callable[[], bool] = lambda: True
 
     @property
     def shards(self) -> int:
@@ -137,6 +142,7 @@ class Method(Settings, abc.ABC):
       weighs_rows: whether it reads `train.weights`. If not, it is given rows that repeat by their weights.
       yields_to_a_guess: whether a λ at which its model loses to buying nothing, or spends less than at a higher λ,
         gets a stand-in.
+      stops_in_time: whether it can keep to a --time_limit, as one does that offers just what `context.train` returns.
     """
 
     presets: ClassVar[tuple[str, ...]] = ("default",)
@@ -145,6 +151,7 @@ class Method(Settings, abc.ABC):
     obeys: ClassVar[tuple[str, ...]] = ("prerequisites", "referral")
     weighs_rows: ClassVar[bool] = False
     yields_to_a_guess: ClassVar[bool] = True
+    stops_in_time: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for base in type(self).__mro__:

@@ -16,13 +16,13 @@ MOST_CLASSES = 12
 
 
 def sections(
-    result: dict[str, Any], saved: SavedPolicy, dataset: Dataset, task: Task, record: scores.Record
+    result: dict[str, Any], saved: SavedPolicy, dataset: Dataset, task: Task, record: scores.Record, rivals: bool = True
 ) -> dict[str, Any]:
     """Returns the values of classes.html, from the `record` of the test rows."""
     target, (simple, lambda_) = saved.problem.classification, saved.serving(None)
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
     simple_score = None
-    if not isinstance(simple, ProtocolModel) and _suits_a_protocol(dataset):
+    if rivals and not isinstance(simple, ProtocolModel) and _suits_a_protocol(dataset):
         simple, simple_score = evidence.sketch(dataset, task, lambda_, point.get("candidate", {}).get("tilt"))
     tests = [one["test"] for one in result["points"]]
     return {

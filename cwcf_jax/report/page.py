@@ -48,14 +48,18 @@ def write(
     record_of: Callable[[str], scores.Record],
     *,
     rows: bool = False,
+    rivals: bool = True,
 ) -> None:
-    """Writes the page. Its scores are those of the test rows, and it shows real rows only if `rows` is set."""
+    """Writes the page. Its scores are those of the test rows, and it shows real rows only if `rows` is set.
+
+    Without `rivals` it leaves out all that needs a model to be fitted, which takes most of its time.
+    """
     problem, test, record = saved.problem, dataset.splits["test"], record_of("test")
     count = min(len(test), MOST_ROWS, MOST_CELLS // problem.target.head_size)
     paths = Paths(saved, test.take(np.linspace(0, len(test) - 1, count).astype(int)))
-    ends = references.both(dataset)
+    ends = references.both(dataset) if rivals else [references.constant(dataset)]
     point = next(point for point in result["points"] if point["lambda"] == saved.chosen_lambda)
-    template, own = _of_target(result, saved, dataset, task, record)
+    template, own = _of_target(result, saved, dataset, task, record, rivals)
     orders = [] if own.get("flowchart") and not services.voters(dataset) else paths.orders()
     page = templates.render(
         template,
@@ -71,7 +75,8 @@ def write(
         effective_rows=None if test.propensities is None else groups.effective_rows(groups.weights_of(record)),
         z=scores.Z,
         curve=figures.address(curve(result, dataset, ends)),
-        comparison=evidence.against_a_panel(dataset, task, record, result["seed"]),
+        comparison=evidence.against_a_panel(dataset, task, record, result["seed"]) if rivals else None,
+        has_rivals=rivals,
         sample=paths.split,
         row_numbers=dataset.row_numbers[paths.split.source_rows],
         by_rounds=paths.by_rounds(),
@@ -94,11 +99,11 @@ def curve(result: dict[str, Any], dataset: Dataset, ends: list[references.Refere
 
 
 def _of_target(
-    result: dict[str, Any], saved: SavedPolicy, dataset: Dataset, task: Task, record: scores.Record
+    result: dict[str, Any], saved: SavedPolicy, dataset: Dataset, task: Task, record: scores.Record, rivals: bool
 ) -> tuple[str, dict[str, Any]]:
     """Returns the template for the kind of target, and the values that it alone needs."""
     if saved.problem.classes:
-        return "classes.html", classes.sections(result, saved, dataset, task, record)
+        return "classes.html", classes.sections(result, saved, dataset, task, record, rivals)
     if isinstance(saved.problem.target, Numbers):
         return "numbers.html", numbers.sections(saved, record)
     return "answers.html" if isinstance(saved.problem.target, OpenAnswers) else "run.html", {}

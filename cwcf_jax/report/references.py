@@ -1,7 +1,7 @@
 """The two ends of the trade-off, to set a policy's curve between."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,11 +43,16 @@ def both(dataset: Dataset) -> list[Reference]:
     return found
 
 
-def ends(dataset: Dataset) -> dict[str, Any]:
+def constant(dataset: Dataset) -> Reference:
+    """Returns the lower end as it is with nothing to fit."""
+    return Reference("Buying nothing", "the best constant guess", ends(dataset, ["test"])["guess"]["test"])
+
+
+def ends(dataset: Dataset, names: Collection[str] = SPLITS[1:]) -> dict[str, Any]:
     """What a comparison of runs needs of the two ends, with nothing to fit."""
     problem, train, rules = dataset.problem, dataset.splits["train"], Rules(dataset.problem)
     prior = problem.target.prior(train.labels, train.weights)
-    splits = {name: dataset.splits[name] for name in dataset.as_drawn.splits if name != "train"}
+    splits = {name: dataset.splits[name] for name in dataset.as_drawn.splits if name in names}
     return {
         "guess": {name: _score(problem, rows, _constant(prior, rows.values)) for name, rows in splits.items()},
         "price_of_everything": plans.spend(rules, splits.get("test", train), np.flatnonzero(~rules.free)),

@@ -13,7 +13,7 @@ from cwcf_jax.data.tables import in_memory, numeric_labels, sources
 from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods import registry
 from cwcf_jax.methods.method import Method
-from cwcf_jax.training import hardware, loading, planning, signals, trainer
+from cwcf_jax.training import hardware, loading, planning, signals, time_limit, trainer
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.callbacks.base import Callback
 from cwcf_jax.training.callbacks.progress import ProgressDisplay
@@ -53,7 +53,9 @@ def train(
     def lead(cache: Cache) -> Run:
         with planning.plan(launch, listeners, cache) as plan:
             _warn(plan.dataset.warnings, 5)
-            return trainer.carry_out(plan)
+            run = trainer.carry_out(plan)
+            _warn(plan.limit.warnings(), 5)
+            return run
 
     try:
         run: Run = hosts.on_process_0(launch, lead)
@@ -122,7 +124,9 @@ def _launch(keywords: dict[str, Any], method: Any, test_split: bool) -> Launch:
     known = RunConfig.settings() | (instance or Method).settings()
     given = {name: known[name].checked(value) if name in known else value for name, value in given.items()}
     held_out = ("validation", "test") if test_split else ("validation",)
-    return Launch(given, instance, loading.Sources(objects, held_out), needs_folder=False)
+    return Launch(
+        given, instance, loading.Sources(objects, held_out), needs_folder=False, stopwatch=time_limit.stopwatch()
+    )
 
 
 def _warn(messages: Sequence[str], depth: int) -> None:

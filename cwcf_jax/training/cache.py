@@ -14,10 +14,9 @@ from cwcf_jax.methods.compiled import CompiledMethod, Learner
 from cwcf_jax.training import loading, tasks
 from cwcf_jax.training.chunks import Chunks
 from cwcf_jax.training.config import RunConfig
-from cwcf_jax.training.evaluation import LearnerEvaluator
+from cwcf_jax.training.evaluation import LearnerEvaluator, scored_training_rows
 
 Made = TypeVar("Made")
-SCORED_TRAINING_ROWS = 20_000  # the most on which the training reward is measured
 
 
 class Programs(NamedTuple):
@@ -50,7 +49,7 @@ class Cache:
         def build() -> Programs:
             task, validation = tasks.of(run, method, dataset), dataset.splits["validation"]
             learner = method.learner(task)
-            count = min(len(validation), SCORED_TRAINING_ROWS if validation.folds is None else 500)
+            count = scored_training_rows(validation)
             splits = dataset.splits | {"train": dataclasses.replace(dataset.splits["train"].head(count), folds=None)}
             chunks = self._chunks(run, method, dataset, task.train, learner, devices)
             pick = _on_host(learner.weights) if learner.initialises_on_host else jax.jit(learner.weights)
@@ -74,7 +73,7 @@ class Cache:
 
 
 def _shape(run: RunConfig) -> RunConfig:
-    return dataclasses.replace(run, seed=0, lambda_=(), workdir=None)
+    return dataclasses.replace(run, seed=0, lambda_=(), workdir=None, time_limit=None)
 
 
 def _on_host(function: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:

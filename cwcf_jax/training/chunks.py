@@ -36,6 +36,7 @@ class Request(NamedTuple):
     until: int
     lambda_: float
     rate_scale: float
+    pace: float = 1.0
 
 
 class Chunks:
@@ -68,10 +69,18 @@ class Chunks:
         return self._devices.fetch(state)
 
     def run(
-        self, state: Sharded, stage: int, tally: Tally, *, until: int, lambda_: float, rate_scale: float = 1.0
+        self,
+        state: Sharded,
+        stage: int,
+        tally: Tally,
+        *,
+        until: int,
+        lambda_: float,
+        rate_scale: float = 1.0,
+        pace: float = 1.0,
     ) -> tuple[Sharded, Tally]:
         """Steps on to step `until`, or to the stage's own end. Consumes `state`."""
-        own = self._own_arguments(stage, tally, lambda_, rate_scale)
+        own = self._own_arguments(stage, tally, lambda_, rate_scale, pace)
         state, outputs = self._alone[stage](state, (self._rows, self._count(until - tally.step), own))
         return state, _tally(outputs)
 
@@ -79,7 +88,7 @@ class Chunks:
         """Steps members of one stage along a vmapped axis, as far as the shortest request asks for."""
         (stage,) = {request.stage for request in requests}
         count = self._count(min(request.until - request.tally.step for request in requests))
-        own = [r.chunks._own_arguments(stage, r.tally, r.lambda_, r.rate_scale) for r in requests]
+        own = [r.chunks._own_arguments(stage, r.tally, r.lambda_, r.rate_scale, r.pace) for r in requests]
         states = Sharded([r.state.shared for r in requests], [r.state.local for r in requests])
         states, outputs = self._side_by_side[stage](states, (self._rows, count, own))
         return [(Sharded(shared, local), _tally(one)) for shared, local, one in zip(*states, outputs, strict=True)]
@@ -92,8 +101,9 @@ class Chunks:
         count: jax.Array = self._devices.replicate(np.int32(steps))
         return count
 
-    def _own_arguments(self, stage: int, tally: Tally, lambda_: float, rate_scale: float) -> Tree:
-        numbers = np.float32(lambda_), np.float32(rate_scale), np.int32(tally.step), np.float32(tally.loss_sum)
+    def _own_arguments(self, stage: int, tally: Tally, *factors: float) -> Tree:
+        """`factors` are λ, the rate's scale and the pace."""
+        numbers = *map(np.float32, factors), np.int32(tally.step), np.float32(tally.loss_sum)
         return self._stage_keys[stage], *self._devices.replicate(numbers)
 
 
@@ -112,7 +122,7 @@ def _repeat(stage: Stage, precision: str) -> DeviceFunction:
     def chunk(state: Sharded, arguments: Tree) -> Carry:
         # Steps are counted from 0 here. Members then share the loop's condition, and vmap need not
         # select between two copies of the whole state in every step.
-        (rows, constants), count, (key_data, lambda_, rate_scale, first, loss_sum) = arguments
+        (rows, constants), count, (key_data, lambda_, rate_scale, pace, first, loss_sum) = arguments
         key = jax.random.wrap_key_data(key_data)
 
         def unfinished(carry: Carry) -> jax.Array:
@@ -122,7 +132,7 @@ def _repeat(stage: Stage, precision: str) -> DeviceFunction:
         def take_step(carry: Carry) -> Carry:
             state, (taken, loss_sum, _) = carry
             step = first + taken
-            inputs = Inputs(rows, lambda_, rate_scale, jax.random.fold_in(key, step), step, constants)
+            inputs = Inputs(rows, lambda_, rate_scale, jax.random.fold_in(key, step), step, constants, pace)
             with jax.default_matmul_precision(PRECISIONS[precision]):
                 state, report = stage.step(state, inputs)
             return state, (taken + 1, loss_sum + report.loss, jnp.asarray(report.finished, bool))

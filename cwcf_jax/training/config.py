@@ -88,6 +88,12 @@ class RunConfig(TableConfig, DatasetConfig):
         "The data folder. Default: $CWCF_DATA_DIR, or else a user cache.", None, changes_result=False
     )
     download: bool = setting("Download missing data files.", True, changes_result=False)
+    time_limit: float | None = setting(
+        "End within so many seconds, with the best policy so far. The same --workdir then resumes for longer.",
+        None,
+        above=0,
+        changes_result=False,
+    )
     checkpoint_every: int | None = setting(
         "Updates between checkpoints. Default: one a minute.", None, at_least=1, changes_result=False
     )
@@ -159,6 +165,9 @@ class RunConfig(TableConfig, DatasetConfig):
         if self.hpc != "none" and not method.hands_over:
             takers = ", ".join(name for name, kind in METHODS.items() if kind.hands_over)
             raise CwcfError(f"--method={self.method} has no action that hands a case over; --hpc is for {takers}")
+        if self.time_limit and not method.stops_in_time:
+            able = ", ".join(name for name, kind in METHODS.items() if kind.stops_in_time)
+            raise CwcfError(f"--method={self.method} cannot stop in time for a --time_limit; these can: {able}")
 
     def refuse_misfit_rules(self, target: Target) -> None:
         """Refuses the flags that make no sense for what is predicted."""

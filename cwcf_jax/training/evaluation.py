@@ -21,13 +21,20 @@ from cwcf_jax.runtime import rollout
 from cwcf_jax.runtime.saved import over_stakes
 
 LEAST_COMPILED_CELLS = 20_000  # of the validation rows; fewer are played before a compilation would end
+LEAST_TIMED_ROWS = 256
 DEPLOYED = "validation, by the deployed model"  # the name of a split
+DEPLOYED_ROWS = 3000
+SCORED_TRAINING_ROWS = 20_000  # the most on which the training reward is measured
 Play = Callable[[str, float], scores.Record]  # from a split's name and a λ
 
 
 def deployed_rows(validation: Split) -> Split:
     """Returns the split `DEPLOYED`. It has no folds, so the deployed model plays it and not the held-out ones."""
-    return dataclasses.replace(validation.head(3000), folds=None)
+    return dataclasses.replace(validation.head(DEPLOYED_ROWS), folds=None)
+
+
+def scored_training_rows(validation: Split) -> int:
+    return min(len(validation), SCORED_TRAINING_ROWS if validation.folds is None else 500)
 
 
 def play(candidate: Candidate, rules: Rules, splits: dict[str, Split], split: str, lambda_: float) -> scores.Record:
@@ -63,14 +70,33 @@ class LearnerEvaluator:
     def __call__(
         self, weights: Tree, split: str, lambda_: float, between_calls: Callable[[], None] = lambda: None
     ) -> scores.Record:
-        model, validation = self._learner.model(weights), self._splits["validation"]
-        is_plain = validation.folds is None and validation.stakes is None and validation.propensities is None
-        if model.traceable and is_plain and validation.values.size >= LEAST_COMPILED_CELLS:
+        model = self._learner.model(weights)
+        if self._compiles(model):
             return self._compiled(weights, split, lambda_, between_calls)
         between_calls()
         return play(
             Candidate(model, held_out=self._learner.held_out(weights)), self._env.rules, self._splits, split, lambda_
         )
+
+    def seconds_per_row(self, weights: Tree, lambda_: float, clock: Callable[[], float]) -> tuple[float, float]:
+        """Returns how long an episode takes here, and under NumPy, from a sample of the validation rows."""
+        model, validation = self._learner.model(weights), self._splits["validation"]
+        # A sample that is a small part of the rows keeps the timing short even for a slow model.
+        rows = validation.head(min(max(len(validation) // 10, LEAST_TIMED_ROWS), rollout.BATCH_ROWS))
+        began = clock()
+        _play(model, self._env.rules, rows, lambda_)
+        under_numpy = (clock() - began) / len(rows)
+        if not self._compiles(model):
+            return under_numpy, under_numpy
+        self._compiled(weights, "validation", lambda_, most=1)  # The first call compiles.
+        began = clock()
+        played = self._compiled(weights, "validation", lambda_, most=self._compiled.timed_rows)
+        return (clock() - began) / len(played.labels), under_numpy
+
+    def _compiles(self, model: Model) -> bool:
+        validation = self._splits["validation"]
+        is_plain = validation.folds is None and validation.stakes is None and validation.propensities is None
+        return model.traceable and is_plain and validation.values.size >= LEAST_COMPILED_CELLS
 
 
 class ScoredModel:

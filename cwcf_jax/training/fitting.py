@@ -10,6 +10,7 @@ from cwcf_jax.methods.compiled import CompiledMethod
 from cwcf_jax.methods.method import Candidate
 from cwcf_jax.models import serialisation
 from cwcf_jax.models.model import Model
+from cwcf_jax.problem.scores import Record
 from cwcf_jax.training import evaluation, floor, learning, loop, planning
 from cwcf_jax.training.evaluation import Play, ScoredModel
 from cwcf_jax.training.learning import Learned
@@ -21,6 +22,7 @@ class Fitted(NamedTuple):
     candidates: Iterator[tuple[Candidate, ScoredModel]]  # A search makes each only when it is asked for.
     progress: Progress | None  # of the run's own method, if that is compiled
     updates: int | None
+    is_cut_short: bool = False  # by a time limit
 
 
 def learn(plans: Sequence[Plan]) -> list[Learned | Exception | None]:
@@ -39,7 +41,8 @@ def fit(plan: Plan, learned: Learned | Exception | None = None) -> Fitted:
     own = _checked(learned or learn([plan])[0]) if isinstance(plan.method, CompiledMethod) else None
     if own is None:
         plan.callbacks.on_start([])
-    return Fitted(_candidates(plan, own), own.progress if own else None, own.updates if own else None)
+        return Fitted(_candidates(plan, None), None, None)
+    return Fitted(_candidates(plan, own), own.progress, own.updates, own.is_cut_short)
 
 
 def scored(plan: Plan, candidate: Candidate, quickest: Play | None = None) -> ScoredModel:
@@ -50,7 +53,12 @@ def scored(plan: Plan, candidate: Candidate, quickest: Play | None = None) -> Sc
         splits = splits | {evaluation.DEPLOYED: evaluation.deployed_rows(splits["validation"])}
         splits |= floor.splits_of(plan.dataset) if plan.run.sensitivity else {}
         quickest = functools.partial(evaluation.play, candidate, plan.task.rules, splits)
-    return ScoredModel(candidate.model, plan.task.rules, quickest, is_out_of_fold, candidate.held_out)
+
+    def play(split: str, lambda_: float) -> Record:
+        with plan.callbacks.phase(f"evaluating on {split} rows"):
+            return quickest(split, lambda_)
+
+    return ScoredModel(candidate.model, plan.task.rules, play, is_out_of_fold, candidate.held_out)
 
 
 def _candidates(plan: Plan, own: Learned | None) -> Iterator[tuple[Candidate, ScoredModel]]:
@@ -81,9 +89,13 @@ def _own_training(plan: Plan, stop_if_asked: Callable[[], None]) -> learning.Tra
     assert isinstance(method, CompiledMethod)
     if folder and folder.result.exists() and not any(folder.checkpoints.glob("*")):
         raise CwcfError(f"{folder.path} holds a finished run without its checkpoints; use a new --workdir to repeat it")
-    programs = plan.cache.programs(run, method, plan.dataset, planning.devices(run, method))
     checkpoints = folder.checkpoints if folder else None
-    return learning.Jobs(run, method, plan.dataset, programs, checkpoints, plan.callbacks, stop_if_asked).work()
+    with plan.callbacks.phase("preparing to train"):
+        programs = plan.cache.programs(run, method, plan.dataset, planning.devices(run, method))
+        jobs = learning.Jobs(
+            run, method, plan.dataset, programs, checkpoints, plan.callbacks, stop_if_asked, plan.limit
+        )
+    return jobs.work()
 
 
 def _other_training(
@@ -95,7 +107,7 @@ def _other_training(
     programs = plan.cache.programs(run, method, plan.dataset, planning.devices(run, method, is_own=False))
     checkpoints = plan.folder.checkpoints / f"part{part}" if plan.folder else None
     quiet = plan.callbacks.without("on_start", "on_evaluation", "on_policy")
-    return learning.Jobs(run, method, plan.dataset, programs, checkpoints, quiet, stop_if_asked).work()
+    return learning.Jobs(run, method, plan.dataset, programs, checkpoints, quiet, stop_if_asked, plan.limit).work()
 
 
 def _checked(outcome: Learned | Exception | None) -> Learned:

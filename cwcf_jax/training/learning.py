@@ -1,5 +1,6 @@
 """One training of a compiled learner: its stages, evaluations and checkpoints between chunks of steps."""
 
+import contextlib
 import dataclasses
 import functools
 import time
@@ -18,11 +19,12 @@ from cwcf_jax.methods.method import Candidate
 from cwcf_jax.problem import scores
 from cwcf_jax.runtime.policy import Policy
 from cwcf_jax.runtime.saved import SavedPolicy
-from cwcf_jax.training import chunks, hardware, schedule, signals
+from cwcf_jax.training import chunks, hardware, pacing, schedule, signals
 from cwcf_jax.training.cache import Programs
 from cwcf_jax.training.callbacks.base import Callbacks
 from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.evaluation import Play
+from cwcf_jax.training.time_limit import OutOfTime, TimeLimit
 
 CHECKPOINT_SECONDS = 60
 DIVERGED = 1e4  # an error this many times the worst possible return
@@ -42,6 +44,7 @@ class Learned(NamedTuple):
     candidates: list[tuple[Candidate, Play]]  # each job's best model, with the quickest way to play it
     progress: schedule.Progress
     updates: int  # of all jobs
+    is_cut_short: bool  # by a time limit
 
 
 Training = Generator[chunks.Request, Outcome, Learned]
@@ -62,13 +65,16 @@ class Jobs:
         checkpoints: Path | None,
         callbacks: Callbacks,
         stop_if_asked: Callable[[], None],
+        limit: TimeLimit,
     ) -> None:
         self._run, self._method, self._dataset, self._callbacks = run, method, dataset, callbacks
         self._learner, self._chunks, self._evaluator, self._pick_weights = programs
         self._jobs: list[Job] = [run.lambda_] if method.spans_lambdas else [(value,) for value in run.lambda_]
         self._began = self._saved_at = time.monotonic()
         self._stop_if_asked = stop_if_asked
+        self._limit, self._pacer = limit, pacing.Pacer(limit, run, dataset, self._measure)
         self._length = 0  # of the next chunk; 0 at the start of a stage
+        self._is_compiled = False  # whether the stage has run a chunk
         self._best: list[Tree] = []  # the best weights for each job that has been evaluated
         self._state = self._chunks.first_state()
         self.progress = schedule.Progress()
@@ -91,12 +97,15 @@ class Jobs:
         try:
             self._callbacks.on_start(progress.history)
             while request := self._next_request():
-                paused_at = time.monotonic()
-                outcome = yield request
+                paused_at, used = time.monotonic(), self._limit.used()
+                with contextlib.nullcontext() if self._is_compiled else self._callbacks.phase("compiling"):
+                    outcome = yield request
+                if self._is_compiled and self._is_learning:
+                    self._pacer.record(outcome.tally.step - progress.step, self._limit.used() - used)
                 # The clock stands still while other trainings work.
                 self._began += time.monotonic() - paused_at - outcome.seconds / outcome.sharers
                 self._advance(outcome)
-        except signals.Interrupted:
+        except (signals.Interrupted, OutOfTime):
             self._save()
             raise
         candidates: list[tuple[Candidate, Play]] = [
@@ -106,16 +115,18 @@ class Jobs:
             )
             for weights, job in zip(self._best, self._jobs, strict=True)
         ]
+        if self._job:  # The checkpoint leaves it open, so that it can go on.
+            progress = dataclasses.replace(progress, points=progress.points + self._points())
         updates = {point["lambda"]: point["updates"] for point in progress.points}
-        return Learned(candidates, progress, sum(updates[job[0]] for job in self._jobs))
+        return Learned(candidates, progress, sum(updates[job[0]] for job in self._jobs), bool(self._job))
 
     def _advance(self, outcome: Outcome) -> None:
         progress, tally = self.progress, outcome.tally
         steps = tally.step - progress.step
         loss = (tally.loss_sum - progress.loss_sum) / steps
-        if self._length == 1:  # as a stage's first chunk is, which compiles
+        if not self._is_compiled:
             hardware.release_free_memory()
-        self._state = outcome.state
+        self._state, self._is_compiled = outcome.state, True
         progress.step, progress.loss_sum = tally.step, tally.loss_sum
         self._length = chunks.next_length(steps, outcome.seconds)
         self._refuse_divergence(loss)
@@ -150,21 +161,48 @@ class Jobs:
             if not self._length:
                 span = f"{min(job):g}" + f" to {max(job):g}" * (len(job) > 1)
                 total, self._length = method.steps if self._is_learning else None, 1
+                self._is_compiled = False
                 self._callbacks.on_stage(f"λ={span} {self._stage_name}", progress.step, total)
             until, history = progress.step + self._length, self._history
+            last = method.steps
             if self._is_learning:
                 if schedule.is_over(method, history):
                     self._finish_job()
                     continue
-                if progress.step == (evaluation := schedule.next_evaluation(method, history)):
+                evaluation = schedule.next_evaluation(method, history)
+                last = self._pacer.last_step(progress.step, method.steps, progress.step == evaluation)
+                is_evaluated = history and history[-1]["update"] == progress.step
+                if progress.step == last < method.steps:
+                    self._cut_short(evaluate=not is_evaluated)
+                    return None
+                if progress.step == evaluation:
                     self._evaluate()
                     self._save_if_due()
                     continue
-                until = min(until, evaluation, schedule.next_multiple(progress.step, every) if every else until)
+                until = min(until, evaluation, last, schedule.next_multiple(progress.step, every) if every else until)
+            else:
+                self._limit.require(pacing.WRITING_SECONDS, f"step {progress.step} of {self._stage_name}")
             self._stop_if_asked()
             tally, rate_scale = chunks.Tally(progress.step, progress.loss_sum), schedule.rate_scale(method, history)
-            return chunks.Request(self._chunks, self._state, progress.stage, tally, until, job[0], rate_scale)
+            factors = job[0], rate_scale, method.steps / last
+            return chunks.Request(self._chunks, self._state, progress.stage, tally, until, *factors)
         return None
+
+    def _measure(self) -> pacing.Rates:
+        """Times the present policy at some values of λ."""
+        weights, lambdas = self._weights(), sorted(self._job)[::3]
+        with self._callbacks.phase("timing the policy"):
+            rates = [self._evaluator.seconds_per_row(weights, value, self._limit.used) for value in lambdas]
+        return pacing.Rates(*np.mean(rates, axis=0).tolist())
+
+    def _cut_short(self, evaluate: bool) -> None:
+        if evaluate:
+            self._evaluate()
+        self._save()
+        resumption = "; the same --workdir resumes" * bool(self._checkpoints)
+        self._callbacks.on_message(
+            f"stopped for the time limit after {self.progress.step:,} of {self._method.steps:,} updates{resumption}"
+        )
 
     def _refuse_divergence(self, loss: float) -> None:
         problem = self._dataset.problem
@@ -183,7 +221,10 @@ class Jobs:
     def _evaluate(self) -> None:
         progress, weights, earlier, dataset = self.progress, self._weights(), self._history, self._dataset
         play = functools.partial(self._evaluator, weights, between_calls=self._stop_if_asked)
-        validation = {lambda_: play("validation", lambda_) for lambda_ in self._job}
+        with self._callbacks.phase(f"evaluating update {progress.step}"):
+            validation, train = (
+                {lambda_: play(split, lambda_) for lambda_ in self._job} for split in ("validation", "train")
+            )
         records: list[schedule.Record] = [
             {
                 "lambda": lambda_,
@@ -191,7 +232,7 @@ class Jobs:
                 "seconds": round(time.monotonic() - self._began, 2),
                 "loss": progress.loss_sum / (progress.step - (earlier[-1]["update"] if earlier else 0)),
                 "rate_scale": schedule.rate_scale(self._method, earlier),
-                "train": scores.score(dataset.problem, play("train", lambda_), lambda_),
+                "train": scores.score(dataset.problem, train[lambda_], lambda_),
                 "validation": scores.score(dataset.problem, validation[lambda_], lambda_),
             }
             for lambda_ in self._job
@@ -212,11 +253,16 @@ class Jobs:
         self._callbacks.on_evaluation(records)
         hardware.release_free_memory()
 
+    def _points(self) -> list[schedule.Record]:
+        """Returns the job's entries of `Progress.points`."""
+        update = schedule.best(self._history)["update"]
+        return [{"lambda": value, "updates": self.progress.step, "best_update": update} for value in self._job]
+
     def _finish_job(self) -> None:
-        progress, update = self.progress, schedule.best(self._history)["update"]
+        progress = self.progress
         if progress.step < self._method.steps:
             self._callbacks.on_message(f"stopped early: no validation gain in {self._method.patience} epochs")
-        progress.points += [{"lambda": value, "updates": progress.step, "best_update": update} for value in self._job]
+        progress.points += self._points()
         if self._job:
             self._state = self._chunks.first_state()
             progress.stage = progress.step = self._length = 0
@@ -241,6 +287,7 @@ class Jobs:
         self.progress.seconds = time.monotonic() - self._began
         if self._checkpoints:
             self._weights()  # A diverged state must not replace a sound checkpoint.
-            state = self._chunks.fetch(self._state)
-            self._checkpoints.save(dataclasses.asdict(self.progress), {"state": state, "best": self._best})
+            with self._callbacks.phase("saving a checkpoint"):
+                state = self._chunks.fetch(self._state)
+                self._checkpoints.save(dataclasses.asdict(self.progress), {"state": state, "best": self._best})
         self._saved_at = time.monotonic()

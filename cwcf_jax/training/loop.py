@@ -44,9 +44,9 @@ def train(starts: Sequence[Start]) -> list[Learned | Exception]:
 
 def _run(requests: Sequence[Request]) -> list[Outcome]:
     began = time.monotonic()
-    chunks, state, stage, tally, until, lambda_, rate_scale = requests[0]
+    chunks, state, stage, tally, until, lambda_, rate_scale, pace = requests[0]
     if len(requests) == 1:
-        results = [chunks.run(state, stage, tally, until=until, lambda_=lambda_, rate_scale=rate_scale)]
+        results = [chunks.run(state, stage, tally, until=until, lambda_=lambda_, rate_scale=rate_scale, pace=pace)]
     else:
         results = chunks.run_together(requests)
     return [Outcome(*result, time.monotonic() - began, len(requests)) for result in results]

@@ -19,7 +19,7 @@ from cwcf_jax.methods import registry
 from cwcf_jax.methods.compiled import CompiledMethod
 from cwcf_jax.methods.method import Context, Method, Task
 from cwcf_jax.settings import from_json
-from cwcf_jax.training import failures, hardware, loading, signals, tasks
+from cwcf_jax.training import failures, hardware, loading, signals, tasks, time_limit
 from cwcf_jax.training.cache import Cache
 from cwcf_jax.training.callbacks.base import Callback, Callbacks
 from cwcf_jax.training.callbacks.folder import FolderWriter
@@ -28,6 +28,7 @@ from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.distributed.cluster import ClusterConfig
 from cwcf_jax.training.launch import Launch
 from cwcf_jax.training.run_folder import RunFolder
+from cwcf_jax.training.time_limit import TimeLimit
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,22 +50,29 @@ class Plan:
     folder: RunFolder | None
     callbacks: Callbacks
     cache: Cache
+    limit: TimeLimit
 
 
 @contextlib.contextmanager
 def plan(launch: Launch, listeners: Sequence[Callback], cache: Cache) -> Iterator[Plan]:
     """Gives the plan of a run, whose folder is held and whose listeners are open until the block ends."""
     run, method, folder = _configured(launch)
+    limit = TimeLimit(run.time_limit, launch.stopwatch or time_limit.stopwatch())
     if folder:
-        listeners = [*listeners, FolderWriter(folder, run)]
+        listeners = [*listeners, FolderWriter(folder, run, limit)]
         listeners += [TensorBoard(folder.tensorboard)] if run.tensorboard else []
     callbacks = Callbacks(listeners)
     say = callbacks.on_message
     with failures.explained(), contextlib.closing(callbacks):
-        run, dataset = cache.data(run, say, launch.sources)
+        with callbacks.phase("reading the data"):
+            run, dataset = cache.data(run, say, launch.sources)
         run.refuse_disobedience(method, dataset.problem)
-        context = Context(run.seed, run.preset, run.dataset or "", hardware.start_backend(run.devices), say=say)
-        method = method.resolved(tasks.of(run, method, dataset), context)
+        _refuse_several_trainings(run, method)
+        limit.require(0, "reading the data")
+        services: dict[str, Any] = {"say": say, "phase": callbacks.phase, "has_time_to_spare": limit.has_time_to_spare}
+        context = Context(run.seed, run.preset, run.dataset or "", hardware.start_backend(run.devices), **services)
+        with callbacks.phase("choosing settings for the table"):
+            method = method.resolved(tasks.of(run, method, dataset), context)
         header = {
             "dataset": run.name,
             "method": run.method,
@@ -88,7 +96,7 @@ def plan(launch: Launch, listeners: Sequence[Callback], cache: Cache) -> Iterato
             dataset = tasks.arranged(run, method, dataset)
             task = tasks.of(run, method, dataset)
             try:
-                yield Plan(run, method, dataset, task, context, header, folder, callbacks, cache)
+                yield Plan(run, method, dataset, task, context, header, folder, callbacks, cache, limit)
             except signals.Interrupted as interrupted:
                 if folder:
                     say(f"{interrupted} and saved; the same command with --workdir={folder.path} resumes")
@@ -104,6 +112,12 @@ def devices(run: RunConfig, method: Method, is_own: bool = True) -> Devices:
     return hardware.choose_devices(1, 1, run.spmd)
 
 
+def _refuse_several_trainings(run: RunConfig, method: Method) -> None:
+    """A checkpoint holds the state of one training, so of several that were cut short only the last could go on."""
+    if run.time_limit and len(run.lambda_) > 1 and isinstance(method, CompiledMethod) and not method.spans_lambdas:
+        raise CwcfError(f"--method={run.method} trains each λ alone, so under a --time_limit it takes one --lambda")
+
+
 def _configured(launch: Launch) -> tuple[RunConfig, Method, RunFolder | None]:
     folder = RunFolder(Path(launch.given["workdir"]).expanduser()) if launch.given.get("workdir") else None
     flags = _inherited(folder) | launch.given
@@ -114,6 +128,7 @@ def _configured(launch: Launch) -> tuple[RunConfig, Method, RunFolder | None]:
         files.refuse_overwriting([("workdir", path) for path in folder.own_files], inputs)
     elif launch.needs_folder:
         folder = RunFolder.fresh(f"{run.name}-{run.method_label}")
+        run = dataclasses.replace(run, workdir=str(folder.path))
     return run, method, folder
 
 
@@ -156,7 +171,8 @@ def _external_answers(
             return np.asarray(np.load(folder.external))
         except (ValueError, EOFError) as error:
             raise CwcfError(f"{folder.external} is damaged ({one_line(error)}); remove it to fit again") from error
-    answers = cache.external_answers(run, dataset, context.say)
+    with context.phase("fitting the external classifier"):
+        answers = cache.external_answers(run, dataset, context.say)
     if folder:
         with files.replacing(folder.external) as file:
             np.save(file, answers)

@@ -43,11 +43,21 @@ class Run:
         """Returns a Matplotlib figure of spend against quality on the test rows, with both ends of the trade-off."""
         return page.curve(self.result, self._with_test_rows("a plot"))
 
-    def report(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
-        """Writes the report, one HTML file that needs nothing else. With `rows` it shows some real test rows."""
+    def report(self, path: str | os.PathLike[str], *, rows: bool = False, rivals: bool = True) -> None:
+        """Writes the report, one HTML file that needs nothing else.
+
+        With `rows` it shows some real test rows. Without `rivals` it fits no other model to compare the policy with.
+        """
         dataset = self._with_test_rows("a report")
         page.write(
-            Path(path).expanduser(), self.result, self.policy._saved, dataset, self._task, self._record, rows=rows
+            Path(path).expanduser(),
+            self.result,
+            self.policy._saved,
+            dataset,
+            self._task,
+            self._record,
+            rows=rows,
+            rivals=rivals,
         )
 
     @functools.cached_property

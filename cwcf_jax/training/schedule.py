@@ -71,6 +71,9 @@ def is_over(config: CompiledMethod, history: Sequence[Record]) -> bool:
 def _epoch_objectives(config: CompiledMethod, history: Sequence[Record], split: str) -> list[float]:
     """The mean over each whole epoch's evaluations."""
     whole_epochs = history[-1]["update"] // config.epoch_length if history else 0
+    # One at the end of a time limit is out of turn, and its cooled weights would look like a gain that is then lost.
+    periods = config.evaluate_every, config.epoch_length
+    history = [record for record in history if any(record["update"] % period == 0 for period in periods)]
     epochs = itertools.groupby(history, key=lambda record: (record["update"] - 1) // config.epoch_length)
     means = [statistics.fmean(record[split]["objective"] for record in records) for _, records in epochs]
     return means[:whole_epochs]

@@ -23,6 +23,7 @@ class Selected(NamedTuple):
     progress: Progress  # in a search, each candidate counts as an update
     updates: int
     yardstick: tuple[dict[str, Any], ScoredModel] | None  # its settings and its model at the chosen λ
+    is_cut_short: bool  # by a time limit
 
     @property
     def lambda_(self) -> float:
@@ -35,7 +36,7 @@ class _Entry(NamedTuple):
     settings: dict[str, Any]
 
 
-def select(plan: Plan, fitted: Fitted) -> Selected:
+def select(plan: Plan, fitted: Fitted, guess: ScoredModel | None = None) -> Selected:
     run, began = plan.run, time.monotonic()
     best: dict[bool, dict[float, _Entry]] = {False: {}, True: {}}  # by whether it is the yardstick's
     counts = collections.Counter[bool]()
@@ -62,7 +63,7 @@ def select(plan: Plan, fitted: Fitted) -> Selected:
         offer(*limit.winner(lambda_))
 
     own = best[False]
-    curve = Curve.of(_jobs(own, run.lambda_), _guess(plan))
+    curve = Curve.of(_jobs(own, run.lambda_), guess)
     chosen = _chosen(plan, curve, floors.get(False))
     curve = _calibrated(plan, curve, chosen["lambda"])
     points: list[dict[str, Any]]
@@ -79,7 +80,7 @@ def select(plan: Plan, fitted: Fitted) -> Selected:
     yardstick = None
     if rivals := best[True]:
         yardstick = rivals[run.lambda_[0]].settings, Curve(_jobs(rivals, run.lambda_)).serving(chosen["lambda"])
-    return Selected(curve, chosen, progress, fitted.updates or counts[False], yardstick)
+    return Selected(curve, chosen, progress, fitted.updates or counts[False], yardstick, fitted.is_cut_short)
 
 
 def _keep_if_best(best: dict[float, _Entry], entry: _Entry, lambdas: tuple[float, ...]) -> list[Record]:
@@ -113,8 +114,8 @@ def _calibrated(plan: Plan, curve: Curve, chosen: float) -> Curve:
     return dataclasses.replace(curve, jobs=jobs)
 
 
-def _guess(plan: Plan) -> ScoredModel | None:
-    """A floor or a column of stakes asks for more than the least mean objective."""
+def fit_guess(plan: Plan) -> ScoredModel | None:
+    """Returns the model that buys nothing, unless a floor or stakes ask for more than the least mean objective."""
     method, run = plan.method, plan.run
     if not method.yields_to_a_guess or run.sensitivity or run.stakes:
         return None

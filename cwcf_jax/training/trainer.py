@@ -12,6 +12,10 @@ def carry_out(plan: Plan, learned: Learned | Exception | None = None) -> Run:
     # A compiled method is read back from its checkpoints, whereas a search would have to be repeated.
     if not isinstance(plan.method, CompiledMethod) and (run := writing.already_written(plan)):
         return run
+    # The guess comes first, since a time limit could not foresee how long its fit takes.
+    with plan.callbacks.phase("learning from the free columns"):
+        guess = selection.fit_guess(plan)
     fitted = fitting.fit(plan, learned)
-    selected = selection.select(plan, fitted)
+    with plan.callbacks.phase("choosing the policy" if fitted.progress else "searching"):
+        selected = selection.select(plan, fitted, guess)
     return writing.write(plan, selected)

@@ -1,5 +1,6 @@
 """The last step of a run: scoring the test rows, and handing the result and the policy to the listeners."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -26,11 +27,18 @@ from cwcf_jax.training.selection import Selected
 
 def write(plan: Plan, selected: Selected) -> Run:
     calibrator = intervals.Calibrator.of(plan.run, plan.dataset, selected.curve, selected.lambda_)
-    result = _result(plan, selected, calibrator)
-    saved = _policy(plan, selected, result["chosen"], calibrator.intervals if calibrator else None)
-    saved = dataclasses.replace(saved, expected=expected.of(saved, plan.dataset, result["points"]))
+    phase = plan.callbacks.phase
+    with phase("calibrating intervals") if calibrator else contextlib.nullcontext():
+        calibrated = calibrator.intervals if calibrator else None
+    with phase("scoring the policy"):
+        result = _result(plan, selected, calibrator)
+        saved = _policy(plan, selected, result["chosen"], calibrated)
+    with phase("recording what the monitor should expect"):
+        saved = dataclasses.replace(saved, expected=expected.of(saved, plan.dataset, result["points"]))
     run = _run(plan, Policy(saved), result, selected.progress.history, selected.curve.serving(selected.lambda_))
-    plan.callbacks.on_finish(run)
+    plan.limit.reserved = 0.0
+    with phase("writing the report" if plan.run.report and plan.folder else "writing the results"):
+        plan.callbacks.on_finish(run)
     return run
 
 
@@ -66,6 +74,8 @@ def _result(plan: Plan, selected: Selected, calibrator: intervals.Calibrator | N
         "chosen": selected.chosen | (calibrator.verdict if calibrator else {}),
         "points": [point | outcome(point["lambda"], splits) for point in points],
     }
+    if selected.is_cut_short:
+        result["time_limit"] = plan.run.time_limit
     if (validation := dataset.splits["validation"]).folds is not None:
         result["cross_validation"] = {"rows": len(validation), "training_rows": len(dataset.splits["train"])}
     if selected.yardstick and "test" in dataset.splits:

@@ -71,6 +71,6 @@ class UtilityLearner(Learner):
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         (loss, gradients), network = self.gradients(state, inputs), self.weights(state.shared)
         direction, optimiser = self._optimiser.update(gradients, state.shared["optimiser"], network)
-        rate = self.config.learning_rate * inputs.rate_scale * (1 - inputs.step / self.config.steps)
+        rate = self.config.learning_rate * inputs.rate_scale * (1 - inputs.scheduled_step / self.config.steps)
         network = optax.tree.add_scale(network, -rate, direction)
         return Sharded({"network": network, "optimiser": optimiser}), Report(loss)

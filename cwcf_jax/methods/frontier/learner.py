@@ -92,7 +92,7 @@ class FrontierLearner(Learner):
         player = episodes.Player(
             self.config, planner, constants, network.stacked(), inputs.rows, inputs.key, self._product
         )
-        return player.play(inputs.step / constants.hyper.steps)
+        return player.play(inputs.scheduled_step / constants.hyper.steps)
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, FrontierNetwork]:
         """Returns the loss and raw gradients of a fresh batch from all shards."""
@@ -118,7 +118,7 @@ class FrontierLearner(Learner):
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         (online, average, optimiser, long_average), hyper = state.shared, inputs.constants.hyper
-        (loss, gradients), progress = self.gradients(state, inputs), inputs.step / hyper.steps
+        (loss, gradients), progress = self.gradients(state, inputs), inputs.scheduled_step / hyper.steps
         rate = hyper.learning_rate * inputs.rate_scale * jnp.minimum((inputs.step + 1) / WARM_UP_STEPS, 1)
         rate *= jnp.minimum((1 - progress) / DECAY_SHARE, 1)
         online, optimiser = self._optimiser.descend(online, gradients, optimiser, hyper, rate, progress)

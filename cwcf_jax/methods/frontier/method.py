@@ -28,8 +28,9 @@ class Frontier(FrontierConfig):
         (candidate,) = context.train(self)
         assert isinstance(candidate.model, FrontierModel)
         takes_trees = not (task.problem.has_external or candidate.model.planner.is_anonymous)
-        if self.boosting and candidate.held_out and takes_trees:
-            candidate = blending.with_trees(candidate, task, context)
+        if self.boosting and candidate.held_out and takes_trees and context.has_time_to_spare():
+            with context.phase("fitting trees"):
+                candidate = blending.with_trees(candidate, task, context)
         if not task.tilts:
             yield candidate
         for tilt in task.tilts:

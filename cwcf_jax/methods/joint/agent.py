@@ -112,7 +112,7 @@ class JointLearner(Learner):
         cases, (loss, q_gradients, class_gradients) = self.gradients(state, inputs)
         rate = config.learning_rate * inputs.rate_scale
         if config.cosine_decay:
-            rate *= optax.cosine_decay_schedule(1.0, config.steps)(inputs.step)
+            rate *= optax.cosine_decay_schedule(1.0, config.steps)(inputs.scheduled_step)
         direction, optimiser = self._adam.update(q_gradients, learner.q_optimiser)
         encoder, q_head = optax.tree.add_scale((learner.online.encoder, learner.online.q_head), -rate, direction)
         online = learner.online._replace(encoder=encoder, q_head=q_head)
@@ -150,7 +150,7 @@ class JointLearner(Learner):
 
     def _play(self, network: Parameters, cases: State, inputs: Inputs) -> tuple[State, Played]:
         config, env, rows = self.config, self.env, inputs.rows
-        epsilon = optax.linear_schedule(1.0, LAST_EPSILON, max(config.steps // 2, 1))(inputs.step)
+        epsilon = optax.linear_schedule(1.0, LAST_EPSILON, max(config.steps // 2, 1))(inputs.scheduled_step)
         nats_per_price = config.price_weight * inputs.lambda_ / self._error_unit
         shape = config.environments // config.shards, RETURN_STEPS
         keys = jax.vmap(lambda key: jax.random.split(key, shape))(methods.shard_keys(inputs.key, config.shards))

@@ -11,6 +11,7 @@ from cwcf_jax.methods import AUTO, CompiledMethod, Context, Task, round_up, sett
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskedConfig(CompiledMethod):
     spans_lambdas = True
+    stops_in_time = False  # The policies that they offer are not the one that a training can time.
     per_shard = ("batch_rows",)
 
     width: int = setting("Units in each of two hidden layers.", AUTO, at_least=1)

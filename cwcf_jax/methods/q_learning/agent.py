@@ -90,7 +90,7 @@ class QLearner(Learner):
         steps = methods.join_shards(steps._replace(episode=steps.episode + first_slot))
         episodes = methods.join_shards(actors.memory.episodes)
 
-        eta = self._anneal(FIRST_ETA, 0.0, inputs.step)
+        eta = self._anneal(FIRST_ETA, 0.0, inputs.scheduled_step)
         q_loss = losses.QLoss(config, self.env, self.q, self.q.prepare(learner.target), eta, inputs)
         online, to_parameters = jax.vjp(self.q.prepare, learner.online)
         loss, gradients = q_loss.value_and_grad(online, episodes, steps)
@@ -106,10 +106,10 @@ class QLearner(Learner):
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
         config, (learner, actors) = self.config, state
         act_key, batch_key = jax.random.split(inputs.key)
-        epsilon = self._anneal(config.epsilon_start, config.epsilon_end, inputs.step)
+        epsilon = self._anneal(config.epsilon_start, config.epsilon_end, inputs.scheduled_step)
         actors = self._act(actors, self.q.prepare(learner.online), epsilon, inputs._replace(key=act_key))
         loss, gradients = self.gradients(Sharded(learner, actors), inputs._replace(key=batch_key))
-        learner = self._descend(learner, gradients, self.learning_rate(inputs.step, inputs.rate_scale))
+        learner = self._descend(learner, gradients, self.learning_rate(inputs.scheduled_step, inputs.rate_scale))
         target = optax.incremental_update(learner.online, learner.target, config.target_rate)
         return Sharded(learner._replace(target=target), actors), Report(loss)
 

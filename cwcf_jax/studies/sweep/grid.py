@@ -82,6 +82,8 @@ def _refuse_bad_settings(flags: dict[str, Any]) -> None:
     """Raises what the run would, as far as that needs no data."""
     run = RunConfig.from_flags(flags)
     method = Launch(flags).method_of(run, flags)
+    if run.time_limit:
+        raise CwcfError("--time_limit is for `cwcf train`, as a sweep would take a run that it cut short for done")
     if run.preset not in method.presets:
         raise CwcfError(f"--method={run.method} has no --preset={run.preset}; it has {', '.join(method.presets)}")
     any_problem = Problem.one_test_per_column(["x"], [0, 1])

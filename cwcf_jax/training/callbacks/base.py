@@ -1,6 +1,7 @@
 """The events of a run."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cwcf_jax.runtime.policy import Policy
@@ -15,6 +16,9 @@ class Callback:
 
     def on_message(self, text: str) -> None:
         """A line for the user, such as how a column was read."""
+
+    def on_phase(self, title: str) -> None:
+        """The run turns to work that may take long and has no events of its own, or with an empty title leaves it."""
 
     def on_start(self, history: Sequence[Record]) -> None:
         """Training begins, or resumes after these evaluations."""
@@ -42,10 +46,29 @@ class Callbacks:
     """Passes each event, but for the `muted` ones, to several callbacks."""
 
     def __init__(self, callbacks: Sequence[Callback], muted: Collection[str] = ()) -> None:
-        self._callbacks, self._muted = callbacks, muted
+        self._callbacks, self._muted = list(callbacks), muted
+        self._titles = [""]  # of the phases that are open, from the outermost
 
     def without(self, *events: str) -> "Callbacks":
-        return Callbacks(self._callbacks, events)
+        other = Callbacks((), events)
+        other._callbacks, other._titles = self._callbacks, self._titles
+        return other
+
+    @contextlib.contextmanager
+    def phase(self, title: str) -> Iterator[None]:
+        """Names the work of a block. Afterwards the name of the block around it holds again."""
+        self._titles.append(title)
+        try:
+            self.on_phase(title)
+            yield
+        finally:
+            self._titles.pop()
+            self.on_phase(self._titles[-1])
+
+    def close(self) -> None:
+        """Lets the callbacks go, since a finished run may still play rows."""
+        while self._callbacks:
+            self._callbacks.pop(0).close()
 
     def __getattr__(self, event: str) -> Any:
         def send(*arguments: Any) -> None:

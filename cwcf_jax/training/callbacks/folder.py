@@ -11,11 +11,12 @@ from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.run import Run
 from cwcf_jax.training.run_folder import RunFolder
 from cwcf_jax.training.schedule import Record
+from cwcf_jax.training.time_limit import TimeLimit
 
 
 class FolderWriter(Callback):
-    def __init__(self, folder: RunFolder, config: RunConfig) -> None:
-        self._folder, self._config = folder, config
+    def __init__(self, folder: RunFolder, config: RunConfig, limit: TimeLimit) -> None:
+        self._folder, self._config, self._limit = folder, config, limit
 
     def on_start(self, history: Sequence[Record]) -> None:
         """Starts from the checkpoint's history, so that a resumed run neither repeats nor skips a line."""
@@ -26,6 +27,9 @@ class FolderWriter(Callback):
             file.write(_lines(records))
 
     def on_policy(self, policy: Policy) -> None:
+        """Also removes the scores of an earlier policy, which a start with a time limit may have left."""
+        for path in (self._folder.result, self._folder.report, self._folder.test_rows):
+            path.unlink(missing_ok=True)
         policy.save(self._folder.policy, with_rows=True)
 
     def on_finish(self, run: Run) -> None:
@@ -35,7 +39,7 @@ class FolderWriter(Callback):
         curves.draw(folder.curve, f"{result['method']} on {result['dataset']}", run.history, result["points"])
         files.write_json(folder.result, result)
         if self._config.report:
-            run.report(folder.report, rows=self._config.report_rows)
+            run.report(folder.report, rows=self._config.report_rows, rivals=self._limit.has_time_to_spare())
 
 
 def _lines(records: Sequence[Record]) -> str:

@@ -13,7 +13,7 @@ LEAST_LANE_STEPS = 12  # so that several short episodes fit, and few are cut
 LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
 CLEAR_SIGNAL, STRONG_SIGNAL = 20_000, 50_000
-REHEARSED_ROWS = 6000  # On fewer, rehearsals teach the noise sooner.
+REHEARSED_ROWS = 6000  # or as much signal. On less, rehearsals teach the noise sooner.
 FEW_TESTS = 8  # up to which every plan is tried often enough for its worth to be trusted
 
 
@@ -122,7 +122,8 @@ class FrontierConfig(CompiledMethod):
         is_strong = signal > STRONG_SIGNAL and not is_hungry
         # Errors count only which class is likeliest. Under any other loss, every detail of the belief counts.
         counts_errors = task.problem.target.loss == "error"
-        rehearses = is_hungry or (not counts_errors and rows >= REHEARSED_ROWS)
+        is_ample = is_hungry or (not counts_errors and rows >= REHEARSED_ROWS)
+        rehearses = is_ample or (not counts_errors and signal >= REHEARSED_ROWS)
         is_fine = not task.problem.classes and signal >= CLEAR_SIGNAL
         values = _size(task, context.preset, signal, is_hungry) | _ensemble(task, context.preset, is_hungry, given)
         if is_strong:  # Half the updates on twice the batch learn as much, with half the optimiser's work.
@@ -152,7 +153,7 @@ class FrontierConfig(CompiledMethod):
             "environments": unit * max(round(environments / unit), 1) * (2 if is_strong else 1),
             "bins": int(max(min(np.clip(rows**0.5 / 4, 16, 32), 2400 / len(task.problem.columns)), 2)),
             "boosting": values["folds"] > 1 and context.preset != "fast",
-            "probes": context.preset != "fast" and not rehearses,
+            "probes": context.preset != "fast" and not is_ample,
             "rehearsals": round(lane_steps / 3) if rehearses and not is_reweighed else 0,
         }
         numbers = {
@@ -161,7 +162,8 @@ class FrontierConfig(CompiledMethod):
             # A long run meets enough mishaps at a small share, and has a use for every other episode.
             "detours": 0.05 if is_vast else 0.2,
             "budget_share": 0.05 if is_vast else 0.15,
-            "repricing": 0 if is_vast else 0.25 * np.clip(2 - tests / 60, 0, 1),
+            # Other prices lead to other tests, of which a weak signal cannot teach many.
+            "repricing": 0 if is_vast else 0.25 * np.clip(2 - tests / 60, 0, 1) * min(signal / 500, 1),
             # Under any other loss, the gain is in the objective's own unit.
             "price_weight": 3 if counts_errors else 1,
             # Whether a trace could go on would depend on who was tested.
@@ -194,6 +196,8 @@ class FrontierConfig(CompiledMethod):
             values["bins"] = max(values["bins"], min(96, 800 // len(task.problem.columns)))
             numbers |= {"smoothness": min(numbers["smoothness"], 1.3)}
             numbers |= {"worth_label_share": 1} if values["folds"] > 1 else {}
+        if _has_few_votes(task):
+            numbers |= {"smoothness": 3, "jitter": max(numbers["jitter"], 0.08)}
         if is_vast:  # Of many tests, each is met too seldom for large steps.
             numbers["learning_rate"] *= np.clip(200 / tests, 0.4, 1)
             numbers["table_rate"] = np.clip(600 / tests, 1, 3)
@@ -213,9 +217,14 @@ def _size(task: Task, preset: str, signal: float, is_hungry: bool) -> dict[str, 
     if is_hungry:
         steps = min(len(task.train) * len(task.problem.tests) ** 0.5 / 28, 20_000)
         return {"width": 128 if preset == "fast" else 256, "depth": 3, "steps": round_up(effort * steps, 100)}
-    if signal < 1000:  # A longer run would only learn the noise.
-        return {"width": 64, "depth": 2, "steps": 500 if preset == "fast" else 1000}
+    if signal < 1000 or _has_few_votes(task):  # A longer run would only learn the noise.
+        return {"width": 64, "depth": 2, "steps": 500 if preset == "fast" or _has_few_votes(task) else 1000}
     return {"width": 128, "depth": 3, "steps": round_up(effort * np.clip(18 * signal**0.5, 1800, 6000), 100)}
+
+
+def _has_few_votes(task: Task) -> bool:
+    """Where most tests are votes, only the voters' errors teach, so a small table is smaller than it looks."""
+    return 2 * len(task.voters) >= len(task.problem.tests) and task.effective_rows < 2000
 
 
 def _ensemble(task: Task, preset: str, is_hungry: bool, given: dict[str, Any]) -> dict[str, Any]:

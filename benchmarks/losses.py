@@ -10,6 +10,7 @@ The data is in $CWCF_DATA_DIR. Each prints lines of JSON, with figures of the te
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -128,20 +129,23 @@ def records(count: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def not_ordered(_: list[str] | None) -> Figures:
-    """Each policy is trained on records with gaps, and then orders its own tests for new patients."""
+    """Policies are trained on three draws of records with gaps, and then order their own tests for new patients."""
     patients = records(50_000, 1)[0]
-    for missing in "blank", "not_ordered":
-        run = cwcf.train(records(12_000, 0)[1], "died", loss="log", lambda_=0.003, missing=missing, **PLAIN)
-        found = run.policy.predict(patients)
-        risks = found.probabilities[:, 1]
+    for missing, lambda_ in itertools.product(("blank", "not_ordered"), (0.003, 0.03)):
+        risks, losses, estimates = [], [], []
+        for seed in 5, 6, 7:
+            run = cwcf.train(records(12_000, seed)[1], "died", loss="log", lambda_=lambda_, missing=missing, **PLAIN)
+            own = run.policy.predict(patients).probabilities[:, 1]
+            risks.append(round(float(own.mean()), 4))
+            losses.append(log_loss(patients.died, own))
+            estimates.append(run.chosen["test"]["loss"])
         yield {
             "missing": missing,
+            "lambda": lambda_,
             "true_rate": patients.died.mean(),
-            "mean_risk": risks.mean(),
-            "log_loss": log_loss(patients.died, risks),
-            "estimated_log_loss": run.chosen["test"]["loss"],
-            "mean_cost": found.cost.mean(),
-            "estimated_mean_cost": run.chosen["test"]["mean_cost"],
+            "mean_risks": risks,
+            "log_loss": statistics.fmean(losses),
+            "estimated_log_loss": statistics.fmean(estimates),
         }
 
 

@@ -21,3 +21,9 @@ def temperature(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | No
 
     coarse = min(np.linspace(-2, 2, 17), key=surprise)
     return float(np.exp(min(coarse + np.linspace(-0.125, 0.125, 11), key=surprise)))
+
+
+def post_stratified(weights: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Scales noisy weights [rows] so that the classes have their shares in `prior`, which every row's label tells."""
+    totals = np.bincount(labels, weights, len(prior))
+    return np.asarray(weights * (prior * weights.sum() / np.maximum(totals, 1e-30))[labels])

@@ -21,7 +21,10 @@ class Frontier(FrontierConfig):
     def calibrated(self, model: Model, validation: Record) -> Model:
         if validation.logits is None or not (isinstance(model, FrontierModel) and model.planner.rules.problem.classes):
             return model
-        temperature = calibration.temperature(validation.logits[None], validation.labels, validation.weights)
+        weights = validation.weights
+        if weights is not None and model.planner.rules.problem.missing == "not_ordered":
+            weights = calibration.post_stratified(weights, validation.labels, model.planner.design.prior)
+        temperature = calibration.temperature(validation.logits[None], validation.labels, weights)
         return dataclasses.replace(model, temperature=temperature)
 
     def fit(self, task: Task, context: Context) -> Iterator[Candidate]:

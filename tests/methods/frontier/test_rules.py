@@ -128,3 +128,11 @@ def test_each_category_gets_a_knot_and_an_embedding_of_its_own():
     parameters.tables.deep[3] = 1
     tables = learner.constants.basis.network(parameters, learner.config.bins).tables.deep[..., 0]
     assert np.flatnonzero(tables[:, 0]).tolist() == [3] and np.count_nonzero(tables[:, 1]) > 10
+
+
+def test_weights_that_miss_the_known_share_of_a_class_do_not_pull_the_temperature_along():
+    labels = (np.arange(4000) % 5 == 0).astype(int)
+    logits, weights = np.tile(np.log(np.array([0.8, 0.2], "f")), (1, 4000, 1)), np.where(labels, 0.5, 1)
+    assert calibration.temperature(logits, labels, weights) < 0.7
+    weights = calibration.post_stratified(weights, labels, np.array([0.8, 0.2]))
+    assert calibration.temperature(logits, labels, weights) == pytest.approx(1, abs=0.02)

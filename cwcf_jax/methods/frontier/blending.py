@@ -9,6 +9,7 @@ import numpy as np
 from cwcf_jax import Case, methods
 from cwcf_jax.methods import Candidate, Context, Numbers, Split, Task, boosted, ensembles
 from cwcf_jax.methods.baselines import regression
+from cwcf_jax.methods.frontier.config import PRICE_SPREAD
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.trees import Trees, tree_inputs
 
@@ -20,6 +21,7 @@ LEAST_GAIN = 0.005  # as a share of the cross-entropy
 SURE = 2.0  # standard errors by which the gain must exceed 0
 PASSING_WEIGHT = 0.15  # of a state in which the policy goes on, as no answer is given there
 REHEARSALS = 2  # for each row, under the tests with which other episodes ended
+LEAST_USE = 0.1  # the share of episodes below which a test's rarity counts no further
 SHARES = np.array([0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])  # of the trees, in the blend
 
 
@@ -42,14 +44,18 @@ class Visits(NamedTuple):
     endings: np.ndarray  # [episodes, tests]: those that each had seen when it answered
 
 
-def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
-    """Returns the candidate with trees in its belief, or as it is if they bring nothing."""
+def with_trees(candidate: Candidate, task: Task, context: Context, repricing: float = 0) -> Candidate:
+    """Returns the candidate with trees in its belief, or as it is if they bring nothing.
+
+    Args:
+      repricing: the share of episodes under other prices. Trees know nothing of a test that they have not seen bought.
+    """
     train, members, size = task.train, len(candidate.held_out), len(task.prior)
     per_round = train.labels.shape[1] if train.labels.ndim > 1 else 1 if size == 2 else size
     if train.folds is None or MOST_WORK / per_round < min(LEAST_STATES, 3 * len(train)):
         return candidate
     random = np.random.default_rng(context.seed)
-    states, logits, endings = _visited(candidate.held_out, task, MOST_WORK // per_round, random)
+    states, logits, endings = _visited(candidate.held_out, task, MOST_WORK // per_round, repricing, random)
     rehearsed = _rehearsed(endings, task, MOST_WORK // per_round // 2, random)
     taught = States(*map(np.concatenate, zip(states, rehearsed, strict=True)))
     unit = states.weights.mean()  # The penalties count rows.
@@ -107,7 +113,7 @@ def with_trees(candidate: Candidate, task: Task, context: Context) -> Candidate:
     return candidate._replace(model=model, held_out=held_out)
 
 
-def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Generator) -> Visits:
+def _visited(members: Sequence[Any], task: Task, most: int, repricing: float, random: np.random.Generator) -> Visits:
     """Plays each row at a λ of its own. A quarter start after random purchases, and with some tests unavailable."""
     train: Split = task.train.head(most // 4)
     assert train.folds is not None
@@ -118,7 +124,7 @@ def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Ge
         own = np.tile(own, int(np.clip(4000 // len(train), 1, 3)))
         for rows in np.array_split(own, -(-len(own) // BATCH_ROWS)):
             values, strays = train.values[rows], random.random((len(rows), 1)) < 0.25
-            case = task.rules.case(values)
+            case = _repriced(task.rules.case(values), repricing, random)
             case = case.replace(closed=case.closed | (strays & ~case.seen & (random.random(case.seen.shape) < 0.25)))
             drawn = np.where(case.legal_tests, random.random(case.seen.shape), -1).argmax(axis=1)
             unasked = case.orders(task.problem.terminal_count + drawn) & (random.random(strays.shape) < strays * 0.5)
@@ -136,6 +142,16 @@ def _visited(members: Sequence[Any], task: Task, most: int, random: np.random.Ge
     return Visits(states.take(kept), logits[kept], np.concatenate(endings))
 
 
+def _repriced(case: Case, share: float, random: np.random.Generator) -> Case:
+    """Changes the prices that a share of the cases weigh their tests by. Bills and budgets stay as they are."""
+    if not share:
+        return case
+    is_repriced, terms = random.random((len(case.seen), 1)) < share, case.terms
+    factors = np.exp(is_repriced * random.normal(0, PRICE_SPREAD, case.seen.shape)).astype(np.float32)
+    first, later = factors * terms.relative_price, factors * terms.relative_later_price
+    return case.replace(terms=terms._replace(relative_price=first, relative_later_price=later))
+
+
 def _rehearsed(endings: np.ndarray, task: Task, most: int, random: np.random.Generator) -> States:
     """Shows rows through the tests of other episodes, so that each set of tests is learned from more than its buyers.
 
@@ -143,7 +159,9 @@ def _rehearsed(endings: np.ndarray, task: Task, most: int, random: np.random.Gen
     """
     row = random.permutation(REHEARSALS * len(task.train))[:most] % len(task.train)
     rows = task.train.take(row)
-    case = task.rules.case(rows.values, endings[random.integers(len(endings), size=len(row))])
+    # An ending with a seldom bought test comes up more often, so that a stand-in is known when it is needed.
+    rarity = (endings / np.maximum(endings.mean(axis=0), LEAST_USE)).max(axis=1, initial=1)
+    case = task.rules.case(rows.values, endings[random.choice(len(endings), len(row), p=rarity / rarity.sum())])
     states = States(tree_inputs(case), row, _weights(rows, case))
     return states.take(states.weights > 0)
 

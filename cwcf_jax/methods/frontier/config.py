@@ -14,6 +14,7 @@ LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
 CLEAR_SIGNAL, STRONG_SIGNAL = 20_000, 50_000
 REHEARSED_ROWS = 6000  # or as much signal. On less, rehearsals teach the noise sooner.
+PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced episode
 FEW_TESTS = 8  # up to which every plan is tried often enough for its worth to be trusted
 
 

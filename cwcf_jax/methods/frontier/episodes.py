@@ -12,7 +12,7 @@ from cwcf_jax import Case, Rows
 from cwcf_jax.methods import join_shards, order, receive, select, shard_keys
 from cwcf_jax.methods.frontier import lanes
 from cwcf_jax.methods.frontier.basis import Basis
-from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.methods.frontier.config import PRICE_SPREAD, FrontierConfig
 from cwcf_jax.methods.frontier.lanes import RowSampler, below
 from cwcf_jax.methods.frontier.parameters import Hyperparameters
 from cwcf_jax.models.frontier import network as net
@@ -29,7 +29,6 @@ OUTAGE_SHARE = 0.35  # of the best tests on a detour that turn out unavailable
 GIFT_SHARE = 0.3  # of the first two steps of a detour that get any test at all, as `known=` would
 EARLY_WAIT_SHARE = 0.1  # of the chances to add to an order that are passed up
 OTHER_ROUNDS_SHARE = 0.3  # of the lanes that get any number of rounds, up to one more than the problem's
-PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced lane
 MOST_WEIGHT = 100.0  # of a row that stands in for those that lack its results
 NO_LIMIT = 2**31 - 1
 

@@ -33,7 +33,7 @@ class Frontier(FrontierConfig):
         takes_trees = not (task.problem.has_external or candidate.model.planner.is_anonymous)
         if self.boosting and candidate.held_out and takes_trees and context.has_time_to_spare():
             with context.phase("fitting trees"):
-                candidate = blending.with_trees(candidate, task, context)
+                candidate = blending.with_trees(candidate, task, context, self.repricing)
         if not task.tilts:
             yield candidate
         for tilt in task.tilts:

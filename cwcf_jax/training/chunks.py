@@ -101,9 +101,8 @@ class Chunks:
         count: jax.Array = self._devices.replicate(np.int32(steps))
         return count
 
-    def _own_arguments(self, stage: int, tally: Tally, *factors: float) -> Tree:
-        """`factors` are λ, the rate's scale and the pace."""
-        numbers = *map(np.float32, factors), np.int32(tally.step), np.float32(tally.loss_sum)
+    def _own_arguments(self, stage: int, tally: Tally, lambda_: float, rate_scale: float, pace: float = 1.0) -> Tree:
+        numbers = *map(np.float32, (lambda_, rate_scale, pace)), np.int32(tally.step), np.float32(tally.loss_sum)
         return self._stage_keys[stage], *self._devices.replicate(numbers)
 
 

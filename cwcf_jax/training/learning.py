@@ -184,8 +184,8 @@ class Jobs:
                 self._limit.require(pacing.WRITING_SECONDS, f"step {progress.step} of {self._stage_name}")
             self._stop_if_asked()
             tally, rate_scale = chunks.Tally(progress.step, progress.loss_sum), schedule.rate_scale(method, history)
-            factors = job[0], rate_scale, method.steps / last
-            return chunks.Request(self._chunks, self._state, progress.stage, tally, until, *factors)
+            pace = method.steps / last
+            return chunks.Request(self._chunks, self._state, progress.stage, tally, until, job[0], rate_scale, pace)
         return None
 
     def _measure(self) -> pacing.Rates:

@@ -70,7 +70,7 @@ def with_trees(candidate: Candidate, task: Task, context: Context, repricing: fl
         """Returns one booster for the classes, or one for each number."""
 
         def rows(among: States | None, label: np.ndarray) -> Any:
-            return among and (among.inputs, label[among.row], among.weights)
+            return None if among is None else (among.inputs, label[among.row], among.weights)
 
         return [boosted.fit(settings, rows(learned, label), rounds, rows(held, label)) for label in labels]
 

@@ -1,6 +1,6 @@
 """What each ingredient of `frontier` is worth: the validation objective of runs without it.
 
-    python -m benchmarks.ablation [--without=probes,muon] [--seeds=2] [flags of cwcf train]
+    python -m benchmarks.ablation [--without=members,lookahead] [--seeds=2] [flags of cwcf train]
 
 Prints one JSON line for each variant, with the mean over the run's values of λ. It reads no test score.
 """
@@ -17,19 +17,13 @@ from cwcf_jax.training import compile_cache
 WITHOUT: dict[str, dict[str, Any]] = {
     "members": {"members": 1},
     "boosting": {"boosting": False},
-    "probes": {"probes": False},
-    "detours": {"detours": 0, "budget_share": 0},
+    "detours": {"detours": 0, "budget_share": 0, "repricing": 0},
     "knots": {"bins": 1},
-    "cliffs": {"cliffs": False},
-    "ramp": {"ramp": 0},
-    "additive": {"additive_rate": 0},
     "shielding": {"shielding": 0},
+    "averaging": {"averaging": 0},
     "rehearsals": {"rehearsals": 0},
-    "muon": {"muon": False},
-    "overruns": {"overrun": 0},
-    "traces": {"trace_decay": 0},
     "lookahead": {"lookahead": 0},
-    "regularisation": {"jitter": 0, "sparsity": 0, "smoothness": 0},
+    "regularisation": {"jitter": 0, "sparsity": 0},
 }
 
 

@@ -27,6 +27,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.methods.compiled import PRECISIONS
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.parameters import MOST_BRANCH_UNITS
+from cwcf_jax.methods.frontier.recipe import LANE_STEPS
 from cwcf_jax.methods.method import Task
 from cwcf_jax.methods.neural import exploration
 from cwcf_jax.methods.q_learning.config import QConfig
@@ -52,9 +53,7 @@ def frontier_flops(config: FrontierConfig, problem: Problem) -> float:
     learners = config.members * (1 - 1 / config.folds if config.folds > 1 else 1)
     played = (1 + config.probes) * (body + branch * len(problem.tests))
     rehearsed = config.rehearsals * 3 * learners * ((config.depth - 1) * width**2 + width * classes)
-    return (
-        2.0 * config.lanes_per_shard * config.shards * (config.lane_steps * (played + 3 * learners * body) + rehearsed)
-    )
+    return 2.0 * config.lanes_per_shard * config.shards * (LANE_STEPS * (played + 3 * learners * body) + rehearsed)
 
 
 def q_flops(config: QConfig, task: Task) -> float:

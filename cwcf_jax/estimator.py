@@ -35,6 +35,7 @@ _OPTIONS = (
     "scaling",
     "split_seed",
     "group_copies",
+    "cluster_categories",
     "least_rows",
     "rounds",
     "deadline",

@@ -28,6 +28,14 @@ _RETIRED: dict[str, dict[str, float]] = {
     "QConfig": {"discount": 1.0, "eta_start": 0.5, "eta_end": 0.0, "min_learning_rate": 1e-7, "max_gradient_norm": 1.0},
 }
 
+# Former settings, each with the value that it is now fixed at, or else its type. A run that had another may go on.
+_GONE: dict[str, dict[str, Any]] = {
+    "FrontierConfig": dict.fromkeys(("cliffs", "cover_stakes", "muon"), True)
+    | {"ramp": 2.0, "category_scale": 1.0, "overrun": 0.5, "worth_floor": 0.005, "probes": bool}
+    | dict.fromkeys(("additive_rate", "discount", "initial_scale", "price_weight", "smoothness", "table_decay"), float)
+    | dict.fromkeys(("table_rate", "target_rate", "trace_decay", "warm_up", "worth_label_share"), float),
+}
+
 
 class _Auto(enum.Enum):
     AUTO = "AUTO"
@@ -52,6 +60,7 @@ class Setting(NamedTuple):
     choices: Collection[str] = ()
     changes_result: bool = True
     is_retired: bool = False  # Then it is no field, and only its default is accepted.
+    is_gone: bool = False  # It is retired, but a stored run may have any value.
 
     @property
     def flag(self) -> str:
@@ -85,7 +94,7 @@ class Setting(NamedTuple):
         raise CwcfError(f"--{self.flag} must be {demand}, not {item!r}")
 
     def _unmet_limit(self, item: Any) -> str | None:
-        if self.is_retired and item != self.default:
+        if self.is_retired and not self.is_gone and item != self.default:
             return f"{self.default} (it is no longer a setting)"
         if self.choices and item not in self.choices:
             return "one of " + ", ".join(self.choices)
@@ -129,10 +138,14 @@ class Settings:
     @functools.cache
     def settings(cls) -> dict[str, Setting]:
         """Returns what a user or a stored run may name: the fields, and the retired settings."""
-        retired = (item for base in cls.__mro__ for item in _RETIRED.get(base.__name__, {}).items())
-        return {
-            name: Setting(name, type(value), value, is_retired=True) for name, value in retired
-        } | cls.live_settings()
+        former: dict[str, Setting] = {}
+        for base in cls.__mro__:
+            constants, gone = _RETIRED.get(base.__name__, {}), _GONE.get(base.__name__, {})
+            former |= {name: Setting(name, type(value), value, is_retired=True) for name, value in constants.items()}
+            for name, value in gone.items():
+                kind, default = (value, dataclasses.MISSING) if isinstance(value, type) else (type(value), value)
+                former[name] = Setting(name, kind, default, is_retired=True, is_gone=True)
+        return former | cls.live_settings()
 
     @classmethod
     @functools.cache

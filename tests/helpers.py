@@ -76,7 +76,7 @@ def with_rules(problem, seed):
 def random_policy(problem, seed=0, **changes):
     """An untrained `frontier` ensemble that buys much, and differently from case to case."""
     learner = make_frontier(problem, (1e-4, 0.1))
-    model = dataclasses.replace(learner.model((random_network(learner, seed), 1.0)), **changes)
+    model = dataclasses.replace(learner.model(random_weights(learner, seed)), **changes)
     scaling = Scaling(*(np.full(len(problem.columns), value, "f") for value in (0, 1)))
     return SavedPolicy(problem, scaling, {(1e-4, 0.1): model}, chosen_lambda=0.01)
 
@@ -112,11 +112,20 @@ def make_frontier(problem, lambdas=(0.003, 0.1), tilts=(), **given):
     return configure("frontier", task=task, **SMALL_FRONTIER | given).learner(task)
 
 
-def random_network(frontier, seed=0):
+def randomised(tree, seed=0):
     """Large enough everywhere to make decisions vary."""
     random = np.random.RandomState(seed)
-    shapes = frontier.init(jax.random.key(0)).shared.online
-    return jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype("f"), shapes)
+    return jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype("f"), tree)
+
+
+def random_state(frontier, seed=0):
+    state = frontier.init(jax.random.key(0))
+    return frontier.state_from(randomised(state.shared.online, seed))
+
+
+def random_weights(frontier, seed=0):
+    weights = frontier.weights(frontier.init(jax.random.key(0)).shared)
+    return weights._replace(network=randomised(weights.network, seed))
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ def assert_keeps_the_keys(new, stored):
     assert new["format"] >= stored.pop("format") and without_new_keys(new, stored) == stored
 
 
-@pytest.fixture(params=["format1", "format1_frontier"])
+@pytest.fixture(params=["format1", "format1_frontier", "format1_frontier_members"])
 def sample(request):
     """A small run on cube, at two values of λ, and its result."""
     folder = ROOT / "tests/samples" / request.param
@@ -65,7 +65,11 @@ def test_the_run_resumes_from_its_earlier_checkpoint(sample, tmp_path):
     main(["train", f"--flagfile={folder}/config.flags", f"--workdir={folder}", "--noreport"])
     points = json.loads((folder / "result.json").read_text())["points"]
     for point, stored in zip(points, sample[1]["points"], strict=True):
-        assert {name: point["test"][name] for name in stored["test"]} == pytest.approx(stored["test"], rel=0.05)
+        # `frontier` goes on from its weights with another update, so it may trade cost for accuracy a little otherwise.
+        names = ["objective", "accuracy"] if "frontier" in sample[0].name else stored["test"]
+        assert [point["test"][name] for name in names] == pytest.approx(
+            [stored["test"][name] for name in names], rel=0.05
+        )
     kept = len(earlier["history"])
     assert kept and metrics_of(folder)[:kept] == metrics_of(sample[0])[:kept]
 

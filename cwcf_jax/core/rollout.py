@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cwcf_jax.core.environment import Environment, Rows, select
+from cwcf_jax.core.programs import SharedJit
 from cwcf_jax.core.sharding import Tree
 from cwcf_jax.data.dataset import Split
 from cwcf_jax.errors import CwcfError
@@ -52,8 +53,8 @@ class CompiledRollout:
         self._rows = jax.device_put(Rows.of(*splits.values()))
         self._slot_count = min(128 if jax.default_backend() == "cpu" else 8192, ends[-1])
         self.timed_rows = 48 * self._slot_count  # so many that the idle slots at the end hardly count
-        self._start = jax.jit(self._start_evaluation)
-        self._advance = jax.jit(self._evaluate, donate_argnums=0)
+        self._start = SharedJit(lambda _, *arguments: self._start_evaluation(*arguments), {}, ())
+        self._advance = SharedJit(self._evaluate, {}, ())
 
     def __call__(
         self,
@@ -67,10 +68,10 @@ class CompiledRollout:
         (first, end), weights, rows = self._ranges[split], jax.device_put(weights), self._splits[split]
         if most and most < len(rows):
             end, rows = first + most, rows.take(np.arange(most))
-        queue, busy = self._start(weights, self._rows, first), True
+        queue, busy = self._start((), weights, self._rows, np.int32(first)), True
         while busy:
             between_calls()
-            queue, busy = self._advance(queue, weights, self._rows, end, np.float32(lambda_))
+            queue, busy = self._advance(queue, weights, self._rows, np.int32(end), np.float32(lambda_))
         ending, spent, columns, rounds, waited, belief, logits = (
             np.asarray(one)[first:end].copy() for one in queue.outcomes
         )

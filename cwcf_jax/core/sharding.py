@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from cwcf_jax.core import programs
+
 AXIS = "devices"
 Tree = Any
 
@@ -58,7 +60,10 @@ class Devices:
     """The devices of a run, and how functions are spread over them."""
 
     def __init__(self, devices: Sequence[Any], spmd: str = "shard_map", deterministic: bool = False) -> None:
-        self._options = {"xla_gpu_deterministic_ops": True} if deterministic else None
+        self._options = {"xla_gpu_deterministic_ops": True} if deterministic else {}
+        if jax.process_count() > 1:
+            # Or hosts would wait for each other's share of the tuning, which one with a cached program never does.
+            self._options["xla_gpu_shard_autotuning"] = False
         self.devices, self.spmd = list(devices), spmd
         self._mesh = Mesh(np.array(self.devices), (AXIS,))
         self._gather = jax.jit(lambda leaf: leaf, out_shardings=NamedSharding(self._mesh, PartitionSpec()))
@@ -87,15 +92,20 @@ class Devices:
             lambda leaf: jax.make_array_from_callback(np.shape(leaf), sharding, np.array(leaf).__getitem__), tree
         )
 
-    def compile(self, function: DeviceFunction) -> DeviceFunction:
-        """The function over whole, placed states. It consumes the state that it is given."""
+    def compile(self, function: DeviceFunction, is_brief: bool = False) -> DeviceFunction:
+        """The function over whole, placed states. It consumes the state that it is given.
+
+        Args:
+          is_brief: whether it will run so briefly that a quick compilation counts for more than quick code.
+        """
         if self.spmd == "pmap":
             return self._pmap(function)
         specs = (Sharded(PartitionSpec(), PartitionSpec(AXIS)), PartitionSpec())
         # Unchecked, `grad` stays local to a device as it does under pmap. Checked, it would sum over devices
         # by itself, and the same step would give gradients too large by the device count.
         mapped = jax.shard_map(function, mesh=self._mesh, in_specs=specs, out_specs=specs, check_vma=False)
-        return jax.jit(mapped, donate_argnums=0, compiler_options=self._options)
+        options = self._options | (programs.quick_compilation() if is_brief else {})
+        return programs.SharedJit(mapped, options, self.devices)
 
     def _pmap(self, function: DeviceFunction) -> DeviceFunction:
         axes: Any = (Sharded(None, 0), None)

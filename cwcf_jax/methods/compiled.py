@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -67,6 +67,7 @@ class Learner(abc.ABC):
       rows: what a step gets as `inputs.rows`, if that is more than the training rows.
       initialises_on_host: whether `init` and `weights` work under NumPy, and so need no compilation.
       precision: of its steps' matrix products, a key of `PRECISIONS`.
+      is_brief: whether it trains so briefly that a quick compilation counts for more than quick steps.
     """
 
     name = "learning"
@@ -75,6 +76,7 @@ class Learner(abc.ABC):
     rows: Split | None = None
     initialises_on_host = False
     precision = "float32"
+    is_brief = False
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Sharded:
@@ -100,6 +102,15 @@ class Learner(abc.ABC):
         """Fits the reported probabilities to the last logits [λ, rows, classes] on validation. No action may change."""
         return weights
 
+    def migrate(self, arrays: dict[str, np.ndarray], settings: Mapping[str, Any]) -> tuple[Sharded, list[Tree]] | None:
+        """Returns the state and the best weights of a checkpoint that an earlier version wrote, or else None.
+
+        Args:
+          arrays: the checkpoint's, by name.
+          settings: the values that its run had for the settings that are gone since.
+        """
+        return None
+
     @property
     def stages(self) -> list[Stage]:
         return [*self.warm_up, Stage(self.name, self.step)]
@@ -112,11 +123,13 @@ class CompiledMethod(Method):
     Attributes:
       spans_lambdas: whether one training serves every λ and all between them. Otherwise each is trained alone.
       per_shard: the settings that must be multiples of `shards`.
+      least_gain: the share by which an epoch must lower the validation objective, or else it counts against `patience`.
     """
 
     stops_in_time = True
     spans_lambdas: ClassVar[bool] = False
     per_shard: ClassVar[tuple[str, ...]] = ()
+    least_gain: ClassVar[float] = 0.0
 
     steps: int = setting(
         "The most updates. A method that trains each λ alone takes so many for each.", AUTO, at_least=1

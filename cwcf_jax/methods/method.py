@@ -128,6 +128,16 @@ class Context:
         """A number of logical shards that suits the hardware."""
         return math.lcm(8, self.accelerators or 1)
 
+    @property
+    def batch_factor(self) -> int:
+        """A factor on a batch that suits a CPU. An accelerator would leave most of itself idle on that."""
+        return 4 * self.accelerators or 1
+
+    @property
+    def updates_factor(self) -> float:
+        """A factor on the number of updates, which goes with `batch_factor`. A larger batch needs fewer."""
+        return 0.5 if self.accelerators else 1.0
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Method(Settings, abc.ABC):
@@ -178,7 +188,8 @@ class Method(Settings, abc.ABC):
         """Returns the method with a value for every setting. This is the object on which `fit` is called."""
         if context.preset not in self.presets:
             raise CwcfError(f"{type(self).__name__} has no --preset={context.preset}; it has {', '.join(self.presets)}")
-        defaults, lacking = self.defaults(task, context), [name for name in vars(self) if name not in self.given]
+        defaults = self.defaults(task, context)
+        lacking = [field.name for field in dataclasses.fields(self) if getattr(self, field.name) is AUTO]
         if unset := [name for name in lacking if name not in defaults]:
             raise CwcfError(f"{type(self).__name__} has no default for --{unset[0]}, so it must be given")
         return dataclasses.replace(self, **{name: defaults[name] for name in lacking})

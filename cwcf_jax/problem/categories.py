@@ -29,7 +29,7 @@ class Categories(Column):
     @property
     def count(self) -> int:
         """How many codes there are if they are numbered from 0, and otherwise 0. The rare categories have one."""
-        codes = sorted(self.codes.values())
+        codes = sorted(set(self.codes.values()))
         if self.rare_share and float(self.unseen).is_integer():
             codes = sorted({*codes, self.unseen})
         return len(codes) if codes == list(range(len(codes))) and not self.boolean else 0

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cwcf_jax.problem.rules import Case
 
 Array = Any  # a NumPy or a JAX array
+NO_LIMIT = 2**31 - 1  # for a case without one, in a batch where others have one
 MONEY_SCALES = np.array([[1, 3, 9]], np.float32)  # in mean prices; a network sees exp(−money left / each)
 
 
@@ -49,6 +50,12 @@ class Constraint(Stored):
         return None
 
 
+def nearness(left: Array, limit: Array, scales: np.ndarray) -> Array:
+    """[cases, scales]: 1 at the limit, and 0 far from it. Under `NO_LIMIT` it is 0, whatever the unit."""
+    xp = left.__array_namespace__()
+    return xp.exp(-(xp.maximum(left, 0) + (limit == NO_LIMIT) * np.float32(1e9))[:, None] / scales)
+
+
 class Budget(Constraint):
     """A case spends at most `terms.budget`. The limit is one of its terms, since each case may have its own."""
 
@@ -75,9 +82,8 @@ class Budget(Constraint):
     def inputs(self, case: "Case") -> Array | None:
         if case.terms.budget is None:
             return None
-        xp = case.xp
-        left = (case.terms.budget - case.billed.spent).astype(xp.float32) / case.terms.ticks_per_price
-        return xp.exp(-xp.maximum(left, 0)[:, None] / MONEY_SCALES)
+        left = (case.terms.budget - case.billed.spent).astype(case.xp.float32) / case.terms.ticks_per_price
+        return nearness(left, case.terms.budget, MONEY_SCALES)
 
 
 class Rounds(Constraint):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cwcf_jax.errors import CwcfError
-from cwcf_jax.problem.constraints import Array, Constraint
+from cwcf_jax.problem.constraints import Array, Constraint, nearness
 
 if TYPE_CHECKING:
     from cwcf_jax.problem.rules import Case
@@ -85,9 +85,8 @@ class Deadline(Constraint):
     def inputs(self, case: "Case") -> Array | None:
         if case.terms.deadline is None:
             return None
-        xp = case.xp
-        left = self._left(case, case.pending).astype(xp.float32) / self.ticks_per_test
-        return xp.exp(-xp.maximum(left, 0)[:, None] / TIME_SCALES)
+        left = self._left(case, case.pending).astype(case.xp.float32) / self.ticks_per_test
+        return nearness(left, case.terms.deadline, TIME_SCALES)
 
     @functools.cached_property
     def _digits(self) -> int:

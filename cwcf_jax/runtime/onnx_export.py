@@ -33,7 +33,7 @@ def export(saved: SavedPolicy) -> bytes:
     problem = saved.problem
     kept, model, lambda_ = _served(saved)
     model, level = (model.model, model.lambda_) if isinstance(model, AtLambda) else (model, lambda_)
-    if problem.has_external or not isinstance(model, Exportable):
+    if problem.has_external or not isinstance(model, Exportable) or model.kind == "flax_frontier":
         raise CwcfError(
             "ONNX is for the methods frontier, retrace, dqn and linear with their own networks, trained without --hpc"
         )

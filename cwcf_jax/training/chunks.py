@@ -1,6 +1,7 @@
 """A learner's stages as compiled chunks of steps, with no return to the host inside one."""
 
 import copy
+import functools
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -46,8 +47,9 @@ class Chunks:
         self._devices = devices
         self._rows = devices.replicate((Rows.of(train if learner.rows is None else learner.rows), learner.constants))
         self._init = learner.init if learner.initialises_on_host else jax.jit(learner.init)
-        self._alone = [devices.compile(_repeat(stage, learner.precision)) for stage in learner.stages]
-        self._side_by_side = [devices.compile(_vmapped(_repeat(stage, learner.precision))) for stage in learner.stages]
+        chunks = [_repeat(stage, learner.precision) for stage in learner.stages]
+        self._alone = [devices.compile(chunk, learner.is_brief) for chunk in chunks]
+        self._side_by_side = [devices.compile(_vmapped(chunk), learner.is_brief) for chunk in chunks]
         self._seed(seed)
 
     def with_seed(self, seed: int) -> Self:
@@ -94,8 +96,8 @@ class Chunks:
         return [(Sharded(shared, local), _tally(one)) for shared, local, one in zip(*states, outputs, strict=True)]
 
     def _seed(self, seed: int) -> None:
-        self._init_key, *stage_keys = jax.random.split(jax.random.key(seed), 1 + len(self._alone))
-        self._stage_keys = self._devices.replicate([jax.random.key_data(key) for key in stage_keys])
+        self._init_key, stage_keys = _keys(np.uint32(seed), len(self._alone))
+        self._stage_keys = self._devices.replicate(list(np.asarray(stage_keys)))
 
     def _count(self, steps: int) -> jax.Array:
         count: jax.Array = self._devices.replicate(np.int32(steps))
@@ -109,6 +111,13 @@ class Chunks:
 def next_length(steps: int, seconds: float) -> int:
     """Returns how many steps to ask for next, given that the last chunk ran `steps` in `seconds`."""
     return int(np.clip(steps * CHUNK_SECONDS / max(seconds, 1e-9), 1, MOST_STEPS))
+
+
+@functools.partial(jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0})
+def _keys(seed: jax.Array, stages: int) -> tuple[jax.Array, jax.Array]:
+    """Returns the key of the first state, and the data of each stage's. It runs once, so it is not optimised."""
+    keys = jax.random.split(jax.random.key(seed), 1 + stages)
+    return keys[0], jax.random.key_data(keys[1:])
 
 
 def _tally(outputs: Tree) -> Tally:

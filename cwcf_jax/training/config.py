@@ -23,7 +23,12 @@ from cwcf_jax.training.distributed.cluster import ClusterConfig
 
 COVERAGE = 0.9
 _FOR_CLASS_ERRORS = ("error_costs", "balanced", "refer_cost", "sensitivity")
-_FOR_ANY_DATA = ("costs", "error_costs", "balanced", "decimal", "group_copies", "least_rows", "loss", "votes")
+_FOR_ANY_DATA: tuple[str, ...] = ("costs", "error_costs", "balanced", "decimal", "group_copies", "least_rows")
+_FOR_ANY_DATA += (
+    "loss",
+    "votes",
+    "cluster_categories",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

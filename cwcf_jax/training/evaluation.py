@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 
 from cwcf_jax.core.environment import Environment
@@ -44,8 +45,13 @@ def play(candidate: Candidate, rules: Rules, splits: dict[str, Split], split: st
         return _play(candidate.model, rules, rows, lambda_)
     if len(candidate.held_out) <= rows.folds.max():
         raise CwcfError("cross-validation needs a `held_out` model for each fold, and this candidate lacks some")
+    return _by_fold(rows, lambda fold, part: _play(candidate.held_out[fold], rules, part, lambda_))
+
+
+def _by_fold(rows: Split, play_fold: Callable[[int, Split], scores.Record]) -> scores.Record:
+    assert rows.folds is not None
     parts = {fold: np.flatnonzero(rows.folds == fold) for fold in np.unique(rows.folds).tolist()}
-    records = [_play(candidate.held_out[fold], rules, rows.take(part), lambda_) for fold, part in parts.items()]
+    records = [play_fold(fold, rows.take(part)) for fold, part in parts.items()]
     return scores.joined(records, np.argsort(np.concatenate(list(parts.values()))))
 
 
@@ -57,11 +63,16 @@ def _play(model: Model, rules: Rules, rows: Split, lambda_: float) -> scores.Rec
     return results.record(rows.labels, weights, rows.stakes)
 
 
+def is_accelerated() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 class LearnerEvaluator:
     """Plays a learner's weights: compiled if its model is traceable and the rows are many, or else under NumPy."""
 
     def __init__(self, env: Environment, learner: Learner, splits: dict[str, Split]) -> None:
         self._env, self._learner, self._splits = env, learner, splits
+        self._of_folds: dict[int, CompiledRollout] = {}
 
     @functools.cached_property
     def _compiled(self) -> CompiledRollout:
@@ -70,13 +81,22 @@ class LearnerEvaluator:
     def __call__(
         self, weights: Tree, split: str, lambda_: float, between_calls: Callable[[], None] = lambda: None
     ) -> scores.Record:
-        model = self._learner.model(weights)
-        if self._compiles(model):
+        model, rows = self._learner.model(weights), self._splits[split]
+        if not self._compiles(model):
+            between_calls()
+            candidate = Candidate(model, held_out=self._learner.held_out(weights))
+            return play(candidate, self._env.rules, self._splits, split, lambda_)
+        if rows.folds is None:
             return self._compiled(weights, split, lambda_, between_calls)
-        between_calls()
-        return play(
-            Candidate(model, held_out=self._learner.held_out(weights)), self._env.rules, self._splits, split, lambda_
-        )
+
+        def play_fold(fold: int, part: Split) -> scores.Record:
+            if fold not in self._of_folds:
+                self._of_folds[fold] = CompiledRollout(
+                    self._env, lambda weights: self._learner.held_out(weights)[fold], {split: part}
+                )
+            return self._of_folds[fold](weights, split, lambda_, between_calls)
+
+        return _by_fold(rows, play_fold)
 
     def seconds_per_row(self, weights: Tree, lambda_: float, clock: Callable[[], float]) -> tuple[float, float]:
         """Returns how long an episode takes here, and under NumPy, from a sample of the validation rows."""
@@ -95,8 +115,12 @@ class LearnerEvaluator:
 
     def _compiles(self, model: Model) -> bool:
         validation = self._splits["validation"]
-        is_plain = validation.folds is None and validation.stakes is None and validation.propensities is None
-        return model.traceable and is_plain and validation.values.size >= LEAST_COMPILED_CELLS
+        if not model.traceable or validation.stakes is not None or validation.propensities is not None:
+            return False
+        if validation.folds is None:
+            return validation.values.size >= LEAST_COMPILED_CELLS
+        # Each held-out model is a program of its own. A CPU would play its fold sooner than it compiled that.
+        return is_accelerated() and validation.values.size >= LEAST_COMPILED_CELLS * (validation.folds.max() + 1)
 
 
 class ScoredModel:

@@ -92,9 +92,8 @@ def _own_training(plan: Plan, stop_if_asked: Callable[[], None]) -> learning.Tra
     checkpoints = folder.checkpoints if folder else None
     with plan.callbacks.phase("preparing to train"):
         programs = plan.cache.programs(run, method, plan.dataset, planning.devices(run, method))
-        jobs = learning.Jobs(
-            run, method, plan.dataset, programs, checkpoints, plan.callbacks, stop_if_asked, plan.limit
-        )
+        parts = checkpoints, plan.callbacks, stop_if_asked, plan.limit, plan.former
+        jobs = learning.Jobs(run, method, plan.dataset, programs, *parts)
     return jobs.work()
 
 
@@ -107,7 +106,7 @@ def _other_training(
     programs = plan.cache.programs(run, method, plan.dataset, planning.devices(run, method, is_own=False))
     checkpoints = plan.folder.checkpoints / f"part{part}" if plan.folder else None
     quiet = plan.callbacks.without("on_start", "on_evaluation", "on_policy")
-    return learning.Jobs(run, method, plan.dataset, programs, checkpoints, quiet, stop_if_asked, plan.limit).work()
+    return learning.Jobs(run, method, plan.dataset, programs, checkpoints, quiet, stop_if_asked, plan.limit, {}).work()
 
 
 def _checked(outcome: Learned | Exception | None) -> Learned:

@@ -6,7 +6,7 @@ import functools
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -66,6 +66,7 @@ class Jobs:
         callbacks: Callbacks,
         stop_if_asked: Callable[[], None],
         limit: TimeLimit,
+        former: dict[str, Any],
     ) -> None:
         self._run, self._method, self._dataset, self._callbacks = run, method, dataset, callbacks
         self._learner, self._chunks, self._evaluator, self._pick_weights = programs
@@ -87,8 +88,10 @@ class Jobs:
             self.progress = schedule.Progress(**checkpoint.progress)
             logged = {record["lambda"] for record in self.progress.history}
             evaluated = sum(job[0] in logged for job in self._jobs)
-            restored = checkpoint.fill({"state": self._state, "best": [self._weights()] * evaluated})
-            self._state, self._best = self._chunks.place(restored["state"]), restored["best"]
+            if not (restored := self._learner.migrate(checkpoint.arrays, former)):
+                filled = checkpoint.fill({"state": self._state, "best": [self._weights()] * evaluated})
+                restored = filled["state"], filled["best"]
+            self._state, self._best = self._chunks.place(restored[0]), restored[1]
             self._began -= self.progress.seconds
             callbacks.on_message("resuming from the last checkpoint" if self._job else "this run is already complete")
 

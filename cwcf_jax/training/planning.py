@@ -39,6 +39,7 @@ class Plan:
       method: with a value for every setting.
       dataset: with its folds, and any rows that certify a floor set aside.
       header: what result.json says of the run itself.
+      former: if an earlier release began the run, its values for the settings that are gone since.
     """
 
     run: RunConfig
@@ -51,12 +52,14 @@ class Plan:
     callbacks: Callbacks
     cache: Cache
     limit: TimeLimit
+    former: dict[str, Any]
 
 
 @contextlib.contextmanager
 def plan(launch: Launch, listeners: Sequence[Callback], cache: Cache) -> Iterator[Plan]:
     """Gives the plan of a run, whose folder is held and whose listeners are open until the block ends."""
     run, method, folder = _configured(launch)
+    former = _former_settings(launch, method, folder)
     limit = TimeLimit(run.time_limit, launch.stopwatch or time_limit.stopwatch())
     if folder:
         listeners = [*listeners, FolderWriter(folder, run, limit)]
@@ -84,7 +87,7 @@ def plan(launch: Launch, listeners: Sequence[Callback], cache: Cache) -> Iterato
         }
         header |= {"balanced": True} if run.balanced and "balanced" not in launch.given else {}
 
-        with _claimed(folder, launch, run, method, dataset) if folder else contextlib.nullcontext():
+        with _claimed(folder, launch, run, method, dataset, former) if folder else contextlib.nullcontext():
             say(
                 f"{run.method} on {run.name}: {len(dataset.splits['train']):,} training rows, "
                 f"{len(dataset.problem.tests)} tests, {dataset.problem.target}, {header['hardware']}"
@@ -96,7 +99,7 @@ def plan(launch: Launch, listeners: Sequence[Callback], cache: Cache) -> Iterato
             dataset = tasks.arranged(run, method, dataset)
             task = tasks.of(run, method, dataset)
             try:
-                yield Plan(run, method, dataset, task, context, header, folder, callbacks, cache, limit)
+                yield Plan(run, method, dataset, task, context, header, folder, callbacks, cache, limit, former)
             except signals.Interrupted as interrupted:
                 if folder:
                     say(f"{interrupted} and saved; the same command with --workdir={folder.path} resumes")
@@ -143,8 +146,20 @@ def _inherited(folder: RunFolder | None) -> dict[str, Any]:
     return from_json(inherited)
 
 
+def _former_settings(launch: Launch, method: Method, folder: RunFolder | None) -> dict[str, Any]:
+    record = folder.read_record() if folder else None
+    gone = {name: field.default for name, field in method.settings().items() if field.is_gone}
+    former = {name: record["config"][name] for name in gone if record and name in record["config"]}
+    for name, fixed in gone.items():
+        if name in launch.given and launch.given[name] != former.get(name, fixed):
+            raise CwcfError(f"--{name} is no longer a setting of this method; leave it out")
+    return former
+
+
 @contextlib.contextmanager
-def _claimed(folder: RunFolder, launch: Launch, run: RunConfig, method: Method, dataset: Dataset) -> Iterator[None]:
+def _claimed(
+    folder: RunFolder, launch: Launch, run: RunConfig, method: Method, dataset: Dataset, former: dict[str, Any]
+) -> Iterator[None]:
     resolved = run.as_flags(changes_result=True) | method.as_flags(changes_result=True)
     objects = {
         flag: re.sub(r" at 0x\w+", "", " ".join(repr(value).split()))
@@ -152,7 +167,7 @@ def _claimed(folder: RunFolder, launch: Launch, run: RunConfig, method: Method, 
         if not field.is_flag and (value := getattr(method, field.name)) is not None
     }
     given = sorted([*resolved.keys() & launch.given.keys(), *objects])
-    defaults = run.field_defaults() | method.field_defaults()
+    defaults = run.field_defaults() | method.field_defaults() | former
     with folder.claim(resolved | objects, given, defaults, loading.describe(dataset)):
         # Without this run's place, so that the file repeats the run rather than resuming or joining it.
         from_python = [*objects, *launch.sources.objects]

@@ -22,13 +22,10 @@ RESULT_FORMAT = 1
 # What a run did whose record lacks the flag, where that is not the default: for any method, and for one.
 _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
     None: {"scaling": "standard", "balanced": False, "group_copies": False, "least_rows": 1}
-    | {"loss": "error", "votes": False},
+    | {"loss": "error", "votes": False, "cluster_categories": False},
     **{name: {"pessimism": 0.0, "horizon": 0, "waves": 0} for name in ("retrace", "dqn", "linear")},
-    "frontier": {"members": 1, "folds": 1, "discount": 1.0, "rehearsals": 0}
-    | dict.fromkeys(("boosting", "probes", "cover_stakes"), False)
-    | dict.fromkeys(
-        ("ramp", "category_scale", "detours", "budget_share", "worth_floor", "averaging", "shielding", "repricing"), 0.0
-    ),
+    "frontier": {"members": 1, "folds": 1, "rehearsals": 0, "boosting": False}
+    | dict.fromkeys(("detours", "budget_share", "averaging", "shielding", "repricing"), 0.0),
 }
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 

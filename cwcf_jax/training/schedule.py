@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -64,7 +65,10 @@ def is_over(config: CompiledMethod, history: Sequence[Record]) -> bool:
     if history and history[-1]["update"] >= config.steps:
         return True
     objectives = _epoch_objectives(config, history, "validation")
-    epochs_without_gain = len(objectives) - 1 - objectives.index(min(objectives)) if objectives else 0
+    epochs_without_gain, record = 0, math.inf
+    for objective in objectives:
+        gains = objective + config.least_gain * abs(objective) < record
+        epochs_without_gain, record = (0, objective) if gains else (epochs_without_gain + 1, record)
     return 0 < config.patience <= epochs_without_gain
 
 

@@ -60,7 +60,7 @@ def test_a_method_has_no_float64_no_callback_and_no_loop_longer_than_an_episode(
     state = learner.init(key) if learner.initialises_on_host else jax.eval_shape(learner.init, key)
     for stage, compiled in enumerate(runner._alone):
         own = runner._own_arguments(stage, chunks.Tally(0, 0.0), 0.01, 1.0)
-        jaxpr, _ = lowered(compiled, state, (runner._rows, np.int32(1), own))
+        jaxpr, _ = lowered(getattr(compiled, "function", compiled), state, (runner._rows, np.int32(1), own))
         chunk, *lengths = loop_lengths(jaxpr)
         assert chunk is None and all(length is not None and length <= EPISODE for length in lengths), lengths
 
@@ -91,7 +91,7 @@ def test_the_precision_that_is_asked_for_is_that_of_every_product(precision, wor
     runner = chunks.Chunks(learner, Devices(jax.devices()[:1], deterministic=True), task.train, 0)
     arguments = runner._rows, np.int32(1), runner._own_arguments(1, chunks.Tally(0, 0.0), 0.01, 1.0)
     text = (
-        runner._alone[1]
+        jax.jit(runner._alone[1].function)
         .trace(jax.eval_shape(learner.init, jax.random.key(0)), arguments)
         .lower(lowering_platforms=("cuda",))
         .as_text()

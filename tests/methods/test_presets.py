@@ -79,7 +79,7 @@ def test_only_the_default_preset_restrains_a_linear_agent():
 @pytest.mark.parametrize("accelerators", [1, 3, 64])
 def test_the_default_batch_grows_on_accelerators(accelerators):
     config = configure(accelerators=accelerators)
-    assert config.batch_steps >= 8 * accelerators * configure().batch_steps
+    assert config.batch_steps >= 4 * accelerators * configure().batch_steps and config.steps < configure().steps
     assert config.shards % accelerators == 0
 
 

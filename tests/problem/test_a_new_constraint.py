@@ -79,9 +79,9 @@ def test_the_environment_keeps_it():
 
 def test_the_default_method_learns_from_its_inputs():
     learner = make_frontier(PROBLEM)
-    first = learner.init(jax.random.key(0)).shared.online.context_kernel
+    first = learner.init(jax.random.key(0)).shared.online.network.context_kernel
     states = [trained_state(learner, random_split(PROBLEM, 200), updates) for updates in (0, 5)]
-    before, after = (np.asarray(state.shared.online.context_kernel)[:, -1] for state in states)
+    before, after = (np.asarray(state.shared.online.network.context_kernel)[:, -1] for state in states)
     assert first.shape[1] == 8 and np.isfinite(after).all() and (after != before).any()
 
 

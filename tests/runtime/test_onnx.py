@@ -20,7 +20,7 @@ from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.votes import Votes
 from cwcf_jax.runtime import onnx_export
 from cwcf_jax.training import stand_ins
-from tests.helpers import SMALL_FRONTIER, configure, random_network
+from tests.helpers import SMALL_FRONTIER, configure, random_weights
 from tests.runtime import worlds
 
 LAMBDAS = (1e-4, 0.1)
@@ -35,7 +35,7 @@ def untrained(saved, cases):
     """Returns the policy with a random `frontier` network, and the encoded cases."""
     task = task_of(saved, cases)
     learner = configure("frontier", task=task, **SMALL_FRONTIER).learner(task)
-    model = learner.model((random_network(learner), 1.0))
+    model = learner.model(random_weights(learner))
     return dataclasses.replace(saved, models={LAMBDAS: model}), task.train.values
 
 

@@ -14,7 +14,7 @@ from cwcf_jax.problem import scores
 from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.runtime import onnx_export, rollout, storage
 from cwcf_jax.runtime.saved import SavedPolicy
-from tests.helpers import make_agent, make_frontier, random_network, random_problem, random_split
+from tests.helpers import make_agent, make_frontier, random_problem, random_split, random_weights
 
 
 def q_agent(problem, seed):
@@ -29,8 +29,7 @@ def q_agent(problem, seed):
 
 def frontier(problem, seed):
     method = make_frontier(problem, lambdas=(0.01, 0.5), horizon=4)
-    network = random_network(method, seed)
-    network = jax.device_get(network)
+    network = random_weights(method, seed).network
     return method, Weights(network._replace(state_bias=np.array([[0, 0, -3]] * 2, "f")), np.float32(1))
 
 

@@ -7,6 +7,7 @@ many share what is learned with their neighbours. Unlike one-hot columns, this c
 import numpy as np
 
 from cwcf_jax.data import folds
+from cwcf_jax.data.tables import clusters
 from cwcf_jax.data.tables.cells import Words
 from cwcf_jax.data.tables.privacy import ANY, Holders
 from cwcf_jax.problem import vocabulary
@@ -20,7 +21,12 @@ BOOLEAN = Categories({"no": 0.0, "yes": 1.0}, 0.5, boolean=True)
 
 
 def fit(
-    words: Words, labels: np.ndarray, train: np.ndarray, holders: Holders = ANY, weights: np.ndarray | None = None
+    words: Words,
+    labels: np.ndarray,
+    train: np.ndarray,
+    holders: Holders = ANY,
+    weights: np.ndarray | None = None,
+    may_cluster: bool = True,
 ) -> tuple[Categories, np.ndarray]:
     """Returns the codes, from the rows `train` alone, and the whole column in them.
 
@@ -31,6 +37,7 @@ def fit(
     Args:
       labels: as in a `Table`.
       weights: [rows], how much each counts.
+      may_cluster: whether categories may share a code, where their classes differ in more ways than one order shows.
     """
     train = train[words.of_row[train] >= 0]
     index, size = words.of_row[train], len(words.keys)
@@ -40,12 +47,25 @@ def fit(
     weights = np.ones(len(train)) if weights is None else weights
     targets = (_targets if labels.ndim == 1 else _numeric_targets)(index, labels[train], weights)
 
+    seen, unseen, found = np.flatnonzero((counts > 0) & is_common), 0.0, None
+    classes = int(labels.max()) + 1 if labels.ndim == 1 else 0
+
+    def table(part: np.ndarray | slice) -> np.ndarray:
+        cells = index[part] * classes + labels[train][part]
+        return np.bincount(cells, weights[part], (size + 1) * classes).reshape(-1, classes)
+
+    if may_cluster and 2 < classes <= clusters.MOST_CLASSES and len(repeated := seen[counts[seen] > 1]) > FEW:
+        of_classes = np.zeros(classes)
+        of_classes[labels[train]] = targets
+        found = clusters.Clusters.of(table(slice(None))[repeated], of_classes)
+
     def scores(part: np.ndarray | slice) -> np.ndarray:
+        if found:
+            return found.nearest(table(part)).astype(float)
         totals = np.bincount(index[part], (weights * targets)[part], size + 1)
         return np.round(totals / (np.bincount(index[part], weights[part], size + 1) + PRIOR_ROWS), 7)
 
-    codes, seen, unseen = scores(slice(None)), np.flatnonzero((counts > 0) & is_common), 0.0
-    is_ranked = len(seen) <= max(FEW, len(train) / WELL_FILLED)
+    codes, is_ranked = scores(slice(None)), not found and len(seen) <= max(FEW, len(train) / WELL_FILLED)
     if is_ranked:
         order = np.unique(index)
         order = order[np.argsort(codes[order], kind="stable")]
@@ -54,6 +74,10 @@ def fit(
         unseen = float(codes[size]) if size in order else unseen
     else:
         seen = seen[counts[seen] > 1]
+    if found:
+        is_stored = np.isin(index, seen)
+        index, unseen = np.where(is_stored, index, size), len(found.centres) // 2 - 0.5
+        unseen = unseen if is_stored.all() else float(len(found.centres))
     codes = np.where(np.isin(np.arange(size), seen), codes[:size], unseen)
     by_name = {words.names[number]: float(codes[number]) for number in seen}
     filled = words.of_row[words.of_row >= 0]

@@ -56,6 +56,7 @@ class TableConfig(Settings):
     )
     split_seed: int = setting("Seeds the split of --data.", 0, at_least=0)
     group_copies: bool = setting("Keep copies of a row in one split and fold, unless chance explains them.", True)
+    cluster_categories: bool = setting("Give many categories one code for each mix of classes that they show.", True)
     least_rows: int = setting(
         "The fewest rows that must share a category or a bound for the policy to hold it.", LEAST_SHARED, at_least=1
     )

@@ -34,6 +34,7 @@ class Basis(NamedTuple):
     train: np.ndarray  # row numbers, in a random order
     holders: privacy.Holders
     weights: np.ndarray | None  # [rows]
+    may_cluster: bool = True
 
 
 def read(cells: Cells, name: str, is_categorical: bool, basis: Basis, is_amount: bool = False) -> Feature:
@@ -115,7 +116,7 @@ def _categorical(cells: Cells, name: str, exact: bool, basis: Basis) -> Feature:
     ):
         return _yes_or_no(cells, name)
     words = _without_rare_marks(words, basis)
-    fitted, values = categories.fit(words, basis.targets, basis.train, basis.holders, basis.weights)
+    fitted, values = categories.fit(words, basis.targets, basis.train, basis.holders, basis.weights, basis.may_cluster)
 
     def about(first: str, second: str, remark: str) -> str:
         """Another spelling of a category that the policy holds gives nothing away."""

@@ -121,7 +121,8 @@ def assemble(
         is_guarded = config.group_copies or config.least_rows > 1
         groups = split.groups[: len(main)] if is_guarded and split.groups is not None else None
         weights = extras.get("weights") if is_guarded else None
-        basis = features.Basis(labels, split.rows["train"], privacy.Holders.of(config.least_rows, groups), weights)
+        holders = privacy.Holders.of(config.least_rows, groups)
+        basis = features.Basis(labels, split.rows["train"], holders, weights, config.cluster_categories)
         target, known = targets.fitted(truth, config.loss, basis.train, extras.get("weights"), basis.holders)
         if classes and config.votes:
             found = voters.of_classes(readers["train"], may_vote, classes, labels, basis.train)

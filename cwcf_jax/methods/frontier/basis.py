@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from chex import Array
 
-from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.methods.frontier.knots import Columns
 from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 
+RAMP = 2.0  # the size of the part of an embedding that is linear in the value itself
 RAMP_END = 4.0  # deviations from the mean
 FEW_ENTRIES = 9  # up to which one pass over a table is quicker than the products
 MOST_SLICES = 66  # that are written out in a program; more would be slow to compile
@@ -21,50 +22,47 @@ class Basis(NamedTuple):
     """Turns coefficients into values at the knots."""
 
     cosines: Array  # [entries, entries]. A gap has a coefficient of its own.
-    used: Array | None  # [entries, columns], unless all that `cosines` reads are used
-    own: Array | None  # [entries, columns]: for a column of categories, the size of what each has to itself
-    ramps: Array | None  # [entries, columns]: the values at the knots, which the last coefficient multiplies
+    used: Array  # [entries, columns]: the coefficients that `cosines` reads
+    own: Array  # [entries, columns]: for a column of categories, the size of what each has to itself
+    ramps: Array  # [entries, columns]: the values at the knots, which the last coefficient multiplies
     by_column: Array | None = None  # [entries, entries, columns]: all of that in one, for few entries
 
     @classmethod
-    def of(
-        cls, config: FrontierConfig, knots: np.ndarray, distinct: np.ndarray, is_nominal: np.ndarray, has_gaps: bool
-    ) -> Self:
-        order, entries = np.arange(config.bins + 1), config.bins + 1 + has_gaps
-        cosines, waves = np.eye(entries, dtype=np.float32), np.cos(np.pi * np.outer(order, order) / config.bins)
-        cosines[: len(order), : len(order)] = waves / np.maximum(order, 1)[None] ** config.smoothness
+    def of(cls, columns: Columns, smoothness: float, has_gaps: bool, ramp: float = RAMP) -> Self:
+        (count, knots), is_nominal = columns.knots.shape, columns.is_nominal
+        order, bins, entries = np.arange(knots), knots - 1, knots + has_gaps
+        cosines, waves = np.eye(entries, dtype=np.float32), np.cos(np.pi * np.outer(order, order) / bins)
+        cosines[:knots, :knots] = waves / np.maximum(order, 1)[None] ** smoothness
         # A column with two values needs two coefficients. More would only multiply its learning rate.
-        used, own, ramps = np.ones((entries, len(knots)), np.float32), *np.zeros((2, entries, len(knots)), np.float32)
-        used[: len(order)] = order[:, None] < np.maximum(distinct, 2)[None]
-        own[: len(order), is_nominal], used[: len(order), is_nominal] = config.category_scale, 0
-        if config.ramp and config.bins > 2:
-            ramps[: len(order)] = config.ramp * np.clip(knots.T, -RAMP_END, RAMP_END) * (distinct > 2) * ~is_nominal
-            cosines[:, config.bins], used[config.bins] = 0, 1
-        if entries <= FEW_ENTRIES:
-            by_column = cosines[:, :, None] * used[None] + np.eye(entries, dtype=np.float32)[:, :, None] * own[None]
-            by_column[:, config.bins] += ramps
-            return cls(cosines, None, None, None, by_column)
-        masks = None if used.all() else used, own if is_nominal.any() else None
-        return cls(cosines, *masks, ramps if config.ramp else None)
+        used, own, ramps = np.ones((entries, count), np.float32), *np.zeros((2, entries, count), np.float32)
+        used[:knots] = order[:, None] < np.maximum(columns.distinct, 2)[None]
+        own[:knots, is_nominal], used[:knots, is_nominal] = 1, 0
+        if ramp and bins > 2:
+            ramps[:knots] = ramp * np.clip(columns.knots.T, -RAMP_END, RAMP_END) * (columns.distinct > 2) * ~is_nominal
+            cosines[:, bins], used[bins] = 0, 1
+        basis = cls(cosines, used, own, ramps)
+        return basis._replace(by_column=basis.matrices(bins)) if entries <= FEW_ENTRIES else basis
+
+    def matrices(self, bins: int) -> np.ndarray:
+        """Returns [entries, coefficients, columns]: the whole map of each column."""
+        eye = np.eye(len(self.cosines), dtype=np.float32)
+        matrices = np.asarray(self.cosines[:, :, None] * self.used[None] + eye[:, :, None] * self.own[None])
+        matrices[:, bins] += self.ramps
+        return matrices
 
     def network(self, parameters: FrontierNetwork, bins: int) -> FrontierNetwork:
+        """Returns the network with values at the knots. Both have an axis of members."""
+
         def at_knots(table: Array) -> Array:
-            xp, shape = table.__array_namespace__(), (*parameters.tables.deep.shape[:-1], -1)
+            xp = table.__array_namespace__()
             if self.by_column is not None:
-                return (_mixed_by_column if xp is np else _traced_by_column)(self.by_column, table).reshape(shape)
+                return (_mixed_by_column if xp is np else _traced_by_column)(self.by_column, table)
+            used = (table * self.used[None, :, :, None]).reshape(*table.shape[:2], -1)
+            values = (xp.broadcast_to(self.cosines, (len(table), *self.cosines.shape)) @ used).reshape(table.shape)
+            ramped = (_ramped if xp is np else _traced_ramped)(self.ramps, table[:, bins])
+            return values + table * self.own[None, :, :, None] + ramped
 
-            def mixed(matrix: Array, entries: Array) -> Array:
-                flat = entries.reshape(*entries.shape[:2], -1)
-                return (xp.broadcast_to(matrix, (len(table), *matrix.shape)) @ flat).reshape(table.shape)
-
-            values = mixed(self.cosines, table if self.used is None else table * self.used[None, :, :, None])
-            if self.own is not None:
-                values += table * self.own[None, :, :, None]
-            if self.ramps is not None:
-                values += (_ramped if xp is np else _traced_ramped)(self.ramps, table[:, bins])
-            return values.reshape(shape)
-
-        return parameters._replace(tables=Sums(*map(at_knots, parameters.stacked().tables)))
+        return parameters._replace(tables=Sums(*map(at_knots, parameters.tables)))
 
 
 def _mixed_by_column(matrices: Array, table: Array) -> Array:

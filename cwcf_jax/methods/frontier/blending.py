@@ -9,7 +9,7 @@ import numpy as np
 from cwcf_jax import Case, methods
 from cwcf_jax.methods import Candidate, Context, Numbers, Split, Task, boosted, ensembles
 from cwcf_jax.methods.baselines import regression
-from cwcf_jax.methods.frontier.config import PRICE_SPREAD
+from cwcf_jax.methods.frontier.recipe import PRICE_SPREAD
 from cwcf_jax.models.layers import log_softmax
 from cwcf_jax.models.trees import Trees, tree_inputs
 

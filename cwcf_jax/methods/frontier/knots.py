@@ -1,10 +1,11 @@
 """Where each column's embedding may bend."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
 from cwcf_jax.methods import LEAST_SHARED, Task
-from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier.ballot import Ballot
 
 MOST_ROWS = 20_000
@@ -15,23 +16,34 @@ FALSE_CLIFFS = 1e-3  # the chance that a column of noise is given one
 MOST_CLASSES = 50  # beyond which no cliffs are sought
 
 
-def of(task: Task, config: FrontierConfig, ballot: Ballot | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the knots, and for each column its count of distinct values and whether those are categories."""
-    values, labels, bins = task.train.values, task.train.labels, config.bins
+class Columns(NamedTuple):
+    """How each column is embedded."""
+
+    knots: np.ndarray  # [columns, bins + 1]
+    distinct: np.ndarray  # [columns]: the count of its values
+    is_nominal: np.ndarray  # [columns]: whether each knot has an embedding of its own
+    is_ordered: np.ndarray  # [columns]: whether a value near it means much the same, so that it may be jittered
+
+    def padded(self, count: int) -> "Columns":
+        return Columns(*(field[np.minimum(np.arange(count), len(field) - 1)] for field in self))
+
+
+def of(task: Task, bins: int, ballot: Ballot | None) -> Columns:
+    values, labels = task.train.values, task.train.labels
     if labels.ndim > 1:
         labels = (labels[:, 0] > np.median(labels[:, 0])).astype(int)
-    edges, distinct = fit(values, labels if config.cliffs else None, bins)
+    edges, distinct = fit(values, labels, bins)
     is_nominal, counts = np.zeros(len(edges), bool), task.category_counts
-    for column, count in enumerate(() if counts is None or not config.category_scale else counts.tolist()):
+    for column, count in enumerate(() if counts is None else counts.tolist()):
         if count and (own := of_categories(values[:, column], count, bins)) is not None:
             edges[column], is_nominal[column] = own, True
     if ballot:
         # Where there is room, each class that a voter names has a knot. Otherwise only an abstention differs.
-        has_room = not ballot.is_anonymous and len(task.problem.classes) <= bins and bool(config.category_scale)
+        has_room = not ballot.is_anonymous and len(task.problem.classes) <= bins
         codes = np.arange(bins + 1) - 1 if has_room else np.linspace(-1, 0, bins + 1)
         edges[ballot.columns] = codes / ballot.units[:, None]
         distinct[ballot.columns], is_nominal[ballot.columns] = 2, has_room
-    return edges, distinct, is_nominal
+    return Columns(edges, distinct, is_nominal, ~is_nominal & ~np.isin(np.arange(len(edges)), task.voters))
 
 
 def fit(values: np.ndarray, labels: np.ndarray | None, bins: int) -> tuple[np.ndarray, np.ndarray]:
@@ -90,9 +102,9 @@ def _blurred(distinct: np.ndarray, counts: np.ndarray, borders: list[int]) -> np
 def of_categories(values: np.ndarray, count: int, bins: int) -> np.ndarray | None:
     """Returns knots with one at each of `count` categories, if there is room."""
     distinct = np.unique(values[~np.isnan(values)])
-    if not 2 < count == len(distinct) <= bins + 1:
+    if not 2 < len(distinct) <= count <= bins + 1:
         return None
-    beyond = distinct[-1] + (distinct[-1] - distinct[-2]) * np.arange(1, bins + 2 - count)
+    beyond = distinct[-1] + (distinct[-1] - distinct[-2]) * np.arange(1, bins + 2 - len(distinct))
     return np.concatenate([distinct, beyond]).astype(np.float32)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from chex import Array
 
 from cwcf_jax.methods import Split, assign_folds, by_weight
+from cwcf_jax.methods.frontier import padding
 from cwcf_jax.methods.frontier.config import FrontierConfig
 
 SLOTS_PER_ROW = 16  # in the table that rows are drawn from, where they have weights
@@ -50,7 +51,8 @@ class RowSampler(NamedTuple):
             stand_in = np.where(chances > 0, (chances > 0).mean(axis=0) / np.maximum(chances, 1e-6), 0).astype(
                 np.float32
             )
-        return cls(np.array([np.resize(part, sizes.max()) for part in parts], np.int32), sizes, script, stand_in)
+        slots = padding.row_count(int(sizes.max()), count)
+        return cls(np.array([np.resize(part, slots) for part in parts], np.int32), sizes, script, stand_in)
 
     def draw(self, uniform: jax.Array) -> jax.Array:
         """Returns a row for each lane."""

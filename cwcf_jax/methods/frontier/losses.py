@@ -9,10 +9,11 @@ import numpy as np
 from cwcf_jax import Rows
 from cwcf_jax.methods.frontier import lanes
 from cwcf_jax.methods.frontier.config import FrontierConfig
-from cwcf_jax.methods.frontier.episodes import Steps
+from cwcf_jax.methods.frontier.episodes import Past, Played
+from cwcf_jax.methods.frontier.parameters import Forward
 from cwcf_jax.methods.frontier.targets import Targets
 from cwcf_jax.models.frontier import network as net
-from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
+from cwcf_jax.models.frontier.network import Sums
 from cwcf_jax.models.frontier.planner import Planner
 
 POLICY_WEIGHT = 3.0  # of the gain and worth heads, against the classifier
@@ -37,26 +38,26 @@ class Batch(NamedTuple):
     surcharges: jax.Array | None
     votes: jax.Array | None
     weight: jax.Array | None
+    past: Past | None = None  # It has no axis of steps.
 
     @classmethod
-    def of(cls, config: FrontierConfig, steps: Steps, targets: Targets, labels: jax.Array) -> "Batch":
+    def of(cls, config: FrontierConfig, played: Played, targets: Targets, labels: jax.Array) -> "Batch":
+        steps = played.steps
         state = steps.row, steps.place, steps.context, steps.assessment.entropy, steps.assessment.risk
         inputs = steps.surcharges, steps.votes, steps.weight
-        played = cls(*state, steps.buys, steps.waits, steps.positions, targets, labels, *inputs)
-        batch: Batch = jax.tree.map(lambda array: lanes.to_learners(array.swapaxes(0, 1), config), played)
-        return batch
+        by_step = cls(*state, steps.buys, steps.waits, steps.positions, targets, labels, *inputs)
+        by_lane = jax.tree.map(lambda array: array.swapaxes(0, 1), by_step)._replace(past=played.past)
+        return cls(*jax.tree.map(lambda array: lanes.to_learners(array, config), by_lane))
 
 
-def loss(
-    network: FrontierNetwork, planner: Planner, batch: Batch, rows: Rows, product: net.Product, shielding: float = 0
-) -> jax.Array:
+def loss(forward: Forward, planner: Planner, batch: Batch, rows: Rows, shielding: jax.Array | float = 0) -> jax.Array:
     """Returns the sum over the members, so that each has the gradient that it would have alone."""
-    flat: Batch = jax.tree.map(flattened, batch)
+    flat: Batch = jax.tree.map(flattened, batch._replace(past=None))
     labels, wanted = flat.labels, flat.targets
-    opening = planner.opening(network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
-    sums = jax.tree.map(jnp.add, running_sums(planner, network, batch, product), opening)
-    inputs = sums, flat.place, flat.context, product, jax.lax.stop_gradient, shielding
-    outputs = net.forward(network, *inputs, planner.link(flat.votes), flat.surcharges)
+    opening = planner.opening(forward.network.tables, _members(flat.row)[:, None, None], rows.values[flat.row])
+    sums = jax.tree.map(jnp.add, running_sums(planner, forward, batch), opening)
+    options = {"detach": jax.lax.stop_gradient, "shielding": shielding, "surcharges": flat.surcharges}
+    outputs = forward(sums, flat.place, flat.context, link=planner.link(flat.votes), **options)
 
     total = belief_loss(planner, outputs.logits, labels)
     heads = share_loss(outputs.gain.logits(wanted.test), flat.entropy[..., None], wanted.gain)
@@ -76,23 +77,33 @@ def loss(
     return total.mean(axis=1).sum()
 
 
-def running_sums(planner: Planner, network: FrontierNetwork, batch: Batch, product: net.Product) -> Sums:
+def running_sums(planner: Planner, forward: Forward, batch: Batch) -> Sums:
     """Returns for each step the embeddings of the earlier purchases in its episode, by one small product per lane."""
-    test, member = batch.targets.test[..., 0], _members(batch.row)[:, None, None]
+    network, test, member = forward.network, batch.targets.test[..., 0], _members(batch.row)[:, None, None]
     columns, present = planner.columns_of(test)
     embedded = net.embed(network.tables, planner.bins, member[..., None], columns, batch.positions, present)
+    episode, round_ = numbered(~batch.buys & ~batch.waits), numbered(~batch.buys)
 
-    def earlier_in(breaks: jax.Array) -> jax.Array:
-        """[..., steps, steps]: whether the second is a purchase before the first, with no break between them."""
-        part, before = numbered(breaks), np.tri(breaks.shape[-1], k=-1, dtype=bool)
+    def earlier_in(part: jax.Array) -> jax.Array:
+        """[..., steps, steps]: whether the second is a purchase before the first, in the same part of the lane."""
+        before = np.tri(part.shape[-1], k=-1, dtype=bool)
         return (part[..., :, None] == part[..., None, :]) & before[None, None] & batch.buys[..., None, :]
 
-    is_in = earlier_in(~batch.buys & ~batch.waits)
-    if network.pending_table is None:
-        return Sums(*(flattened(product(is_in.astype(part.dtype), part)) for part in embedded))
-    pending = earlier_in(~batch.buys)
-    deep, additive = (product((is_in & ~pending).astype(part.dtype), part) for part in embedded)
-    return Sums(flattened(deep + pending.astype(deep.dtype) @ network.pending_table[member, test]), flattened(additive))
+    def plus(sums: Sums, where: jax.Array, lane_sums: Sums) -> Sums:
+        return Sums(*(one + where[..., None] * other[:, :, None] for one, other in zip(sums, lane_sums, strict=True)))
+
+    marks, past = network.pending_table, batch.past
+    is_in = earlier_in(episode) if marks is None else earlier_in(episode) & ~earlier_in(round_)
+    sums = Sums(*(forward.product(is_in.astype(part.dtype), part) for part in embedded))
+    if past is not None:
+        sums = plus(sums, episode == 0, past.sums(planner, forward, past.tests))
+    if marks is not None:
+        marked = earlier_in(round_).astype(marks.dtype) @ marks[member, test]
+        if past is not None and past.pending is not None:
+            sums = plus(sums, (episode == 0) & (round_ > 0), past.sums(planner, forward, past.pending))
+            marked += (round_ == 0)[..., None] * (past.pending.astype(marks.dtype) @ marks)[:, :, None]
+        sums = sums._replace(deep=sums.deep + marked)
+    return Sums(*map(flattened, sums))
 
 
 def numbered(breaks: jax.Array) -> jax.Array:

@@ -2,21 +2,39 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from cwcf_jax import Model
-from cwcf_jax.methods import Candidate, Context, Learner, Record, Task
+from cwcf_jax.methods import Candidate, Context, Learner, Record, Rules, Task
 from cwcf_jax.methods.frontier import blending, calibration
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.models.frontier.model import FrontierModel
 
 
 class Frontier(FrontierConfig):
-    """The default method: one training for the whole cost-accuracy curve."""
+    """The default method: one training for the whole cost-accuracy curve.
+
+    Attributes:
+      network: a Flax module from the summed embeddings [cases, width] to features [cases, any size], which the
+        belief and the heads read. It takes the place of `depth`.
+      optimizer: an optax transformation, in place of `learning_rate` and `weight_decay`. The run's own warm-up and
+        decay scale its updates.
+    """
 
     def learner(self, task: Task) -> Learner:
         from cwcf_jax.methods.frontier.learner import FrontierLearner
 
         return FrontierLearner(self, task)
+
+    def restore(self, entry: dict[str, Any], arrays: dict[str, np.ndarray], rules: Rules) -> Model:
+        if self.network is not None:
+            from cwcf_jax.methods.frontier.hidden import FlaxFrontierModel
+
+            if entry["kind"] == FlaxFrontierModel.kind:
+                return FlaxFrontierModel.with_network(self.network, entry, arrays, rules)
+        return super().restore(entry, arrays, rules)
 
     def calibrated(self, model: Model, validation: Record) -> Model:
         if validation.logits is None or not (isinstance(model, FrontierModel) and model.planner.rules.problem.classes):

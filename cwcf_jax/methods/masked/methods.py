@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cwcf_jax.methods import Candidate, Context, Learner, Task, setting
+from cwcf_jax.methods import AUTO, Candidate, Context, Learner, Task, setting
 from cwcf_jax.methods.masked.config import MaskedConfig, SequentialConfig
 from cwcf_jax.models.masked import AACOModel
 
 THRESHOLDS = np.geomspace(0.5, 16, 9)  # times the level of a λ
+MOST_SEARCHED = 1_500_000  # sets × training rows
 MOST_ROWS = 20_000  # that an `aaco` policy holds
 
 
@@ -54,8 +55,12 @@ class AACO(MaskedConfig):
     """Judges sets of further tests on a case's nearest training rows (Valancius et al., 2024), which it holds."""
 
     neighbours: int = setting("Training rows on which a set of tests is judged.", 20, at_least=1)
-    sets: int = setting("Random sets of tests that are judged at each step.", 1000, at_least=1)
+    sets: int = setting("Random sets of tests that are judged at each step.", AUTO, at_least=1)
     price_weight: float = setting("A set's price counts as this × λ × price, in nats.", 3.0, at_least=0)
+
+    def defaults(self, task: Task, context: Context) -> dict[str, Any]:
+        """Every row that is scored needs a search at each step, so a large table gets fewer sets."""
+        return super().defaults(task, context) | {"sets": int(np.clip(MOST_SEARCHED // len(task.train), 100, 1000))}
 
     def learner(self, task: Task) -> Learner:
         from cwcf_jax.methods.masked.learner import MaskedLearner

@@ -4,7 +4,8 @@ import dataclasses
 from typing import Any
 
 from cwcf_jax import CwcfError
-from cwcf_jax.methods import AUTO, PRECISIONS, CompiledMethod, Context, Task, capacity, round_up, setting
+from cwcf_jax.methods import AUTO, PRECISIONS, CompiledMethod, Context, Task, round_up, setting
+from cwcf_jax.methods.q_learning import capacity
 from cwcf_jax.models.waves import fine_columns
 
 
@@ -122,7 +123,7 @@ def _practical(task: Task, context: Context, given: dict[str, Any], depth: int |
     """Small batches on a fixed schedule, which stretches with --steps. A user's own network has no depth."""
     is_linear, is_intricate = depth == 0, bool(depth) and given.get("waves") != 0 and _is_intricate(task)
     most = 4000 if is_linear and len(task.problem.tests) > 100 else 30_000 if is_intricate else 40_000
-    steps = given.get("steps", min(round_up(len(task.train), 2000) // 2, most))
+    steps = given.get("steps", round(context.updates_factor * min(round_up(len(task.train), 2000) // 2, most)))
     values: dict[str, Any] = {
         "steps": steps,
         "evaluate_every": max(steps // 20, 1),
@@ -163,7 +164,7 @@ def _practical(task: Task, context: Context, given: dict[str, Any], depth: int |
         # The noise in a linear value grows with each purchase, so a long episode would never end.
         values["horizon"] = min(max(task.tests_within(0.14), 8), 32)
     for name in ("environments", "batch_steps", "memory_episodes"):
-        values[name] *= 8 * context.accelerators or 1
+        values[name] *= context.batch_factor
     return values
 
 
@@ -171,4 +172,4 @@ def _is_intricate(task: Task) -> bool:
     """Whether many rows show a fine boundary in a few columns. Elsewhere waves would only help to learn the noise."""
     if task.effective_rows < 50_000 or len(task.problem.tests) > 100:
         return False
-    return 0 < len(fine_columns(task.train.values)) <= 32 and capacity.measure(task).is_hungry
+    return 0 < len(fine_columns(task.train.values)) <= 32 and capacity.is_underfitted(task)

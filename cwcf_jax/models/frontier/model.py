@@ -61,18 +61,28 @@ class FrontierModel(Model):
 
     def decide(self, case: Case, lambda_: Array) -> Choice:
         """For a session's one case, the time would go into Python and not into arithmetic, so a trace is replayed."""
-        deep, additive, counted = case.cache or self.start(case)
-        new = case.seen > counted
-        from_trees = None if self.trees is None else self.trees.outputs(tree_inputs(case))
         is_plain = case.terms.rounds is None and case.pending is None and not case.rules.problem.constraints
-        if is_plain and len(new) == 1 and isinstance(new, np.ndarray):
-            columns = case.rules.columns_of(new).nonzero()[1]
+        if is_plain and len(case.seen) == 1 and isinstance(case.seen, np.ndarray):
+            deep, additive, counted = case.cache or self.start(case)
+            columns = case.rules.columns_of(case.seen > counted).nonzero()[1]
             if len(columns) <= max(case.rules.columns_of_test.shape[1], FEW_COLUMNS):
                 settings = lambda_ if isinstance(lambda_, float) else float(np.ravel(lambda_)[0]), *case.terms
                 fields = case.values, case.seen, case.paid, case.closed, case.spent, case.rounds
-                *choice, deep, additive = self._replayed(settings, (deep, additive, columns, from_trees, *fields))
+                arrays = deep, additive, columns, self._from_trees(case), *fields
+                *choice, deep, additive = self._replayed(settings, arrays)
                 return Choice._make([*choice, (deep, additive, case.seen), None])
-        return self.choose(case, self._added(case, deep, additive, *self._new_columns(new)), lambda_, from_trees)
+        return self.decide_untraced(case, lambda_)
+
+    def decide_untraced(self, case: Case, lambda_: Array) -> Choice:
+        deep, additive, counted = case.cache or self.start(case)
+        sums = self._added(case, deep, additive, *self._new_columns(case.seen > counted))
+        return self.choose(case, sums, lambda_, self._from_trees(case))
+
+    def hidden_layers(self, hidden: Array) -> Array:
+        return self.stacked.hidden_layers(hidden)
+
+    def _from_trees(self, case: Case) -> Array | None:
+        return None if self.trees is None else self.trees.outputs(tree_inputs(case))
 
     def choose(self, case: Case, sums: Sums, lambda_: Array, from_trees: Array | None) -> Choice:
         """`decide`, given the embeddings [members, cases, ...] of what is known and any trees' logits."""
@@ -113,7 +123,8 @@ class FrontierModel(Model):
         offer = planner.offer(case, None if self.tilt is None else case.xp.full(len(level), self.tilt, np.float32))
         votes = planner.ballot and planner.ballot.votes(planner.ballot.codes(case.values, case.known))[None]
         inputs = sums, planner.place_of(level)[None], offer.context[None]
-        each = net.forward(self.stacked, *inputs, link=planner.link(votes), surcharges=offer.surcharges[None])
+        link, surcharges = planner.link(votes), offer.surcharges[None]
+        each = net.forward(self.stacked, *inputs, link=link, surcharges=surcharges, layers=self.hidden_layers)
         outputs = EnsembleOutputs.of(each, lambda array: array[0] if count == 1 else array.sum(axis=0) / count)
         if from_trees is not None:
             outputs = outputs._replace(logits=self._network_shares * outputs.logits + from_trees)

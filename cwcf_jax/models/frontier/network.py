@@ -17,6 +17,7 @@ from cwcf_jax.models.layers import pick, relu, sigmoid, softmax
 from cwcf_jax.problem.rules import Array
 
 Product = Callable[[Array, Array], Array]
+Layers = Callable[[Array], Array]  # over [members, cases, units]
 FEW_TESTS = 100  # up to which a product with a whole head is quicker than picking its rows
 BELIEF_GAIN = 3.0  # brings class probabilities to the size of the branch's other inputs
 
@@ -63,6 +64,11 @@ class FrontierNetwork(NamedTuple):
             return None if part is None else function(part)
 
         return FrontierNetwork(*map(apply, self))
+
+    def hidden_layers(self, hidden: Array) -> Array:
+        for kernel, bias in zip(self.hidden_kernels, self.hidden_biases, strict=True):
+            hidden = relu(hidden @ kernel + bias[:, None])
+        return hidden
 
     def stacked(self) -> "FrontierNetwork":
         """Returns it with the axis of members, which a single network is stored without."""
@@ -178,9 +184,10 @@ def forward(
     context: Array | None = None,
     product: Product = operator.matmul,
     detach: Callable[[Array], Array] = lambda array: array,
-    shielding: float = 0,
+    shielding: Array | None = None,
     link: Link = _CLASSES,
     surcharges: Array | None = None,
+    layers: Layers | None = None,
 ) -> Outputs:
     """Runs each member on its own cases.
 
@@ -192,13 +199,13 @@ def forward(
       detach: stops gradients. The heads read the belief through it, and the share `shielding` of the last layer.
       link: the heads read its summary of the belief.
       surcharges: [cases, tests], the logarithm of each price over that of training. Only the heads read them.
+      layers: in place of the network's own hidden layers.
     """
     place = place[..., None]
     powers = place.__array_namespace__().concat([place * 0 + 1, place, place * place], axis=-1)
     hidden = sums.deep + product(powers, network.level_kernel)
     hidden = relu(hidden if link.agreement is None else hidden + product(link.agreement, network.vote_kernel))
-    for kernel, bias in zip(network.hidden_kernels, network.hidden_biases, strict=True):
-        hidden = relu(product(hidden, kernel) + bias[:, None])
+    hidden = (layers or network.hidden_layers)(hidden)
     logits, summary = link.read(product(hidden, network.class_kernel) + network.class_bias[:, None] + sums.additive)
 
     branch = product(detach(summary) * BELIEF_GAIN, network.belief_kernel)
@@ -206,7 +213,7 @@ def forward(
         branch = branch + product(surcharges, network.price_kernel)
     if context is not None and network.context_kernel is not None:
         branch = branch + product(context, network.context_kernel)
-    if shielding:
+    if shielding is not None:
         hidden = hidden + shielding * (detach(hidden) - hidden)
     branch = relu(product(hidden, network.branch_kernel) + branch + network.branch_bias[:, None])
 

@@ -50,6 +50,7 @@ class Scales(NamedTuple):
     log_low: Array  # []: the ends of the trained range of levels
     log_high: Array
     prices: Array = None  # [tests], relative, in training
+    most_paid: Array = None  # []: the horizon and the free tests
 
 
 class Offer(NamedTuple):
@@ -111,9 +112,9 @@ class Planner:
         low, high = (np.float32(math.log(level + LEVEL_FLOOR)) for level in levels)
         errors = (np.ones((1, 1)) if self.estimate else problem.decision_costs / self.error_unit).astype(np.float32)
         positive_share = np.float32((prior * weights)[problem.positive or 0])
-        self.scales = Scales(design.knots, errors, weights, positive_share, low, high, rules.terms.relative_price)
+        limits = rules.terms.relative_price, np.int32(design.horizon + rules.free.sum())
+        self.scales = Scales(design.knots, errors, weights, positive_share, low, high, *limits)
         self.free_columns = np.flatnonzero(rules.free[rules.test_of_column]).astype(np.int32)
-        self._most_paid = design.horizon + int(rules.free.sum())
         self._is_positive = np.arange(len(problem.classes))[None] == problem.positive
 
     @property
@@ -163,7 +164,7 @@ class Planner:
     def offer(self, case: Case, tilt: Array | None = None, factors: Array | None = None) -> Offer:
         """Returns the terms for one more test, after those that are pending, with any `factors` on the prices."""
         xp, rules, legal, billed = case.xp, self.rules, case.legal_tests, case.billed
-        legal = legal & (billed.paid.sum(axis=1, keepdims=True) < self._most_paid)
+        legal = legal & (billed.paid.sum(axis=1, keepdims=True) < self.scales.most_paid)
         external_price, prices = xp.zeros((), dtype=xp.float32), billed.relative_prices
         prices = prices if factors is None else prices * factors
         ratios = (prices + 1e-6) / (self.scales.prices[None] + 1e-6)

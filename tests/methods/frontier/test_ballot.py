@@ -18,7 +18,7 @@ from cwcf_jax.problem.scaling import Scaling
 from cwcf_jax.problem.schema import Schema
 from cwcf_jax.problem.votes import Answers, Votes
 from cwcf_jax.runtime import rollout
-from tests.helpers import SMALL_FRONTIER, configure, random_network
+from tests.helpers import SMALL_FRONTIER, configure, random_weights
 
 BALLOT = Ballot(np.array([0, 2, 3]), np.float32([1, 4, 1]), is_anonymous=True)
 VOTERS = ("a", "b", "c")
@@ -69,7 +69,7 @@ def voting(target):
     split = Split(values, labels, np.zeros(200, np.int32), np.arange(200))
     task = Task(Environment(problem), split, (1e-4, 0.1), scaling=scaling, schema=schema)
     learner = configure("frontier", task=task, **SMALL_FRONTIER).learner(task)
-    return learner.model((random_network(learner), 1.0)), task.rules, values
+    return learner.model(random_weights(learner)), task.rules, values
 
 
 @pytest.mark.parametrize("name", ["open", "many", "many, referred", "many, log"])

@@ -3,34 +3,33 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cwcf_jax.core.sharding import Devices, Sharded
+from cwcf_jax.core.sharding import Devices
 from cwcf_jax.data import folds
 from cwcf_jax.methods import Inputs
 from cwcf_jax.methods.frontier import lanes, rehearsal
 from cwcf_jax.methods.frontier.rehearsal import Rehearsals
 from cwcf_jax.models.frontier import network as net
-from tests.helpers import SMALL_FRONTIER, configure, make_task, random_network, random_problem, rows_of, with_rules
+from tests.helpers import SMALL_FRONTIER, configure, make_task, random_problem, random_state, rows_of, with_rules
 
 COUNT = 3
 
 
 def rehearsed(task, **given):
     frontier = configure("frontier", task=task, **SMALL_FRONTIER | {"rehearsals": COUNT} | given).learner(task)
-    network, planner = jax.device_put(random_network(frontier)), frontier.planner
+    planner, state = frontier.padded, random_state(frontier)
 
     def draw(state, inputs):
-        steps = frontier.play(network, inputs)
-        drawn = Rehearsals.draw(frontier.config, planner, inputs.constants, steps, inputs.rows, jax.random.key(1))
-        parts = (network, planner, inputs.rows, jnp.matmul)
-        return state, (steps, drawn, drawn.logits(*parts), drawn.loss(*parts))
+        played, draws = frontier.play(state, inputs)
+        drawn = Rehearsals.of(frontier.config, planner, inputs.constants, played, inputs.rows, draws)
+        parts = frontier.forward(state.shared.online, inputs.constants), planner, inputs.rows
+        return state, (played.steps, drawn, drawn.logits(*parts), drawn.loss(*parts))
 
-    inputs = Inputs(rows_of(frontier.rows or task.train), 0.0, 1.0, jax.random.key(0), 500, frontier.constants)
-    found = Devices(jax.devices()[:1]).compile(draw)(Sharded((), ()), inputs)[1]
-    return frontier, *jax.device_get((network, *found))
+    inputs = Inputs(rows_of(frontier.rows), 0.0, 1.0, jax.random.key(0), 500, frontier.constants)
+    found = Devices(jax.devices()[:1]).compile(draw)(jax.tree.map(np.array, state), inputs)[1]
+    return frontier, frontier.weights(state.shared).network, *jax.device_get(found)
 
 
 def episodes_of(steps, lane):
@@ -47,6 +46,7 @@ def episodes_of(steps, lane):
 @pytest.mark.parametrize(("seed", "room"), [(0, 9), (4, 6), (10, 9), (25, 6)])
 def test_a_fresh_row_is_seen_as_in_play_under_the_tests_of_an_episode_of_its_lane(seed, room, monkeypatch):
     monkeypatch.setattr(rehearsal, "MOST_KNOTS", room * (SMALL_FRONTIER["bins"] + 1))
+    monkeypatch.setattr(rehearsal, "LEAST_COLUMNS", 0)
     problem = with_rules(random_problem(seed), seed) if seed > 16 else random_problem(seed)
     task = make_task(problem, 200, (0.01, 1.0))
     frontier, network, steps, drawn, logits, _ = rehearsed(task, jitter=0)

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from cwcf_jax.methods import capacity
 from cwcf_jax.methods.frontier import calibration, knots
-from cwcf_jax.methods.frontier.config import STRONG_SIGNAL
+from cwcf_jax.methods.frontier.recipe import Recipe
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
 from tests.helpers import configure, make_task
@@ -73,25 +72,20 @@ def test_the_horizon_follows_the_lowest_lambda_and_the_budget(lambdas, budget, h
     assert configure("frontier", task=task).horizon == horizon
 
 
-@pytest.mark.slow
-def test_the_rules_read_the_data_and_the_hardware_but_not_the_name():
+def test_the_recipe_reads_the_size_and_the_hardware_but_no_value_and_no_name():
     noise, clear = make_task(rows=3000), make_task(rows=3000)
     clear.train.labels[:] = clear.train.values[:, 0] > 0
-    few, many = (configure("frontier", task=task) for task in (noise, clear))
-    assert few.width < many.width and few.steps < many.steps
-    assert few.jitter > many.jitter and few.sparsity > many.sparsity
+    assert configure("frontier", task=noise, horizon=9) == configure("frontier", task=clear, horizon=9)
     assert configure("frontier", dataset="mnist") == configure("frontier", dataset="wine")
-    three = configure("frontier", accelerators=3)
-    assert three.shards % 3 == 0 and three.environments > configure("frontier").environments
+    three, usual = configure("frontier", accelerators=3), configure("frontier")
+    assert three.shards % 3 == 0 and three.environments > usual.environments and three.steps < usual.steps
 
 
-def test_a_strong_signal_halves_the_updates_and_plays_as_many_steps(monkeypatch):
-    def configured(signal):
-        monkeypatch.setattr(capacity, "measure", lambda task: capacity.Difficulty(signal, False))
-        return configure("frontier")
-
-    usual, strong = configured(STRONG_SIGNAL), configured(STRONG_SIGNAL + 1)
-    assert (2 * strong.steps, strong.environments) == (usual.steps, 2 * usual.environments)
+def test_a_few_more_rows_change_no_number_of_the_recipe_by_much():
+    whole = make_task(Problem.one_test_per_column("ab", range(2)), 300_000)
+    tasks = [dataclasses.replace(whole, train=whole.train.head(int(rows))) for rows in np.geomspace(100, 90_000, 150)]
+    numbers = np.array([Recipe.of(configure("frontier", task=task, folds=5), task) for task in tasks], float)
+    assert (np.abs(np.diff(numbers, axis=0)) <= 0.15 * numbers.max(axis=0)).all()
 
 
 @pytest.mark.parametrize(
@@ -99,8 +93,8 @@ def test_a_strong_signal_halves_the_updates_and_plays_as_many_steps(monkeypatch)
     [
         ({}, 300, (5, 5)),
         ({}, 3, (1, 1)),
-        ({"preset": "fast"}, 300, (5, 5)),
-        ({"preset": "fast"}, 1200, (3, 6)),
+        ({"preset": "fast"}, 300, (2, 6)),
+        ({}, 3000, (2, 6)),
         ({"members": 3}, 300, (3, 6)),
         ({"folds": 1}, 300, (1, 1)),
         ({"folds": 8}, 300, (4, 8)),
@@ -111,12 +105,6 @@ def test_members_and_folds_fit_each_other_and_the_rows(given, rows, expected):
     assert (method.members, method.folds) == expected
 
 
-@pytest.mark.parametrize(("is_hungry", "rehearsals"), [(False, 0), (True, 7)])
-def test_only_a_hungry_table_is_rehearsed(is_hungry, rehearsals, monkeypatch):
-    monkeypatch.setattr(capacity, "measure", lambda task: capacity.Difficulty(20_000, is_hungry))
-    assert configure("frontier", horizon=20).rehearsals == rehearsals
-
-
 def test_each_category_gets_a_knot_and_an_embedding_of_its_own():
     task = make_task(Problem.one_test_per_column("ab", range(2)), 400)
     task.train.values[:, 0] = np.arange(400) % 7 * 0.5
@@ -124,10 +112,10 @@ def test_each_category_gets_a_knot_and_an_embedding_of_its_own():
     learner = configure("frontier", task=task, members=1).learner(task)
     places = net.positions(learner.planner.design.knots, np.zeros(7, int), task.train.values[:7, 0])
     assert places.tolist() == list(range(7))
-    parameters = learner.init(jax.random.key(0)).shared.online.map(np.zeros_like)
-    parameters.tables.deep[3] = 1
-    tables = learner.constants.basis.network(parameters, learner.config.bins).tables.deep[..., 0]
-    assert np.flatnonzero(tables[:, 0]).tolist() == [3] and np.count_nonzero(tables[:, 1]) > 10
+    parameters = learner.init(jax.random.key(0)).shared.online.network.map(np.zeros_like)
+    parameters.tables.deep[:, 3] = 1
+    tables = learner.constants.basis.network(parameters, learner.config.bins).tables.deep[0, ..., 0]
+    assert np.flatnonzero(tables[:, 0]).tolist() == [3] and np.count_nonzero(tables[:, 1]) > 5
 
 
 def test_weights_that_miss_the_known_share_of_a_class_do_not_pull_the_temperature_along():

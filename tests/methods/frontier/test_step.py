@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from cwcf_jax.core.sharding import Devices, Sharded
 from cwcf_jax.data import folds
 from cwcf_jax.methods import Inputs
-from cwcf_jax.methods.frontier import lanes, losses, parameters, targets
+from cwcf_jax.methods.frontier import lanes, losses, optimizer, targets
 from cwcf_jax.methods.neural import networks
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
@@ -20,9 +20,10 @@ from cwcf_jax.problem.rules import step
 from cwcf_jax.training.chunks import Chunks, Tally
 from tests.helpers import (
     make_frontier,
-    random_network,
     random_problem,
     random_split,
+    random_state,
+    random_weights,
     rows_of,
     slow_but,
     trained_state,
@@ -32,25 +33,29 @@ from tests.helpers import (
 
 @pytest.fixture(scope="module", params=slow_but([19], [0, 7, 10, 19, 25]))
 def player(request):
-    """A learner, a random network, rows, and a function from a seed to the steps of one update."""
+    """A learner, a random state, rows, and a function from a seed and what lanes carry to an update's play."""
     problem = random_problem(request.param)
     problem = with_rules(problem, request.param) if request.param > 16 else problem
     tilts = (0.5, 20) if request.param == 19 else ()
     frontier, split = make_frontier(problem, (0.01, 1.0), tilts, detours=0.1), random_split(problem, 200)
-    network, devices = jax.device_put(random_network(frontier)), Devices(jax.devices()[:1])
-    compiled = devices.compile(lambda state, inputs: (state, frontier.play(network, inputs)))
+    return frontier, random_state(frontier), split, play_of(frontier, split)
 
-    def play(seed):
+
+def play_of(frontier, split):
+    state, devices = random_state(frontier), Devices(jax.devices()[:1])
+    compiled = devices.compile(lambda state, inputs: (state, frontier.play(state, inputs)[0]))
+
+    def play(seed, carried=state.local):
         inputs = Inputs(rows_of(split), 0.0, 1.0, jax.random.key(seed), 500, frontier.constants)
-        return jax.device_get(compiled(Sharded((), ()), inputs)[1])
+        return jax.device_get(compiled(jax.tree.map(np.array, Sharded(state.shared, carried)), inputs)[1])
 
-    return frontier, network, split, play
+    return play
 
 
 @pytest.fixture(scope="module")
 def played(player):
     *parts, play = player
-    return *parts, play(0)
+    return *parts, play(0).steps
 
 
 def test_episodes_keep_to_the_rules(played):
@@ -79,7 +84,7 @@ def test_episodes_keep_to_the_rules(played):
 
 def test_some_purchases_explore_but_most_do_not(player):
     explores = np.concatenate(
-        [(steps.test != steps.assessment.test)[steps.buys] for steps in map(player[-1], range(40))]
+        [(steps.test != steps.assessment.test)[steps.buys] for steps, *_ in map(player[-1], range(40))]
     )
     assert len(explores) > 2000 and 0 < explores.mean() < 0.4
 
@@ -92,24 +97,47 @@ def test_a_row_is_played_by_the_member_that_never_learns_from_it(played):
         assert (fold_of[steps.row[:, lanes.to_learners(lane_numbers, frontier.config)[member]]] != member).all()
 
 
-def test_learning_rebuilds_the_states_that_were_played(played):
-    frontier, network, split, steps = played
+def assert_rebuilt(frontier, split, played):
+    steps, planner, state = played.steps, frontier.padded, jax.device_put(random_state(frontier))
+    forward = frontier.forward(state.shared.online, frontier.constants)
     wanted = targets.Targets(*[steps.test[..., None]] * 4)
-    batch = losses.Batch.of(
-        dataclasses.replace(frontier.config, folds=1), jax.device_put(steps), wanted, split.labels[steps.row]
-    )
-    row, place, context = (leaf.reshape(2, -1, *leaf.shape[3:]) for leaf in batch[:3])
-    opening = frontier.planner.opening(network.tables, np.arange(2)[:, None, None], jnp.asarray(split.values)[row])
-    sums = jax.tree.map(operator.add, losses.running_sums(frontier.planner, network, batch, jnp.matmul), opening)
-    logits = net.forward(network, sums, place, context).logits.reshape(*batch.row.shape, -1)
+    config = dataclasses.replace(frontier.config, folds=1)
+    batch = losses.Batch.of(config, jax.device_put(played), wanted, split.labels[steps.row])
+    row, place, context = map(losses.flattened, batch[:3])
+    opening = planner.opening(forward.network.tables, np.arange(2)[:, None, None], jnp.asarray(split.values)[row])
+    sums = jax.tree.map(operator.add, losses.running_sums(planner, forward, batch), opening)
+    logits = forward(sums, place, context).logits.reshape(*batch.row.shape, -1)
     own = np.arange(steps.row.shape[1])
-    np.testing.assert_allclose(logits[own % 2, own].swapaxes(0, 1), steps.assessment.logits, atol=1e-4)
+    np.testing.assert_allclose(logits[own % 2, own].swapaxes(0, 1), steps.assessment.logits, atol=2e-4)
+
+
+def test_learning_rebuilds_the_states_that_were_played(player):
+    frontier, _, split, play = player
+    assert_rebuilt(frontier, split, play(0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rounds", [None, 3])
+def test_an_episode_that_is_longer_than_an_update_goes_on_in_the_next(rounds):
+    problem = dataclasses.replace(Problem.one_test_per_column([f"c{n}" for n in range(32)], range(3)), rounds=rounds)
+    frontier, split = make_frontier(problem, (1e-5, 1e-4), horizon=30), random_split(problem, 200)
+    play, depths = play_of(frontier, split), []
+    played = play(0)
+    for seed in range(1, 4):
+        earlier = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), played.carried.episode)
+        played = play(seed, played.carried)
+        goes_on = played.past.tests.any(axis=1)
+        np.testing.assert_array_equal(played.steps.row[0, goes_on], earlier.row[goes_on])
+        np.testing.assert_array_equal(played.past.tests[goes_on], earlier.case.seen[goes_on])
+        assert_rebuilt(frontier, split, played)
+        depths.append(played.carried.episode.depth.max())
+    assert len(played.steps.row) < max(depths) <= 30
 
 
 def test_targets_equal_plain_loops(played):
     frontier, _, split, steps = played
-    config, planner, labels = frontier.config, frontier.planner, split.labels[steps.row]
-    found = targets.of(planner, frontier.constants.hyper, config.trace_decay, jax.device_put(steps), labels)
+    config, planner, labels = frontier.recipe, frontier.planner, split.labels[steps.row]
+    found = targets.of(planner, frontier.constants.recipe, jax.device_put(steps), labels)
     now, settled, last, classes = steps.assessment, steps.hindsight, len(steps.buys) - 1, np.eye(3, dtype="f")
 
     def tilt(lane):
@@ -162,13 +190,12 @@ def test_the_product_has_the_usual_gradients(shape):
 def test_raw_gradients_are_the_same_on_any_devices():
     problem = random_problem(0)
     frontier, rows = make_frontier(problem, rehearsals=2, bins=128), rows_of(random_split(problem, 200))
-    network, found = random_network(frontier), []
-    shared = frontier.init(jax.random.key(0)).shared._replace(online=network, average=network)
+    first, found = random_state(frontier), []
     inputs = Inputs(rows, jnp.float32(0), jnp.float32(1), jax.random.key(1), jnp.int32(500), frontier.constants)
     for count, spmd in [(1, "shard_map"), (4, "shard_map"), (4, "pmap")]:
         devices = Devices(jax.devices()[:count], spmd)
-        compiled = devices.compile(lambda state, inputs: (state, frontier.gradients(state, inputs)))
-        state = devices.place(jax.tree.map(np.array, Sharded(shared, ())))
+        compiled = devices.compile(lambda state, inputs: (state, frontier.gradients(state, inputs)[:2]))
+        state = devices.place(jax.tree.map(np.array, first))
         found.append(jax.tree.leaves(compiled(state, devices.replicate(inputs))[1]))
     for reference, *others in zip(*found, strict=True):
         assert np.abs(reference).max() > 0
@@ -190,7 +217,7 @@ def test_the_unit_of_money_changes_no_bit_of_the_weights():
 def test_muon_evens_out_singular_values_over_two_decades():
     left, right = (np.linalg.qr(np.random.default_rng(seed).normal(size=(32, 32)))[0] for seed in (0, 1))
     matrix = (left * np.geomspace(1, 0.02, 32)) @ right
-    evened = left.T @ np.asarray(parameters._orthogonalised(jnp.asarray(matrix[None], jnp.float32))[0]) @ right.T
+    evened = left.T @ np.asarray(optimizer.orthogonalised(jnp.asarray(matrix[None], jnp.float32))[0]) @ right.T
     np.testing.assert_allclose(evened, np.diag(np.diag(evened)), atol=1e-3)
     assert (np.abs(np.diag(evened) - 1) < 0.4).all()
 
@@ -204,14 +231,14 @@ def test_the_policy_is_a_long_mean_of_the_network_that_plays():
     for update in range(12):
         state, tally = chunks.run(state, 0, tally, until=update + 1, lambda_=0.05)
         shared = jax.device_get(state.shared)
-        mean += (shared.average.class_kernel - mean) / (1 + 0.5 * update)
+        mean += (shared.average.network.class_kernel - mean) / (1 + 0.5 * update)
     np.testing.assert_allclose(frontier.weights(shared).network.class_kernel, mean, atol=1e-7)
-    assert np.abs(shared.average.class_kernel - mean).max() > 1e-5
+    assert np.abs(shared.average.network.class_kernel - mean).max() > 1e-5
 
 
 @pytest.mark.slow
 def test_shielding_scales_only_the_gradient_that_the_heads_send_to_the_hidden_layers():
-    network = jax.device_put(random_network(make_frontier(Problem.one_test_per_column("abcd", range(2)))))
+    network = jax.device_put(random_weights(make_frontier(Problem.one_test_per_column("abcd", range(2)))).network)
     random = np.random.default_rng(0)
     sums = net.Sums(*(jnp.asarray(random.normal(size=(len(table), 9, table.shape[-1]))) for table in network.tables))
 

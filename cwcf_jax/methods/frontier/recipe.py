@@ -1,0 +1,157 @@
+"""The one recipe of `frontier`: every default, as a function of the table's size. None reads the rows' values."""
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from cwcf_jax.methods import Context, Task, most_folds, round_up
+
+if TYPE_CHECKING:
+    from cwcf_jax.methods.frontier.config import FrontierConfig
+
+EFFORTS: dict[str, float] = {"default": 1, "fast": 0.5, "best": 2}  # a factor on the updates and on the members
+LANE_STEPS = 12  # in an update, whatever the horizon
+LONGEST_HORIZON = 128  # by default
+MOST_FOLDED_ROWS = 100_000
+FEW_CATEGORIES = 17  # up to which each has a knot, however few the rows
+FEW_TESTS = 8  # up to which every plan is tried often enough for its worth to be trusted
+PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced episode
+
+
+def along(size: float, points: dict[float, float]) -> float:
+    """Interpolates between the values at some sizes, on a logarithmic scale of size. It is constant beyond them."""
+    return float(np.interp(math.log(size), np.log(list(points)), list(points.values())))
+
+
+def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, Any]:
+    """Returns a value for each setting. Sizes are rounded coarsely, so that similar tables share a compiled program."""
+    rows, tests, effort = task.effective_rows, len(task.problem.tests), EFFORTS[context.preset]
+    members, folds = _ensemble(task, effort, given)
+    steps = round_up(
+        effort * context.updates_factor * along(rows, {300: 700, 3000: 1500, 15_000: 3000, 200_000: 16_000}), 100
+    )
+    steps, shards = given.get("steps", steps), given.get("shards", context.shards)
+    lanes = along(rows, {3000: 48, 15_000: 80, 200_000: 128}) * context.batch_factor
+    unit = shards * max(folds, members)
+    counts = () if task.category_counts is None else task.category_counts.tolist()
+    least_bins = max((round_up(count - 1, 8) for count in counts if count <= FEW_CATEGORIES), default=0)
+    bins = min(max(along(rows, {500: 8, 4000: 16, 16_000: 32}), least_bins), 2400 / len(task.problem.columns))
+    scarcity = (120 / rows) ** 0.8
+    trust = min(60 / tests, 1)  # The best of many noisy estimates overshoots.
+    # A long run meets enough outages, budgets and prices at a smaller share of its episodes.
+    variety = along(steps, {3000: 1, 12_000: 0.25})
+    sizes = dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / 8)) | {
+        "steps": steps,
+        "patience": 0,
+        "rate_decay": 1.0,
+        "shards": shards,
+        "members": members,
+        "folds": folds,
+        "boosting": folds > 1 and effort >= 1,
+        "width": 32 * round(along(rows, {1000: 64, 10_000: 128, 100_000: 256}) / 32),
+        "depth": round(along(rows, {500: 2, 3000: 3})),
+        "bins": max(8 * round(bins / 8) if bins > 8 else int(bins), 2),
+        "horizon": _horizon(task),
+        "environments": unit * max(round(lanes / unit), 1),
+        "rehearsals": 0 if task.problem.missing == "not_ordered" else 2 * round(along(rows, {1000: 0, 10_000: 2})),
+    }
+    numbers = {
+        "learning_rate": along(rows, {3000: 0.004, 100_000: 0.003}) * along(tests, {200: 1, 500: 0.4}),
+        "weight_decay": along(rows, {3000: 0.5, 30_000: 0.1}),
+        "jitter": min(0.07 * scarcity, 0.12),
+        "sparsity": min(0.35 * scarcity, 0.5),
+        "detours": 0.2 * variety,
+        "budget_share": 0.15 * variety,
+        # Other prices lead to other tests, of which few rows cannot teach many.
+        "repricing": 0.25 * variety * np.clip(2 - tests / 60, 0, 1) * min(rows / 1000, 1),
+        "lookahead": 0.4 * trust,
+        # Gain is the less noisy guide, but only worth can weigh a cheap test against a dear one, or plan ahead.
+        "worth_share": (0.8 * trust + 0.2 * _fewness(task)) * _needs_planning(task),
+        "shielding": along(rows, {3000: 0, 30_000: 0.8}),
+        "averaging": 0.1,
+    }
+    return sizes | {name: float(f"{value:.2g}") for name, value in numbers.items()}
+
+
+class Recipe(NamedTuple):
+    """The numbers of a training that shape no array. A step gets them as arguments, so none causes a compilation."""
+
+    steps: Any
+    horizon: Any
+    learning_rate: Any
+    weight_decay: Any
+    jitter: Any
+    sparsity: Any
+    detours: Any
+    budget_share: Any
+    repricing: Any
+    lookahead: Any
+    worth_share: Any
+    shielding: Any
+    averaging: Any
+    # The rest are no settings.
+    smoothness: Any  # An embedding's nth frequency is damped by n to this power.
+    initial_scale: Any  # the standard deviation of the embeddings at the start
+    table_rate: Any  # a factor on the learning rate of the embeddings
+    additive_rate: Any  # the same for their direct path to the class logits
+    table_decay: Any  # the embeddings' weight decay
+    warm_up: Any  # the share of the run over which exploration falls
+    price_weight: Any  # Tests are ranked by their gain less this × λ × price.
+    worth_label_share: Any  # how far a test's worth is learned from the label, and not from the next belief
+    discount: Any  # a factor on the savings of each later step
+    trace_decay: Any  # Retrace's own λ
+    target_rate: Any
+
+    @classmethod
+    def of(cls, config: "FrontierConfig", task: Task) -> Self:
+        problem, rows, tests = task.problem, task.effective_rows, len(task.problem.tests)
+        return cls(
+            **{name: getattr(config, name) for name in cls._fields if name in config.live_settings()},
+            smoothness=along(rows, {3000: 2.2, 200_000: 0.4}),
+            initial_scale=along(rows, {10_000: 0.3, 50_000: 0.1}),
+            table_rate=along(rows, {3000: 1, 15_000: 3}) ** along(tests, {200: 1, 600: 0}),
+            additive_rate=along(rows, {10_000: 3, 50_000: 1}),
+            table_decay=along(rows, {3000: 0.5, 15_000: 0.1, 200_000: 0.015}),
+            warm_up=min(500 / config.steps, 0.4),
+            # Under any loss but errors, the gain is in the objective's own unit.
+            price_weight=3 if problem.target.loss == "error" else 1,
+            # A label is a fair target only for a member that has not learned it by heart.
+            worth_label_share=0.6 if config.folds > 1 else along(rows, {50_000: 0, 200_000: 0.6}),
+            # A discount keeps noise from adding up over many steps, but counts against a cheap test before a dear one.
+            discount=0.97 + 0.03 * _fewness(task),
+            # Under `not_ordered`, whether a trace could go on would depend on who was tested.
+            trace_decay=0 if problem.missing == "not_ordered" else 0.8,
+            target_rate=0.03,
+        )
+
+
+def _needs_planning(task: Task) -> bool:
+    problem = task.problem
+    prices = {price for test in problem.tests if test.price for price in (test.price, test.later_price)}
+    return bool(len(prices) > 1 or problem.rounds or problem.has_prerequisites or problem.constraints)
+
+
+def _fewness(task: Task) -> float:
+    """Returns 1 if plans matter and there are so few that each is tried often, and 0 from twice as many tests."""
+    return float(np.clip(2 - len(task.problem.tests) / FEW_TESTS, 0, 1)) * _needs_planning(task)
+
+
+def _ensemble(task: Task, effort: float, given: dict[str, Any]) -> tuple[int, int]:
+    """Returns the members and the folds. The fewer the rows, the more of them some member holds out."""
+    rows = len(task.train)
+    members = max(round(effort * along(rows, {1000: 5, 3000: 2, 12_000: 1})), 1)
+    folds = round_up(along(rows, {3000: 5, 12_000: 10}), members)
+    if rows > MOST_FOLDED_ROWS or (members == 1 and not task.may_pool) or most_folds(task.train) < folds:
+        members, folds = max(round(effort), 1), 1
+    if "members" in given:
+        members, folds = given["members"], 1 if folds == 1 else round_up(min(folds, 5), given["members"])
+    elif "folds" in given:
+        members = max(count for count in range(1, members + 1) if given["folds"] % count == 0)
+    return members, given.get("folds", folds)
+
+
+def _horizon(task: Task) -> int:
+    """Returns as many of the cheapest tests as the budget allows, and as cost 0.4 of a guess's risk at the lowest λ."""
+    worthwhile = int(np.clip(task.tests_within(0.4), LANE_STEPS - 1, LONGEST_HORIZON))
+    return max(min(worthwhile, task.problem.tests_for(task.problem.budget)), 1)

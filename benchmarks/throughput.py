@@ -51,7 +51,7 @@ def frontier_flops(config: FrontierConfig, problem: Problem) -> float:
     body = (config.depth - 1) * width**2 + width * (classes + branch) + branch * (classes + 3)
     # A step is played once, ranking every test. Then the members learn from it, in a forward and a backward pass.
     learners = config.members * (1 - 1 / config.folds if config.folds > 1 else 1)
-    played = (1 + config.probes) * (body + branch * len(problem.tests))
+    played = body + branch * len(problem.tests)
     rehearsed = config.rehearsals * 3 * learners * ((config.depth - 1) * width**2 + width * classes)
     return 2.0 * config.lanes_per_shard * config.shards * (LANE_STEPS * (played + 3 * learners * body) + rehearsed)
 

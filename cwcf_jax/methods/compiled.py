@@ -148,6 +148,11 @@ class CompiledMethod(Method):
             if {name, "shards"} <= self.given.keys() and getattr(self, name) % self.shards:
                 raise CwcfError(f"--{name}={getattr(self, name)} must be a multiple of --shards={self.shards}")
 
+    @property
+    def exploring_steps(self) -> float:
+        """The first updates, in which no gain is expected. An epoch that begins in them uses up no `patience`."""
+        return 0
+
     @abc.abstractmethod
     def learner(self, task: Task) -> Learner:
         """Returns the learner for a task."""

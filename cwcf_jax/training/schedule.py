@@ -66,9 +66,10 @@ def is_over(config: CompiledMethod, history: Sequence[Record]) -> bool:
         return True
     objectives = _epoch_objectives(config, history, "validation")
     epochs_without_gain, record = 0, math.inf
-    for objective in objectives:
-        gains = objective + config.least_gain * abs(objective) < record
-        epochs_without_gain, record = (0, objective) if gains else (epochs_without_gain + 1, record)
+    for epoch, objective in enumerate(objectives):
+        is_exploring = epoch * config.epoch_length < config.exploring_steps
+        gains = is_exploring or objective + config.least_gain * abs(objective) < record
+        epochs_without_gain, record = (0, min(objective, record)) if gains else (epochs_without_gain + 1, record)
     return 0 < config.patience <= epochs_without_gain
 
 

@@ -44,7 +44,7 @@ def test_a_test_with_few_results_is_named_and_never_bought():
 
 @pytest.mark.slow
 def test_a_policy_that_orders_for_itself_states_the_true_risk():
-    flags = {"steps": 300, "width": 16, "depth": 2, "members": 1, "folds": 1, "probes": False, "devices": 1}
+    flags = {"steps": 300, "width": 16, "depth": 2, "members": 1, "folds": 1, "devices": 1}
     with optimising():
         run = cwcf.train(
             records(12_000, 0)[1], "died", loss="log", lambda_=0.003, missing="not_ordered", verbose=False, **flags

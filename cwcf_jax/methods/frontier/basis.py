@@ -14,7 +14,7 @@ from cwcf_jax.models.frontier.network import FrontierNetwork, Sums
 
 RAMP = 2.0  # the size of the part of an embedding that is linear in the value itself
 RAMP_END = 4.0  # deviations from the mean
-FEW_ENTRIES = 9  # up to which one pass over a table is quicker than the products
+FEW_ENTRIES = 6  # up to which one pass over a table is quicker than the products
 MOST_SLICES = 66  # that are written out in a program; more would be slow to compile
 
 

@@ -19,7 +19,7 @@ class FrontierConfig(CompiledMethod):
     obeys = ("rounds", "prerequisites", "referral", "sensitivity", "stakes", "not_ordered", "open answers")
     losses = ("error", "log", "brier", "squared", "absolute")
     per_shard = ("environments",)
-    least_gain = 0.003
+    least_gain = 0.005
 
     members: int = setting("Networks that train together, and whose mean is the policy.", AUTO, at_least=1, at_most=32)
     folds: int = setting(
@@ -48,7 +48,6 @@ class FrontierConfig(CompiledMethod):
     shielding: float = _share("The share of the gain's and worth's gradient that is kept from the hidden layers.")
     averaging: float = _share("The policy is a mean over about this share of the updates so far.")
     precision: str = setting("Number type of the matrix products in training.", "float32", choices=tuple(PRECISIONS))
-    probes: bool = setting("In each state, also learn what one other test would have brought.", False)
     network: Any = setting("A Flax module in place of the hidden layers.", None)  # noqa: RUF009
     optimizer: Any = setting("An optax transformation in place of Muon and Adam.", None)  # noqa: RUF009
 
@@ -60,6 +59,10 @@ class FrontierConfig(CompiledMethod):
     @property
     def cross_validation(self) -> tuple[int, int] | None:
         return (self.folds, self.members) if self.folds > 1 else None
+
+    @property
+    def exploring_steps(self) -> float:
+        return min(recipe.WARM_UP_STEPS, recipe.WARM_UP_SHARE * self.steps)
 
     @property
     def lanes_per_shard(self) -> int:

@@ -50,7 +50,6 @@ class Uniforms(NamedTuple):
     overrun: jax.Array
     detour: jax.Array
     mishap: jax.Array
-    probe: jax.Array
 
 
 class Draws(NamedTuple):

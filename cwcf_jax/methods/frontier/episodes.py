@@ -32,17 +32,6 @@ MOST_WEIGHT = 100.0  # of a row that stands in for those that lack its results
 CARRIED_DEPTH = 5  # the purchases from which an episode is carried on. Other lanes start anew, with a new λ.
 
 
-class Purchases(NamedTuple):
-    """Tests that were bought in a step, or tried out beside it, with what came of them."""
-
-    test: jax.Array
-    charge: jax.Array  # λ × its price
-    is_real: jax.Array  # False where the test could not be bought, or the outcome was not seen
-    after: Assessment  # of the next state as the policy sees it
-    hindsight: Assessment  # of that state once every result is in
-    weight: jax.Array | None  # of the row in that state
-
-
 class Steps(NamedTuple):
     """Each field is [steps, lanes, ...]. A step that buys nothing waits for results, or else ends its episode."""
 
@@ -61,7 +50,6 @@ class Steps(NamedTuple):
     surcharges: jax.Array | None  # [tests]
     votes: jax.Array | None  # [voters]
     weight: jax.Array | None  # of the row, where it stands in for those that lack its results
-    probe: Purchases | None = None
 
 
 class Episode(NamedTuple):
@@ -161,11 +149,7 @@ class Player:
         if self._carries:
             running, past = self._taken_up(running.episode)
         drawn: tuple[Any, ...] = uniforms[:, 1:].swapaxes(0, 1), noise, np.arange(LANE_STEPS) == LANE_STEPS - 1
-        running, (steps, states) = jax.lax.scan(functools.partial(self._step, warmth), running, drawn)
-        if self._config.probes:
-            steps = steps._replace(
-                probe=jax.vmap(self._probe)(states, steps.assessment.test, Uniforms(*uniforms[:, 1:]), noise)
-            )
+        running, steps = jax.lax.scan(functools.partial(self._step, warmth), running, drawn)
         carried = Carried(running.episode, self._lane_draws) if self._carries else self._carried
         return Played(steps, past, _in_shards(carried, self._config))
 
@@ -193,9 +177,7 @@ class Player:
         assert sums is not None
         return _Running(episode, sums, pending), past
 
-    def _step(
-        self, warmth: jax.Array, running: _Running, drawn: tuple[jax.Array, ...]
-    ) -> tuple[_Running, tuple[Steps, _Running]]:
+    def _step(self, warmth: jax.Array, running: _Running, drawn: tuple[jax.Array, ...]) -> tuple[_Running, Steps]:
         lane, uniforms, (noise, is_last) = self._lane, Uniforms(*drawn[0]), drawn[1:]
         assessment, advantages, offer = self._assess(running)
         episode, wants_more = running.episode, assessment.surplus > 0
@@ -237,21 +219,7 @@ class Player:
         surcharges = None if self._forward.network.price_kernel is None else offer.surcharges
         inputs = surcharges, self._votes(episode), episode.weight
         record = Steps(*setting, assessment, hindsight, buys, waits, pending, *bought, *inputs)
-        return select(buys, following, otherwise), (record, running)
-
-    def _probe(self, running: _Running, wanted: jax.Array, uniforms: Uniforms, noise: jax.Array) -> Purchases:
-        """Tries out one more test in each state, so that the heads also learn of those that are not chosen."""
-        test, lane = self._other(wanted, uniforms.probe, uniforms.copy > 0.5), self._lane
-        offer = self._planner.offer(self._case(running), self._tilt, self._factors)
-        is_real = offer.legal_tests[lane, test]
-        if (script := self._constants.sampler.script) is not None:
-            is_real &= jnp.asarray(script)[running.episode.row, 0] == -2
-        following = self._buy(running, test, noise)[0]
-        after = self._assess(following)[0]
-        hindsight = after if running.pending is None else self._assess(self._settled(following))[0]
-        return Purchases(
-            test, self._level * offer.prices[lane, test], is_real, after, hindsight, following.episode.weight
-        )
+        return select(buys, following, otherwise), record
 
     def _other(self, wanted: jax.Array, uniform: jax.Array, copies: jax.Array) -> jax.Array:
         """Returns the test that another lane of the shard wants, or any test."""

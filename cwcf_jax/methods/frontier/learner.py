@@ -1,4 +1,4 @@
-"""The compiled step of `frontier`: play a batch with the averaged network, and learn from it once."""
+"""The compiled step of `frontier`: play a batch, and learn from it once."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ from cwcf_jax.models.frontier.planner import Design, Planner
 MOST_NAMED_CLASSES = 128  # beyond which, with votes, the network has no output for each
 HIGHEST_TILT = 1000  # that is trained; beyond it the heads extrapolate
 WORTH_FLOOR = 0.005  # the share of the risk that a test must save beyond its price
-WARM_UP_STEPS = 30
+RISE_STEPS = 30  # over which the learning rate rises
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls linearly to 0
 BRIEF_STEPS = 6000
 
@@ -37,8 +37,7 @@ class FrontierState(NamedTuple):
     """What all devices share. Each shard also keeps the episodes that its lanes carry into the next update."""
 
     online: Parameters
-    average: Parameters  # of the last few dozen updates. It plays, and gives the targets.
-    long_average: Parameters  # the policy; it lags too far to play
+    average: Parameters  # the policy; it lags too far to play
     optimizer: optax.OptState
 
 
@@ -98,7 +97,7 @@ class FrontierLearner(Learner):
             moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         else:
             moments = jax.tree.map(np.array, jax.jit(self.config.optimizer.init)(online))
-        shared = FrontierState(online, jax.tree.map(np.copy, online), jax.tree.map(np.copy, online), moments)
+        shared = FrontierState(online, jax.tree.map(np.copy, online), moments)
         return Sharded(shared, episodes.nothing_carried(self.config, self.padded, self.constants))
 
     def migrate(self, arrays: dict[str, np.ndarray], settings: Mapping[str, Any]) -> tuple[Sharded, list[Any]] | None:
@@ -107,7 +106,7 @@ class FrontierLearner(Learner):
         return migration.of(self, arrays, settings)
 
     def weights(self, shared: FrontierState) -> Weights:
-        network, layers = shared.long_average
+        network, layers = shared.average
         network = padding.unpadded(self.constants.basis.network(network, self.config.bins), self.env.problem)
         if self.config.network is None:
             kernels, biases = hidden.layers_of(layers)
@@ -137,7 +136,7 @@ class FrontierLearner(Learner):
         constants = inputs.constants
         planner = self.padded.with_scales(constants.scales)
         draws = Draws.of(self.config, planner, inputs.key, state.local.draws.shape[-1])
-        forward = self.forward(state.shared.average, constants)
+        forward = self.forward(state.shared.online, constants)
         player = episodes.Player(self.config, planner, constants, forward, inputs.rows, draws, state.local)
         return player.play(inputs.scheduled_step / constants.recipe.steps), draws
 
@@ -159,20 +158,17 @@ class FrontierLearner(Learner):
         return total, gradients, played.carried
 
     def step(self, state: Sharded, inputs: Inputs) -> tuple[Sharded, Report]:
-        (online, average, long_average, moments), recipe = state.shared, inputs.constants.recipe
+        (online, average, moments), recipe = state.shared, inputs.constants.recipe
         loss, gradients, carried = self.gradients(state, inputs)
         progress = inputs.scheduled_step / recipe.steps
-        schedule = inputs.rate_scale * jnp.minimum((inputs.step + 1) / WARM_UP_STEPS, 1)
+        schedule = inputs.rate_scale * jnp.minimum((inputs.step + 1) / RISE_STEPS, 1)
         schedule *= jnp.minimum((1 - progress) / DECAY_SHARE, 1)
         updates, moments = (self.config.optimizer or optimizer.default(recipe)).update(gradients, moments, online)
         online = optax.apply_updates(online, optax.tree.scale(schedule, updates))
         # The lasso starts late, since columns that tell something only together have no gradient until they have met.
         online = optimizer.shrunk(online, recipe, schedule * jnp.clip(10 * progress - 1, 0, 1))
-        average = optax.incremental_update(online, average, jnp.maximum(recipe.target_rate, 2 / (inputs.step + 2)))
-        long_average = optax.incremental_update(average, long_average, 1 / (1 + recipe.averaging * inputs.step))
-        return Sharded(FrontierState(online, average, long_average, moments), carried), Report(
-            loss / self.config.members
-        )
+        average = optax.incremental_update(online, average, 1 / (1 + recipe.averaging * inputs.step))
+        return Sharded(FrontierState(online, average, moments), carried), Report(loss / self.config.members)
 
 
 def _trained_lambdas(task: Task) -> tuple[float, ...]:

@@ -60,8 +60,8 @@ def loss(forward: Forward, planner: Planner, batch: Batch, rows: Rows, shielding
     outputs = forward(sums, flat.place, flat.context, link=planner.link(flat.votes), **options)
 
     total = belief_loss(planner, outputs.logits, labels)
-    heads = share_loss(outputs.gain.logits(wanted.test), flat.entropy[..., None], wanted.gain)
-    heads += share_loss(outputs.worth.logits(wanted.test), flat.risk[..., None], wanted.worth)
+    gain, worth = (head.logits(wanted.test[..., None])[..., 0] for head in (outputs.gain, outputs.worth))
+    heads = share_loss(gain, flat.entropy, wanted.gain) + share_loss(worth, flat.risk, wanted.worth)
     if flat.weight is not None and wanted.weight is not None:
         # Only the ratios of weights within a state remove bias. Their mean there would only add variance, so the
         # spare output learns it, and it is divided out. In a state that holds what caused the orders, nothing is left.
@@ -69,8 +69,8 @@ def loss(forward: Forward, planner: Planner, batch: Batch, rows: Rows, shielding
         ratio = jnp.minimum(flat.weight / mean, MOST_RATIO)
         surprise = (1 - ratio) * outputs.external
         total = total * ratio + MEAN_WEIGHT * (surprise - jax.lax.stop_gradient(surprise))
-        heads *= jnp.minimum(wanted.weight / mean[..., None], MOST_RATIO)
-    total += POLICY_WEIGHT * jnp.where(wanted.is_real, heads, 0).mean(axis=-1)
+        heads *= jnp.minimum(wanted.weight / mean, MOST_RATIO)
+    total += POLICY_WEIGHT * jnp.where(wanted.is_real, heads, 0)
     if planner.rules.problem.has_external:
         errors = jnp.asarray(planner.scales.errors)
         total += share_loss(outputs.external, errors.max(), errors[labels, rows.external[flat.row]])
@@ -79,7 +79,7 @@ def loss(forward: Forward, planner: Planner, batch: Batch, rows: Rows, shielding
 
 def running_sums(planner: Planner, forward: Forward, batch: Batch) -> Sums:
     """Returns for each step the embeddings of the earlier purchases in its episode, by one small product per lane."""
-    network, test, member = forward.network, batch.targets.test[..., 0], _members(batch.row)[:, None, None]
+    network, test, member = forward.network, batch.targets.test, _members(batch.row)[:, None, None]
     columns, present = planner.columns_of(test)
     embedded = net.embed(network.tables, planner.bins, member[..., None], columns, batch.positions, present)
     episode, round_ = numbered(~batch.buys & ~batch.waits), numbered(~batch.buys)
@@ -89,21 +89,23 @@ def running_sums(planner: Planner, forward: Forward, batch: Batch) -> Sums:
         before = np.tri(part.shape[-1], k=-1, dtype=bool)
         return (part[..., :, None] == part[..., None, :]) & before[None, None] & batch.buys[..., None, :]
 
-    def plus(sums: Sums, where: jax.Array, lane_sums: Sums) -> Sums:
-        return Sums(*(one + where[..., None] * other[:, :, None] for one, other in zip(sums, lane_sums, strict=True)))
+    def summed(parts: list[tuple[jax.Array, jax.Array]]) -> jax.Array:
+        """Takes masks [..., steps, n] with their terms [..., n, size]. A broadcast sum's gradient would be slow."""
+        masks, terms = zip(*parts, strict=True)
+        return jnp.asarray(forward.product(jnp.concatenate(masks, -1).astype(jnp.float32), jnp.concatenate(terms, -2)))
 
     marks, past = network.pending_table, batch.past
     is_in = earlier_in(episode) if marks is None else earlier_in(episode) & ~earlier_in(round_)
-    sums = Sums(*(forward.product(is_in.astype(part.dtype), part) for part in embedded))
-    if past is not None:
-        sums = plus(sums, episode == 0, past.sums(planner, forward, past.tests))
-    if marks is not None:
-        marked = earlier_in(round_).astype(marks.dtype) @ marks[member, test]
-        if past is not None and past.pending is not None:
-            sums = plus(sums, (episode == 0) & (round_ > 0), past.sums(planner, forward, past.pending))
-            marked += (round_ == 0)[..., None] * (past.pending.astype(marks.dtype) @ marks)[:, :, None]
-        sums = sums._replace(deep=sums.deep + marked)
-    return Sums(*map(flattened, sums))
+    carried = [] if past is None else [(episode == 0, past.sums(planner, forward, past.tests))]
+    marked = [] if marks is None else [(earlier_in(round_), marks[member, test])]
+    if marks is not None and past is not None and past.pending is not None:
+        carried.append(((episode == 0) & (round_ > 0), past.sums(planner, forward, past.pending)))
+        marked.append(((round_ == 0)[..., None], (past.pending.astype(marks.dtype) @ marks)[:, :, None]))
+    deep, additive = (
+        [(is_in, own), *((where[..., None], lane[part][:, :, None]) for where, lane in carried)]
+        for part, own in enumerate(embedded)
+    )
+    return Sums(flattened(summed(deep + marked)), flattened(summed(additive)))
 
 
 def numbered(breaks: jax.Array) -> jax.Array:

@@ -22,7 +22,7 @@ AVERAGE, BEST = "state.shared.average", "best.0"
 def of(
     learner: "FrontierLearner", arrays: dict[str, np.ndarray], settings: Mapping[str, Any]
 ) -> tuple[Sharded, list[Any]] | None:
-    if f"{AVERAGE}.class_bias" not in arrays:
+    if f"{AVERAGE}.class_bias" not in arrays:  # Today it is under `network`.
         return None
     config, columns = learner.config, learner.columns
     first = learner.init(jax.random.key(0)).shared

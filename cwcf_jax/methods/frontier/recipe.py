@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 EFFORTS: dict[str, float] = {"default": 1, "fast": 0.5, "best": 2}  # a factor on the updates and on the members
 LANE_STEPS = 12  # in an update, whatever the horizon
+WARM_UP_STEPS, WARM_UP_SHARE = 500, 0.4  # over which exploration falls: the lesser of the two
 LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
 FEW_CATEGORIES = 17  # up to which each has a knot, however few the rows
@@ -28,9 +29,8 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     """Returns a value for each setting. Sizes are rounded coarsely, so that similar tables share a compiled program."""
     rows, tests, effort = task.effective_rows, len(task.problem.tests), EFFORTS[context.preset]
     members, folds = _ensemble(task, effort, given)
-    steps = round_up(
-        effort * context.updates_factor * along(rows, {300: 700, 3000: 1500, 15_000: 3000, 200_000: 16_000}), 100
-    )
+    length = along(rows, {300: 800, 3000: 2000, 15_000: 4500, 200_000: 18_000}) * along(tests, {60: 1, 800: 1.6})
+    steps = round_up(effort * context.updates_factor * length, 100)
     steps, shards = given.get("steps", steps), given.get("shards", context.shards)
     lanes = along(rows, {3000: 48, 15_000: 80, 200_000: 128}) * context.batch_factor
     unit = shards * max(folds, members)
@@ -41,9 +41,9 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     trust = min(60 / tests, 1)  # The best of many noisy estimates overshoots.
     # A long run meets enough outages, budgets and prices at a smaller share of its episodes.
     variety = along(steps, {3000: 1, 12_000: 0.25})
-    sizes = dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / 8)) | {
+    sizes = dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / 10)) | {
         "steps": steps,
-        "patience": 0,
+        "patience": 2,
         "rate_decay": 1.0,
         "shards": shards,
         "members": members,
@@ -58,7 +58,7 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     }
     numbers = {
         "learning_rate": along(rows, {3000: 0.004, 100_000: 0.003}) * along(tests, {200: 1, 500: 0.4}),
-        "weight_decay": along(rows, {3000: 0.5, 30_000: 0.1}),
+        "weight_decay": along(rows, {500: 0.5, 5000: 0.1}),
         "jitter": min(0.07 * scarcity, 0.12),
         "sparsity": min(0.35 * scarcity, 0.5),
         "detours": 0.2 * variety,
@@ -101,7 +101,6 @@ class Recipe(NamedTuple):
     worth_label_share: Any  # how far a test's worth is learned from the label, and not from the next belief
     discount: Any  # a factor on the savings of each later step
     trace_decay: Any  # Retrace's own λ
-    target_rate: Any
 
     @classmethod
     def of(cls, config: "FrontierConfig", task: Task) -> Self:
@@ -110,10 +109,10 @@ class Recipe(NamedTuple):
             **{name: getattr(config, name) for name in cls._fields if name in config.live_settings()},
             smoothness=along(rows, {3000: 2.2, 200_000: 0.4}),
             initial_scale=along(rows, {10_000: 0.3, 50_000: 0.1}),
-            table_rate=along(rows, {3000: 1, 15_000: 3}) ** along(tests, {200: 1, 600: 0}),
+            table_rate=along(rows, {500: 1, 3000: 3}) ** along(tests, {200: 1, 600: 0}),
             additive_rate=along(rows, {10_000: 3, 50_000: 1}),
-            table_decay=along(rows, {3000: 0.5, 15_000: 0.1, 200_000: 0.015}),
-            warm_up=min(500 / config.steps, 0.4),
+            table_decay=along(rows, {500: 0.5, 3000: 0.15, 15_000: 0.1, 200_000: 0.015}),
+            warm_up=config.exploring_steps / config.steps,
             # Under any loss but errors, the gain is in the objective's own unit.
             price_weight=3 if problem.target.loss == "error" else 1,
             # A label is a fair target only for a member that has not learned it by heart.
@@ -122,7 +121,6 @@ class Recipe(NamedTuple):
             discount=0.97 + 0.03 * _fewness(task),
             # Under `not_ordered`, whether a trace could go on would depend on who was tested.
             trace_decay=0 if problem.missing == "not_ordered" else 0.8,
-            target_rate=0.03,
         )
 
 

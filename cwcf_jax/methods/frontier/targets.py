@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cwcf_jax.methods.frontier.episodes import Purchases, Steps
+from cwcf_jax.methods.frontier.episodes import Steps
 from cwcf_jax.methods.frontier.recipe import Recipe
 from cwcf_jax.methods.neural import returns
 from cwcf_jax.models.frontier.planner import Assessment, Planner
@@ -14,35 +14,23 @@ GAIN_LABEL_SHARE = 0.7  # of the gain's target; the rest is the next belief
 
 
 class Targets(NamedTuple):
-    """Each field is [steps, lanes, purchases]: the one that was made, and then any probe."""
+    """Each field is [steps, lanes]."""
 
     test: jax.Array
-    is_real: jax.Array  # the other fields mean something only here
+    is_real: jax.Array  # whether it was bought. The other fields mean something only then.
     gain: jax.Array
     worth: jax.Array
-    weight: jax.Array | None = None
+    weight: jax.Array | None = None  # of the row in the next state
 
 
 def of(planner: Planner, recipe: Recipe, steps: Steps, labels: jax.Array) -> Targets:
-    following = steps.assessment, steps.hindsight, steps.weight
-    after, hindsight, weight = jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), following)
-    made = Purchases(steps.test, steps.charge, steps.buys, after, hindsight, weight)
-
-    def one_step(bought: Purchases) -> tuple[jax.Array, jax.Array]:
-        return jax.vmap(lambda *each: _gain_and_saving(planner, recipe, *each))(steps, bought, labels)
-
-    gain, saving = one_step(made)
-    found = [Targets(made.test, made.is_real, gain, _worth(recipe, steps, made, saving), made.weight)]
-    if (probe := steps.probe) is not None:
-        gain, saving = one_step(probe)
-        worth = saving + recipe.discount * jnp.maximum(probe.after.surplus, 0)
-        found.append(Targets(probe.test, probe.is_real, gain, worth, probe.weight))
-    targets: Targets = jax.tree.map(lambda *parts: jnp.stack(parts, axis=-1), *found)
-    return targets
+    following = jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), steps)
+    gain, saving = jax.vmap(lambda *each: _gain_and_saving(planner, recipe, *each))(steps, following, labels)
+    return Targets(steps.test, steps.buys, gain, _worth(recipe, steps, saving), following.weight)
 
 
 def _gain_and_saving(
-    planner: Planner, recipe: Recipe, step: Steps, bought: Purchases, labels: jax.Array
+    planner: Planner, recipe: Recipe, step: Steps, following: Steps, labels: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Returns two falls from before a purchase to after it, both as they look once every result is in.
 
@@ -50,7 +38,7 @@ def _gain_and_saving(
     up. The saving is the fall in the cost of the answer. Under rounds, it counts what later rounds would save too.
     For an estimate, both are falls in its own loss.
     """
-    before, after = step.hindsight, bought.hindsight
+    before, after = step.hindsight, following.hindsight
     if planner.estimate:
         beliefs = planner.belief(before.logits), planner.belief(after.logits)
         expected = planner.estimate.regret(*beliefs)
@@ -60,9 +48,9 @@ def _gain_and_saving(
         )
     else:
         gain, saving = _between_decisions(planner, recipe, before, after, step.tilt, labels)
-    gain += recipe.lookahead * jnp.maximum(jnp.maximum(after.advantage, bought.after.advantage), 0)
+    gain += recipe.lookahead * jnp.maximum(jnp.maximum(after.advantage, following.assessment.advantage), 0)
     if planner.rules.problem.has_external:  # Handing over has become cheaper by the test's price, which is no saving.
-        saving += jnp.where(before.ending == len(planner.rules.problem.classes), bought.charge, 0)
+        saving += jnp.where(before.ending == len(planner.rules.problem.classes), step.charge, 0)
     if planner.rules.problem.rounds:
         saving += jnp.maximum(after.surplus, 0) - jnp.where(step.pending, jnp.maximum(before.surplus, 0), 0)
     return gain, saving
@@ -86,22 +74,22 @@ def _between_decisions(
     return gain, saving
 
 
-def _worth(recipe: Recipe, steps: Steps, made: Purchases, saving: jax.Array) -> jax.Array:
+def _worth(recipe: Recipe, steps: Steps, saving: jax.Array) -> jax.Array:
     """Returns how much of the objective a test saved, its own price aside, if the greedy policy goes on from there.
 
     Savings are summed by Retrace, which cuts a trace where the greedy policy would stop and at an exploratory step.
     """
     surplus = jnp.maximum(steps.assessment.surplus, 0)
-    on_policy = made.is_real & (made.test == steps.assessment.test) & (surplus > 0)
+    on_policy = steps.buys & (steps.test == steps.assessment.test) & (surplus > 0)
     trace = returns.Trace(
-        reward=saving - made.charge,
-        discount=recipe.discount * made.is_real,
+        reward=saving - steps.charge,
+        discount=recipe.discount * steps.buys,
         expected_value=surplus,
         taken_value=surplus,
         target_prob=on_policy.astype(jnp.float32),
         behaviour_prob=jnp.ones_like(saving),
     )
-    return made.charge + jax.vmap(lambda trace: returns.retrace(trace, recipe.trace_decay, jnp.float32(0))[0], 1, 1)(
+    return steps.charge + jax.vmap(lambda trace: returns.retrace(trace, recipe.trace_decay, jnp.float32(0))[0], 1, 1)(
         trace
     )
 

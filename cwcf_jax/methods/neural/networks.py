@@ -29,9 +29,10 @@ def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
 
     def backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         # XLA sends a product with a transposed left side to a kernel several times slower. The barriers keep it
-        # from folding the transposes back in; the narrower side is the cheaper one to transpose.
+        # from folding the transposes back in; the narrower side is the cheaper one to transpose, unless the rows
+        # are so few that transposing the result would cost more.
         (inputs, kernel), barrier = saved, jax.lax.optimization_barrier
-        if inputs.shape[-1] <= gradient.shape[-1]:
+        if min(inputs.shape[-1], inputs.shape[-2] // 2) <= gradient.shape[-1]:
             return times(gradient, kernel.mT), times(barrier(inputs.mT), gradient)
         return times(gradient, kernel.mT), barrier(times(barrier(gradient.mT), inputs)).mT
 

@@ -100,7 +100,7 @@ def test_a_row_is_played_by_the_member_that_never_learns_from_it(played):
 def assert_rebuilt(frontier, split, played):
     steps, planner, state = played.steps, frontier.padded, jax.device_put(random_state(frontier))
     forward = frontier.forward(state.shared.online, frontier.constants)
-    wanted = targets.Targets(*[steps.test[..., None]] * 4)
+    wanted = targets.Targets(*[steps.test] * 4)
     config = dataclasses.replace(frontier.config, folds=1)
     batch = losses.Batch.of(config, jax.device_put(played), wanted, split.labels[steps.row])
     row, place, context = map(losses.flattened, batch[:3])
@@ -165,7 +165,7 @@ def test_targets_equal_plain_loops(played):
         before, after = (log_softmax(settled.logits[moment, lane] + np.log(weights)) for moment in (time, time + 1))
         gain = outcome(time, lane, targets.GAIN_LABEL_SHARE) @ (weights * (after - before))
         gain += config.lookahead * max(now.advantage[time + 1, lane], settled.advantage[time + 1, lane], 0)
-        assert (found.gain[time, lane, 0], found.worth[time, lane, 0]) == pytest.approx(
+        assert (found.gain[time, lane], found.worth[time, lane]) == pytest.approx(
             (gain, worth(time, lane)), abs=2e-4
         )
 
@@ -231,9 +231,9 @@ def test_the_policy_is_a_long_mean_of_the_network_that_plays():
     for update in range(12):
         state, tally = chunks.run(state, 0, tally, until=update + 1, lambda_=0.05)
         shared = jax.device_get(state.shared)
-        mean += (shared.average.network.class_kernel - mean) / (1 + 0.5 * update)
+        mean += (shared.online.network.class_kernel - mean) / (1 + 0.5 * update)
     np.testing.assert_allclose(frontier.weights(shared).network.class_kernel, mean, atol=1e-7)
-    assert np.abs(shared.average.network.class_kernel - mean).max() > 1e-5
+    assert np.abs(shared.online.network.class_kernel - mean).max() > 1e-5
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ HIGHEST_TILT = 1000  # that is trained; beyond it the heads extrapolate
 WORTH_FLOOR = 0.005  # the share of the risk that a test must save beyond its price
 RISE_STEPS = 30  # over which the learning rate rises
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls linearly to 0
-BRIEF_STEPS = 6000
+BRIEF_STEPS = 6000  # up to which compiling is much of a run's time
 
 
 class FrontierState(NamedTuple):
@@ -62,14 +62,14 @@ class FrontierLearner(Learner):
         design = Design(_trained_lambdas(task), self.columns.knots, task.prior, *ranking, ballot)
         self.planner = Planner(task.rules, design)
 
-        problem = padding.problem(task)
+        self.is_brief = config.steps <= BRIEF_STEPS
+        problem = padding.problem(task) if self.is_brief else task.problem
         columns = self.columns.padded(len(problem.columns))
         self.padded = Planner(Rules(problem), dataclasses.replace(design, knots=columns.knots))
         self.constants = self._constants(task, columns)
         rows = dataclasses.replace(task.train, weights=None, stakes=None, groups=None, folds=None)
         self.rows = padding.rows(rows if task.prefixes is None else rows.joined(task.prefixes), len(problem.columns))
         self.precision, self._product = config.precision, networks.product_in(config.precision)
-        self.is_brief = config.steps <= BRIEF_STEPS
         self._module = hidden.MLP(config.depth - 1, self._product) if config.network is None else config.network
 
     def _constants(self, task: Task, columns: knots.Columns) -> Constants:

@@ -29,7 +29,7 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     """Returns a value for each setting. Sizes are rounded coarsely, so that similar tables share a compiled program."""
     rows, tests, effort = task.effective_rows, len(task.problem.tests), EFFORTS[context.preset]
     members, folds = _ensemble(task, effort, given)
-    length = along(rows, {300: 800, 3000: 2000, 15_000: 4500, 200_000: 18_000}) * along(tests, {60: 1, 800: 1.6})
+    length = along(rows, {300: 900, 3000: 2000, 15_000: 4500, 200_000: 18_000}) * along(tests, {60: 1, 800: 1.6})
     steps = round_up(effort * context.updates_factor * length, 100)
     steps, shards = given.get("steps", steps), given.get("shards", context.shards)
     lanes = along(rows, {3000: 48, 15_000: 80, 200_000: 128}) * context.batch_factor
@@ -37,13 +37,14 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     counts = () if task.category_counts is None else task.category_counts.tolist()
     least_bins = max((round_up(count - 1, 8) for count in counts if count <= FEW_CATEGORIES), default=0)
     bins = min(max(along(rows, {500: 8, 4000: 16, 16_000: 32}), least_bins), 2400 / len(task.problem.columns))
+    rehearsals = along(rows, {1000: 0, 10_000: 4}) * along(tests, {60: 1, 400: 2})
     scarcity = (120 / rows) ** 0.8
     trust = min(60 / tests, 1)  # The best of many noisy estimates overshoots.
     # A long run meets enough outages, budgets and prices at a smaller share of its episodes.
     variety = along(steps, {3000: 1, 12_000: 0.25})
     sizes = dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / 10)) | {
         "steps": steps,
-        "patience": 2,
+        "patience": round(along(rows, {1000: 5, 10_000: 2})),  # On few rows, a curve may well rise by chance.
         "rate_decay": 1.0,
         "shards": shards,
         "members": members,
@@ -54,7 +55,7 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
         "bins": max(8 * round(bins / 8) if bins > 8 else int(bins), 2),
         "horizon": _horizon(task),
         "environments": unit * max(round(lanes / unit), 1),
-        "rehearsals": 0 if task.problem.missing == "not_ordered" else 2 * round(along(rows, {1000: 0, 10_000: 2})),
+        "rehearsals": 0 if task.problem.missing == "not_ordered" else 2 * round(rehearsals / 2),
     }
     numbers = {
         "learning_rate": along(rows, {3000: 0.004, 100_000: 0.003}) * along(tests, {200: 1, 500: 0.4}),

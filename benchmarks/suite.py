@@ -10,6 +10,7 @@ with an empty compilation cache. Prints a line of JSON for each table, and one f
 
 import argparse
 import csv
+import functools
 import gzip
 import json
 import os
@@ -50,6 +51,12 @@ def run_once(table: Path, split: int, flags: list[str], checkout: Path) -> dict[
     return {"objective": statistics.fmean(objectives), "seconds": seconds, "gigabytes": usage.ru_maxrss / 1e6}
 
 
+@functools.cache
+def groups_copies(checkout: Path) -> bool:
+    command = [sys.executable, "-m", "cwcf_jax", "train", "--help"]
+    return "group_copies" in subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True).stdout
+
+
 def measure(
     folder: Path, rows: list[dict[str, str]], splits: int | None, flags: list[str], checkout: Path
 ) -> dict[str, Any]:
@@ -57,7 +64,7 @@ def measure(
     name, count = rows[0]["table"], min(int(rows[0]["splits"]), splits or 1000)
     flags = [
         f"--lambda={','.join(row['lambda'] for row in rows)}",
-        "--nogroup_copies",  # The baselines were trained on all rows of each split.
+        *["--nogroup_copies"] * groups_copies(checkout),  # The baselines were trained on all rows of each split.
         *["--balanced"] * (rows[0]["balanced"] == "True"),
         *flags,
     ]

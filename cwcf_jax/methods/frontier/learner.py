@@ -166,7 +166,8 @@ class FrontierLearner(Learner):
         updates, moments = (self.config.optimizer or optimizer.default(recipe)).update(gradients, moments, online)
         online = optax.apply_updates(online, optax.tree.scale(schedule, updates))
         # The lasso starts late, since columns that tell something only together have no gradient until they have met.
-        online = optimizer.shrunk(online, recipe, schedule * jnp.clip(10 * progress - 1, 0, 1))
+        if self.config.sparsity:
+            online = optimizer.shrunk(online, recipe, schedule * jnp.clip(10 * progress - 1, 0, 1))
         average = optax.incremental_update(online, average, 1 / (1 + recipe.averaging * inputs.step))
         return Sharded(FrontierState(online, average, moments), carried), Report(loss / self.config.members)
 

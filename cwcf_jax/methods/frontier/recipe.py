@@ -15,6 +15,7 @@ LANE_STEPS = 12  # in an update, whatever the horizon
 WARM_UP_STEPS, WARM_UP_SHARE = 500, 0.4  # over which exploration falls: the lesser of the two
 LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
+MOST_BITS, NUMBER_BITS = 5, 3  # that a class, and a number, count for
 FEW_CATEGORIES = 17  # up to which each has a knot, however few the rows
 FEW_TESTS = 8  # up to which every plan is tried often enough for its worth to be trusted
 PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced episode
@@ -29,7 +30,9 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     """Returns a value for each setting. Sizes are rounded coarsely, so that similar tables share a compiled program."""
     rows, tests, effort = task.effective_rows, len(task.problem.tests), EFFORTS[context.preset]
     members, folds = _ensemble(task, effort, given)
-    length = along(rows, {300: 900, 3000: 2000, 15_000: 4500, 200_000: 18_000}) * along(tests, {60: 1, 800: 1.6})
+    bits = rows * _label_bits(task)
+    length = along(bits, {300: 800, 3000: 1500, 15_000: 2400, 60_000: 4500, 500_000: 15_000})
+    length *= along(tests, {60: 1, 800: 1.75})
     steps = round_up(effort * context.updates_factor * length, 100)
     steps, shards = given.get("steps", steps), given.get("shards", context.shards)
     lanes = along(rows, {3000: 48, 15_000: 80, 200_000: 128}) * context.batch_factor
@@ -38,20 +41,21 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     least_bins = max((round_up(count - 1, 8) for count in counts if count <= FEW_CATEGORIES), default=0)
     bins = min(max(along(rows, {500: 8, 4000: 16, 16_000: 32}), least_bins), 2400 / len(task.problem.columns))
     rehearsals = along(rows, {1000: 0, 10_000: 4}) * along(tests, {60: 1, 400: 2})
-    scarcity = (120 / rows) ** 0.8
+    evaluations = round(along(rows, {1000: 5, 10_000: 10}))
+    scarcity = (120 / rows) ** 0.8 * along(rows, {5000: 1, 20_000: 0})
     trust = min(60 / tests, 1)  # The best of many noisy estimates overshoots.
     # A long run meets enough outages, budgets and prices at a smaller share of its episodes.
     variety = along(steps, {3000: 1, 12_000: 0.25})
-    sizes = dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / 10)) | {
+    sizes = dict.fromkeys(("evaluate_every", "epoch_length"), math.ceil(steps / evaluations)) | {
         "steps": steps,
-        "patience": round(along(rows, {1000: 5, 10_000: 2})),  # On few rows, a curve may well rise by chance.
+        "patience": round(along(rows, {1000: 4, 10_000: 2})),  # On few rows, a curve may well rise by chance.
         "rate_decay": 1.0,
         "shards": shards,
         "members": members,
         "folds": folds,
         "boosting": folds > 1 and effort >= 1,
-        "width": 32 * round(along(rows, {1000: 64, 10_000: 128, 100_000: 256}) / 32),
-        "depth": round(along(rows, {500: 2, 3000: 3})),
+        "width": 32 * round(along(bits, {1500: 64, 15_000: 128, 60_000: 160, 170_000: 256}) / 32),
+        "depth": round(along(bits, {1000: 2, 5000: 3})),
         "bins": max(8 * round(bins / 8) if bins > 8 else int(bins), 2),
         "horizon": _horizon(task),
         "environments": unit * max(round(lanes / unit), 1),
@@ -123,6 +127,12 @@ class Recipe(NamedTuple):
             # Under `not_ordered`, whether a trace could go on would depend on who was tested.
             trace_decay=0 if problem.missing == "not_ordered" else 0.8,
         )
+
+
+def _label_bits(task: Task) -> float:
+    """Returns about how much one row can teach. Where there are votes, only whether they are right is to be learned."""
+    classes = len(task.problem.classes)
+    return 1 if len(task.voters) else min(math.log2(max(classes, 2)), MOST_BITS) if classes else NUMBER_BITS
 
 
 def _needs_planning(task: Task) -> bool:

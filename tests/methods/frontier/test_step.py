@@ -165,9 +165,7 @@ def test_targets_equal_plain_loops(played):
         before, after = (log_softmax(settled.logits[moment, lane] + np.log(weights)) for moment in (time, time + 1))
         gain = outcome(time, lane, targets.GAIN_LABEL_SHARE) @ (weights * (after - before))
         gain += config.lookahead * max(now.advantage[time + 1, lane], settled.advantage[time + 1, lane], 0)
-        assert (found.gain[time, lane], found.worth[time, lane]) == pytest.approx(
-            (gain, worth(time, lane)), abs=2e-4
-        )
+        assert (found.gain[time, lane], found.worth[time, lane]) == pytest.approx((gain, worth(time, lane)), abs=2e-4)
 
 
 def test_the_share_loss_is_least_at_the_mean_target():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from cwcf_jax.problem.rules import Array, Case
 
 FIRST_NEIGHBOURS = 10  # times as many while nothing is known, since all rows are then as near
 STATES_AT_ONCE = 640
+MOST_REMEMBERED_BYTES = 2**26
 TIE = 1e-6  # nats, within which the cheaper of two sets wins
 
 
@@ -81,10 +83,22 @@ class AACOModel(MaskedModel):
     nats_per_error: float  # what one unit of the objective is worth in cross-entropy
 
     def acquire(self, case: Case, lambda_: Any) -> Array:
-        """Cases that look the same, as all do at the start, are scored once."""
-        state = np.concatenate([case.features, case.legal_tests, case.prices], axis=1)
-        _, first, same = np.unique(state, axis=0, return_index=True, return_inverse=True)
-        return np.array([self._scores(case.take(np.array([row])), float(lambda_)) for row in first])[same.ravel()]
+        """A state is searched once. All cases start in the same one, and a run plays its rows several times."""
+        left = np.inf if case.terms.budget is None else case.terms.budget - case.spent
+        terms = np.broadcast_to(left, len(case.seen)), np.full(len(case.seen), float(lambda_))
+        states, found = np.column_stack([case.features, case.legal_tests, case.prices, case.ticks, *terms]), []
+        for row, state in enumerate(states):
+            if (scores := self._searched.get(key := hashlib.blake2b(state.tobytes()).digest())) is None:
+                scores = self._scores(case.take(np.array([row])), float(lambda_)) > 0
+                if len(self._searched) * (len(scores) + 300) > MOST_REMEMBERED_BYTES:
+                    self._searched.clear()
+                self._searched[key] = scores
+            found.append(scores)
+        return np.array(found, float)
+
+    @functools.cached_property
+    def _searched(self) -> dict[bytes, np.ndarray]:
+        return {}
 
     def _scores(self, case: Case, lambda_: float) -> np.ndarray:
         """Returns 1 for the best single test of the best set, unless no set beats stopping."""

@@ -13,6 +13,7 @@ TAIL = 0.01  # the share of rows beyond each outer knot, so that one outlier can
 MOST_CLIFFS = 2
 CLIFF_SHARE = 0.25  # of a column's usual range of ranks, added at each cliff
 FALSE_CLIFFS = 1e-3  # the chance that a column of noise is given one
+MOST_VOTED_CLASSES = 16  # Of more, a voter errs too seldom in each for an embedding of its own.
 MOST_CLASSES = 50  # beyond which no cliffs are sought
 
 
@@ -39,7 +40,7 @@ def of(task: Task, bins: int, ballot: Ballot | None) -> Columns:
             edges[column], is_nominal[column] = own, True
     if ballot:
         # Where there is room, each class that a voter names has a knot. Otherwise only an abstention differs.
-        has_room = not ballot.is_anonymous and len(task.problem.classes) <= bins
+        has_room = not ballot.is_anonymous and len(task.problem.classes) <= min(bins, MOST_VOTED_CLASSES)
         codes = np.arange(bins + 1) - 1 if has_room else np.linspace(-1, 0, bins + 1)
         edges[ballot.columns] = codes / ballot.units[:, None]
         distinct[ballot.columns], is_nominal[ballot.columns] = 2, has_room

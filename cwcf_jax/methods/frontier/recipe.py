@@ -16,6 +16,7 @@ WARM_UP_STEPS, WARM_UP_SHARE = 500, 0.4  # over which exploration falls: the les
 LONGEST_HORIZON = 128  # by default
 MOST_FOLDED_ROWS = 100_000
 MOST_BITS, NUMBER_BITS = 5, 3  # that a class, and a number, count for
+VOTE_WORTH = 0.1  # of a row whose tests are all votes
 FEW_CATEGORIES = 17  # up to which each has a knot, however few the rows
 FEW_TESTS = 8  # up to which every plan is tried often enough for its worth to be trusted
 PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced episode
@@ -28,7 +29,7 @@ def along(size: float, points: dict[float, float]) -> float:
 
 def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, Any]:
     """Returns a value for each setting. Sizes are rounded coarsely, so that similar tables share a compiled program."""
-    rows, tests, effort = task.effective_rows, len(task.problem.tests), EFFORTS[context.preset]
+    rows, tests, effort = _teaching_rows(task), len(task.problem.tests), EFFORTS[context.preset]
     members, folds = _ensemble(task, effort, given)
     bits = rows * _label_bits(task)
     length = along(bits, {300: 800, 3000: 1500, 15_000: 2400, 60_000: 4500, 500_000: 15_000})
@@ -37,9 +38,11 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     steps, shards = given.get("steps", steps), given.get("shards", context.shards)
     lanes = along(rows, {3000: 48, 15_000: 80, 200_000: 128}) * context.batch_factor
     unit = shards * max(folds, members)
-    counts = () if task.category_counts is None else task.category_counts.tolist()
+    counts = [] if task.category_counts is None else task.category_counts.tolist()
+    counts += [len(task.problem.classes) + 1] * bool(len(task.voters))  # A voter may also abstain.
     least_bins = max((round_up(count - 1, 8) for count in counts if count <= FEW_CATEGORIES), default=0)
-    bins = min(max(along(rows, {500: 8, 4000: 16, 16_000: 32}), least_bins), 2400 / len(task.problem.columns))
+    bins = max(along(task.effective_rows, {500: 8, 4000: 16, 16_000: 32}), least_bins)
+    bins = min(bins, 2400 / len(task.problem.columns))
     rehearsals = along(rows, {1000: 0, 10_000: 4}) * along(tests, {60: 1, 400: 2})
     evaluations = round(along(rows, {1000: 5, 10_000: 10}))
     scarcity = (120 / rows) ** 0.8 * along(rows, {5000: 1, 20_000: 0})
@@ -109,7 +112,7 @@ class Recipe(NamedTuple):
 
     @classmethod
     def of(cls, config: "FrontierConfig", task: Task) -> Self:
-        problem, rows, tests = task.problem, task.effective_rows, len(task.problem.tests)
+        problem, rows, tests = task.problem, _teaching_rows(task), len(task.problem.tests)
         return cls(
             **{name: getattr(config, name) for name in cls._fields if name in config.live_settings()},
             smoothness=along(rows, {3000: 2.2, 200_000: 0.4}),
@@ -127,6 +130,11 @@ class Recipe(NamedTuple):
             # Under `not_ordered`, whether a trace could go on would depend on who was tested.
             trace_decay=0 if problem.missing == "not_ordered" else 0.8,
         )
+
+
+def _teaching_rows(task: Task) -> float:
+    """Returns the effective rows. Of votes only the errors teach, so a table of them is smaller than it looks."""
+    return task.effective_rows * (1 - (1 - VOTE_WORTH) * min(len(task.voters) / len(task.problem.tests), 1))
 
 
 def _label_bits(task: Task) -> float:

@@ -14,9 +14,9 @@ from cwcf_jax.methods import Context, Method
 from cwcf_jax.methods.registry import METHODS
 from cwcf_jax.problem.problem import Problem
 from cwcf_jax.runtime import storage
-from cwcf_jax.studies.comparison import exhibit
+from cwcf_jax.studies.comparison import curves, exhibit
 from cwcf_jax.studies.comparison.runs import Point, Run, Series
-from cwcf_jax.studies.reproduce import janisch, plans, recipes, shim
+from cwcf_jax.studies.reproduce import afabench, janisch, plans, recipes, shim
 from cwcf_jax.studies.reproduce.plans import Curve
 from cwcf_jax.studies.reproduce.replay import Replayer
 from cwcf_jax.studies.sweep import grid, worker
@@ -77,8 +77,8 @@ def test_recipes_share_their_runs(scale):
 
 @pytest.mark.slow
 def test_one_command_trains_and_draws_what_it_can(tmp_path, monkeypatch, refusal, capsys):
-    curves = [Curve("LASSO", {"dataset": name, "method": "lasso", "steps": 5}) for name in ("wine", "yeast")]
-    monkeypatch.setitem(recipes.RECIPES, "tiny", recipes.Recipe("Tiny", lambda quick: curves, janisch.figure_4))
+    lines = [Curve("LASSO", {"dataset": name, "method": "lasso", "steps": 5}) for name in ("wine", "yeast")]
+    monkeypatch.setitem(recipes.RECIPES, "tiny", recipes.Recipe("Tiny", lambda quick: lines, janisch.figure_4))
     command = [
         "reproduce",
         "tiny",
@@ -176,3 +176,25 @@ def test_table_4_chooses_on_validation_within_the_published_count():
         for lambda_, features, seen, unseen in [(1, 3, 0.7, 0.99), (2, 6, 0.8, 0.5), (3, 9, 0.9, 0.9)]
     ]
     assert [shim.within(count, "auroc", points).lambda_ for count in (2, 7, 9)] == [1, 2, 3]
+
+
+def test_afabench_averages_instances_and_keeps_each_budget(tmp_path):
+    flags = {"dataset": "cube_nm", "cube_nm_rows": 200, "method": "lasso", "steps": 5, "lambda": (0.0001, 0.1)}
+    runs = [trained(tmp_path, instance=seed, seed=seed, **flags)[0] for seed in (0, 1)]
+    tables = tables_of(afabench.exhibit([Series("LASSO", [run]) for run in runs], Replayer({})), tmp_path / "figure")
+    objectives = [run.points[0].test["objective"] for run in runs]
+    assert [tables["curve"][0][key] for key in ("seeds", "objective", "low")] == pytest.approx(
+        [2, np.mean(objectives), min(objectives)]
+    )
+    assert [row["budget"] for row in tables["budgets"]] == [3, 5, 7, 10, 14]
+    played = [Replayer({})(run, 0.0001, 3) for run in runs]
+    assert max(one.results.cost.max() for one in played) == 3 < runs[0].points[0].test["mean_cost"]
+    assert tables["budgets"][0]["high"] == max(np.mean(one.results.prediction == one.rows.labels) for one in played)
+
+
+def test_a_band_spans_the_seeds_where_all_have_a_curve():
+    _, (axes,) = curves.canvas(1)
+    curves.band(axes, [[(4, 0.8), (0, 0.4)], [(1, 0.3), (5, 0.9)]], "red")
+    curves.band(axes, [[(1, 0.5), (2, 0.6)]], "red")
+    (shape,) = axes.collections
+    assert set(map(tuple, shape.get_paths()[0].vertices.round(3))) == {(1, 0.3), (1, 0.5), (4, 0.75), (4, 0.8)}

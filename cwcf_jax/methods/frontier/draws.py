@@ -11,6 +11,7 @@ from chex import Array
 from cwcf_jax.methods import Rules, join_shards, shard_keys
 from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
+from cwcf_jax.methods.frontier.gates import Gates
 from cwcf_jax.methods.frontier.lanes import RowSampler, below, normal
 from cwcf_jax.methods.frontier.recipe import LANE_STEPS, PRICE_SPREAD, Recipe
 from cwcf_jax.models.frontier.planner import Planner, Scales
@@ -30,6 +31,7 @@ class Constants(NamedTuple):
     basis: Basis
     recipe: Recipe
     sampler: RowSampler
+    gates: Gates
     jitter_scale: Array  # [columns]: 0 for categories
     log_tilts: Array | None  # [2]: the ends of their range
 

@@ -25,6 +25,8 @@ FIRST_EPSILON = 0.6
 OVERRUN = 0.5  # the chance of going on where the policy would stop
 LASTING_SHARE = 0.02  # of episodes that never stop by choice; at the start, all
 COPY_SHARE = 0.7  # of exploratory purchases that copy another case's best test, which is likelier to be useful
+GATE_SHARE = 0.3  # of first purchases that try a gate, if any was found. It halves with each purchase.
+FIRST_GATE_SHARE = 0.9
 OUTAGE_SHARE = 0.35  # of the best tests on a detour that turn out unavailable
 GIFT_SHARE = 0.3  # of the first two steps of a detour that get any test at all, as `known=` would
 EARLY_WAIT_SHARE = 0.1  # of the chances to add to an order that are passed up
@@ -189,6 +191,8 @@ class Player:
         gift = episode.detours & (episode.depth < 2) & (uniforms.mishap > 1 - GIFT_SHARE)
         other = self._other(assessment.test, uniforms.pick, (uniforms.copy < COPY_SHARE) & ~gift)
         explores = (uniforms.explore < EPSILON + warmth * (FIRST_EPSILON - EPSILON)) | gift
+        tries_gate, gate = self._gate(uniforms, episode.depth, warmth)
+        explores, other = explores | tries_gate, jnp.where(tries_gate, gate, other)
         test = jnp.where(explores & legal[lane, other], other, best(advantages, legal)[0])
 
         # The cost of stopping is known in every state, so going on past the greedy stop loses no information.
@@ -226,6 +230,12 @@ class Player:
         per_shard = self._config.lanes_per_shard
         neighbour = self._lane - self._lane % per_shard + below(uniform, per_shard)
         return jnp.where(copies, wanted[neighbour], below(uniform, self._constants.tests))
+
+    def _gate(self, uniforms: Uniforms, depth: jax.Array, warmth: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Returns whether each lane tries a gate, and which."""
+        gates, share = self._constants.gates, GATE_SHARE + warmth * (FIRST_GATE_SHARE - GATE_SHARE)
+        tries = (gates.count > 0) & (1 - uniforms.explore < share * 0.5**depth)
+        return tries, jnp.asarray(gates.tests)[below(uniforms.pick, jnp.maximum(gates.count, 1))]
 
     def _case(self, running: _Running) -> Case:
         return running.episode.case.replace(terms=self._terms)

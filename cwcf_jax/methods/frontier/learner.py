@@ -15,6 +15,7 @@ from cwcf_jax.methods.frontier import calibration, episodes, hidden, knots, loss
 from cwcf_jax.methods.frontier.basis import Basis
 from cwcf_jax.methods.frontier.config import FrontierConfig
 from cwcf_jax.methods.frontier.draws import Constants, Draws
+from cwcf_jax.methods.frontier.gates import Gates
 from cwcf_jax.methods.frontier.lanes import RowSampler
 from cwcf_jax.methods.frontier.parameters import Forward, Parameters, first_parameters
 from cwcf_jax.methods.frontier.recipe import Recipe
@@ -83,6 +84,7 @@ class FrontierLearner(Learner):
             Basis.of(columns, self.recipe.smoothness, task.problem.has_gaps),
             Recipe(*map(np.float32, self.recipe)),
             RowSampler.of(task.train, task.prefixes, self.config.folds),
+            Gates.of(task, len(columns.knots)),
             columns.is_ordered.astype(np.float32),
             None if tilts is None else np.log(tilts, dtype=np.float32),
         )
@@ -146,7 +148,8 @@ class FrontierLearner(Learner):
         planner = self.padded.with_scales(constants.scales)
         played, draws = self.play(state, inputs)
         labels = jax.vmap(planner.truth)(rows.values[played.steps.row], rows.labels[played.steps.row])
-        batch = losses.Batch.of(config, played, targets.of(planner, constants.recipe, played.steps, labels), labels)
+        wanted = targets.of(planner, constants.recipe, constants.gates, played.steps, labels)
+        batch = losses.Batch.of(config, played, wanted, labels)
         rehearsals = Rehearsals.of(config, planner, constants, played, rows, draws) if config.rehearsals else None
 
         def loss(online: Parameters) -> jax.Array:
@@ -167,7 +170,8 @@ class FrontierLearner(Learner):
         online = optax.apply_updates(online, optax.tree.scale(schedule, updates))
         # The lasso starts late, since columns that tell something only together have no gradient until they have met.
         if self.config.sparsity:
-            online = optimizer.shrunk(online, recipe, schedule * jnp.clip(10 * progress - 1, 0, 1))
+            strengths = schedule * jnp.clip(10 * progress - 1, 0, 1) * ~inputs.constants.gates.columns
+            online = optimizer.shrunk(online, recipe, strengths)
         average = optax.incremental_update(online, average, 1 / (1 + recipe.averaging * inputs.step))
         return Sharded(FrontierState(online, average, moments), carried), Report(loss / self.config.members)
 

@@ -92,8 +92,9 @@ def orthogonalised(matrices: jax.Array) -> jax.Array:
     return jnp.asarray(jax.lax.scan(improve, matrices / (sizes + 1e-8), jnp.array(QUINTICS))[0])
 
 
-def shrunk(parameters: Parameters, recipe: Recipe, strength: jax.Array) -> Parameters:
-    """The proximal step of a group lasso over columns. It silences a column whose gradient is mostly noise."""
+def shrunk(parameters: Parameters, recipe: Recipe, strengths: jax.Array) -> Parameters:
+    """The proximal step of a group lasso, of `strengths` [columns]. It silences those whose gradient is noise."""
+    strength = strengths[None, None, :, None]
 
     def shrink(table: jax.Array, factor: jax.Array) -> jax.Array:
         size = jnp.sqrt((table[:, 1:] ** 2).sum(axis=1, keepdims=True).mean(axis=-1, keepdims=True) + 1e-12)

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from cwcf_jax.methods.frontier.episodes import Steps
+from cwcf_jax.methods.frontier.gates import Gates
 from cwcf_jax.methods.frontier.recipe import Recipe
 from cwcf_jax.methods.neural import returns
 from cwcf_jax.models.frontier.planner import Assessment, Planner
 
 GAIN_LABEL_SHARE = 0.7  # of the gain's target; the rest is the next belief
+GATE_LOOKAHEAD = 1.0  # A gate's gain includes this share of the best advantage that it opens up.
 
 
 class Targets(NamedTuple):
@@ -23,9 +25,11 @@ class Targets(NamedTuple):
     weight: jax.Array | None = None  # of the row in the next state
 
 
-def of(planner: Planner, recipe: Recipe, steps: Steps, labels: jax.Array) -> Targets:
+def of(planner: Planner, recipe: Recipe, gates: Gates, steps: Steps, labels: jax.Array) -> Targets:
     following = jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), steps)
     gain, saving = jax.vmap(lambda *each: _gain_and_saving(planner, recipe, *each))(steps, following, labels)
+    opened = jnp.maximum(jnp.maximum(following.hindsight.advantage, following.assessment.advantage), 0)
+    gain += jnp.where(gates.includes(steps.test), GATE_LOOKAHEAD, recipe.lookahead) * opened
     return Targets(steps.test, steps.buys, gain, _worth(recipe, steps, saving), following.weight)
 
 
@@ -34,9 +38,8 @@ def _gain_and_saving(
 ) -> tuple[jax.Array, jax.Array]:
     """Returns two falls from before a purchase to after it, both as they look once every result is in.
 
-    The gain is the fall in cross-entropy (Gadgil et al., 2024), and a share of the best advantage that the test opened
-    up. The saving is the fall in the cost of the answer. Under rounds, it counts what later rounds would save too.
-    For an estimate, both are falls in its own loss.
+    The gain is the fall in cross-entropy (Gadgil et al., 2024). The saving is the fall in the cost of the answer.
+    Under rounds, it counts what later rounds would save too. For an estimate, both are falls in its own loss.
     """
     before, after = step.hindsight, following.hindsight
     if planner.estimate:
@@ -48,7 +51,6 @@ def _gain_and_saving(
         )
     else:
         gain, saving = _between_decisions(planner, recipe, before, after, step.tilt, labels)
-    gain += recipe.lookahead * jnp.maximum(jnp.maximum(after.advantage, following.assessment.advantage), 0)
     if planner.rules.problem.has_external:  # Handing over has become cheaper by the test's price, which is no saving.
         saving += jnp.where(before.ending == len(planner.rules.problem.classes), step.charge, 0)
     if planner.rules.problem.rounds:

@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from cwcf_jax.studies.comparison import protocol, published
 from cwcf_jax.studies.comparison.protocol import Comparison
 
@@ -41,6 +43,16 @@ def canvas(count: int, height: float = 3.7) -> tuple[Any, list[Any]]:
     return figure, panels
 
 
+def band(axes: Any, lines: Sequence[Sequence[tuple[float, float]]], colour: str) -> None:
+    """Shades the range of several lines of (cost, value), over the costs that all of them reach."""
+    rising = [np.array(sorted(line)).T for line in lines]
+    least, most = max(costs[0] for costs, _ in rising), min(costs[-1] for costs, _ in rising)
+    if len(lines) > 1 and least < most:
+        grid = np.unique(np.concatenate([costs for costs, _ in rising]).clip(least, most))
+        values = [np.interp(grid, *line) for line in rising]
+        axes.fill_between(grid, np.min(values, axis=0), np.max(values, axis=0), color=colour, alpha=0.2, linewidth=0)
+
+
 def draw(comparisons: Sequence[Comparison]) -> Any:
     figure, panels = canvas(len(comparisons), 3.7 if len(comparisons) > 1 else 5)
     labels = dict.fromkeys(series.label for one in comparisons for series in one.panel.series)
@@ -57,7 +69,9 @@ def draw(comparisons: Sequence[Comparison]) -> Any:
     names = sorted(entries, key=lambda label: label.endswith(", published"))
     sources = dict.fromkeys(curve.source for one in comparisons for curve in one.published_curves)
     credit = f" Published: {'; '.join(published.CREDITS[source] for source in sources)}." if sources else ""
-    note = f"Test rows. Lines join the points chosen on validation rows; faint dots are the others.{credit}"
+    note = "Test rows. Lines join the points chosen on validation rows; faint dots are the others."
+    note += " A band is the range over seeds." * any(len(s.by_seed()) > 1 for c in comparisons for s in c.panel.series)
+    note += credit
     width = figure.get_figwidth()
     figure.legend(
         [entries[name] for name in names],
@@ -95,6 +109,8 @@ def _panel(axes: Any, one: Comparison, colours: dict[str, str]) -> None:
             every = [(point.test["mean_cost"], point.test[one.measure]) for point in series.points]
             axes.scatter(*zip(*every, strict=True), s=12, color=colour, alpha=0.3, linewidths=0)
             shown += every
+            hulls = (one.hull(seed) for seed in series.by_seed())
+            band(axes, [[(p.test["mean_cost"], p.test[one.measure]) for p in hull] for hull in hulls], colour)
     right = 1.08 * (one.given_max_cost or max(cost for cost, _ in shown) or one.max_cost)
     axes.set(xlim=(-0.02 * right, right), xlabel="mean cost", ylabel=one.measure_title)
     axes.set_title(one.panel.title, parse_math=False)

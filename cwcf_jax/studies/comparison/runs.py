@@ -16,7 +16,7 @@ from cwcf_jax.studies import FILE_FLAGS
 from cwcf_jax.training.run_folder import RESULT_FORMAT, RunFolder
 
 _NAMED_UNLESS = {"preset": "default", "hpc": "none"}
-_OF_THE_DATA = ("cube_columns", "cube_sigma", "cube_twins", "balanced")
+_OF_THE_DATA = ("cube_columns", "cube_sigma", "cube_twins", "cube_nm_rows", "balanced")
 
 
 class Point(NamedTuple):
@@ -82,6 +82,7 @@ class Run:
     def variant(self) -> str:
         """What sets its data apart from the named set as it comes."""
         flags = [f"{name}={flag_text(self.config[name])}" for name in _OF_THE_DATA if self.config.get(name)]
+        flags += [f"instance={self.config['instance']}"] if self.config.get("instance") is not None else []
         own = [name for name in ("costs", "error_costs") if name in self._flags]
         return ", ".join(flags + self._scoring + [f"own {name}" for name in own if self.config.get("dataset")])
 

@@ -133,6 +133,16 @@ def later_methods(quick: bool) -> list[Curve]:
     return curves
 
 
+def afabench(quick: bool) -> list[Curve]:
+    names = ("cube_nm", "syn1", "syn2", "syn3", "miniboone") + ("physionet", "mnist") * (not quick)
+    methods = ("frontier", "dime") + ("gdfs", "aaco", "cascade", "static") * (not quick)
+    rows = {"held_out_rows": 5000} if quick else {}
+    return [
+        Curve(method, {"dataset": name, "instance": seed, "method": method, "seed": seed, "lambda": _LAMBDAS} | rows)
+        for name, method, seed in itertools.product(names, methods, range(5))
+    ]
+
+
 def _all_methods(name: str, quick: bool) -> list[Curve]:
     is_large = name not in (*_SMALL, "miniboone")
     lambdas = _PAPER_LAMBDAS if not quick else _LAMBDAS[1:] if name in IMAGES else _LAMBDAS

@@ -8,7 +8,7 @@ from cwcf_jax.errors import CwcfError
 from cwcf_jax.problem import text
 from cwcf_jax.studies.comparison.exhibit import Exhibit
 from cwcf_jax.studies.comparison.runs import Run, Series
-from cwcf_jax.studies.reproduce import janisch, plans, shim
+from cwcf_jax.studies.reproduce import afabench, janisch, plans, shim
 from cwcf_jax.studies.reproduce.replay import Replayer
 from cwcf_jax.studies.sweep import grid
 from cwcf_jax.studies.sweep.grid import PlannedRun
@@ -37,6 +37,7 @@ RECIPES = {
     "shim-table3": Recipe("Two episodes on CUBE", plans.shim_table_3, shim.table_3),
     "shim-table4": Recipe("Against LASSO and expected utility", plans.shim_table_4, shim.table_4),
     "shim-figure4": Recipe("Attention, and twins at unequal prices", plans.shim_figure_4, shim.figure_4),
+    "afabench": Recipe("Five instances, at hard budgets and along the curve", plans.afabench, afabench.exhibit),
     "later-methods": Recipe("The default method beside the later ones", plans.later_methods, janisch.figure_4),
     "other-tables": Recipe("The named tables that neither paper has", plans.other_tables, janisch.figure_4),
 }

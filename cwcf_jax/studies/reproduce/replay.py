@@ -32,11 +32,11 @@ class Replay(NamedTuple):
 class Replayer(NamedTuple):
     source: dict[str, Any]  # the flags that say where the data is
 
-    def __call__(self, run: Run, lambda_: float | None = None) -> Replay:
+    def __call__(self, run: Run, lambda_: float | None = None, budget: float | None = None) -> Replay:
         _, dataset = loading.load(RunConfig.from_flags(from_json(run.config) | self.source), lambda _: None)
         if dataset.digest != run.result["data"]["sha256"]:
             raise CwcfError(f"{run.folder.path} was trained on another copy of {run.result['dataset']}")
-        saved = storage.read(run.folder.path)
+        saved = storage.read(run.folder.path).capped(budget)
         if saved.problem.has_external:
             dataset = dataset.with_external(np.load(run.folder.external))
         rows, (model, lambda_) = dataset.splits["test"], saved.serving(lambda_)

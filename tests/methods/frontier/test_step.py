@@ -137,7 +137,7 @@ def test_an_episode_that_is_longer_than_an_update_goes_on_in_the_next(rounds):
 def test_targets_equal_plain_loops(played):
     frontier, _, split, steps = played
     config, planner, labels = frontier.recipe, frontier.planner, split.labels[steps.row]
-    found = targets.of(planner, frontier.constants.recipe, jax.device_put(steps), labels)
+    found = targets.of(planner, frontier.constants.recipe, frontier.constants.gates, jax.device_put(steps), labels)
     now, settled, last, classes = steps.assessment, steps.hindsight, len(steps.buys) - 1, np.eye(3, dtype="f")
 
     def tilt(lane):

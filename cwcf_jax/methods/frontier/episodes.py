@@ -131,6 +131,7 @@ class Player:
         rows: Rows,
         draws: Draws,
         carried: Carried,
+        progress: jax.Array,
     ) -> None:
         self._config, self._planner, self._constants, self._forward = config, planner, constants, forward
         self._rows, self._rules, self._draws = rows, planner.rules, draws
@@ -139,13 +140,16 @@ class Player:
         # A lane may wait once for each purchase.
         self._carries = len(self._rules.free) * (2 if self._rules.problem.rounds else 1) >= LANE_STEPS
         self._carried: Carried = join_shards(carried)
-        self._goes_on = (self._carried.episode.depth >= CARRIED_DEPTH) & self._carries
+        self._warmth = jnp.maximum(1 - progress / constants.recipe.warm_up, 0)
+        # Among dozens of results a network overfits before it has learned a gate, so it first gets short episodes.
+        seeks_gates = (constants.gates.count > 0) & (self._warmth > 0)
+        self._goes_on = (self._carried.episode.depth >= CARRIED_DEPTH) & self._carries & ~seeks_gates
         self._lane_draws = jnp.where(self._goes_on[:, None], self._carried.draws, draws.lane)
         self._place, self._terms, self._tilt, self._factors = LaneTerms.of(self._rules, constants, self._lane_draws)
         self._level = planner.level_at(self._place)
 
-    def play(self, progress: jax.Array) -> Played:
-        warmth = jnp.maximum(1 - progress / self._constants.recipe.warm_up, 0)
+    def play(self) -> Played:
+        warmth = self._warmth
         uniforms, noise = self._draws.steps.T, lanes.normal(self._draws.noise).swapaxes(0, 1)
         running, past = self._begin(Uniforms(*uniforms[:, 0]), warmth), None
         if self._carries:

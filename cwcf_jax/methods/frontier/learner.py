@@ -139,8 +139,9 @@ class FrontierLearner(Learner):
         planner = self.padded.with_scales(constants.scales)
         draws = Draws.of(self.config, planner, inputs.key, state.local.draws.shape[-1])
         forward = self.forward(state.shared.online, constants)
-        player = episodes.Player(self.config, planner, constants, forward, inputs.rows, draws, state.local)
-        return player.play(inputs.scheduled_step / constants.recipe.steps), draws
+        progress = inputs.scheduled_step / constants.recipe.steps
+        player = episodes.Player(self.config, planner, constants, forward, inputs.rows, draws, state.local, progress)
+        return player.play(), draws
 
     def gradients(self, state: Sharded, inputs: Inputs) -> tuple[jax.Array, Parameters, episodes.Carried]:
         """Returns the loss and raw gradients of a fresh batch from all shards, and what this device's lanes carry."""

@@ -1,4 +1,4 @@
-"""The one recipe of `frontier`: every default, as a function of the table's size. None reads the rows' values."""
+"""The one recipe of `frontier`: every default, as a function of the table's size. Only the horizon reads values."""
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -14,6 +14,7 @@ EFFORTS: dict[str, float] = {"default": 1, "fast": 0.5, "best": 2}  # a factor o
 LANE_STEPS = 12  # in an update, whatever the horizon
 WARM_UP_STEPS, WARM_UP_SHARE = 500, 0.4  # over which exploration falls: the lesser of the two
 LONGEST_HORIZON = 128  # by default
+GATED_HORIZON = 0.6  # times the root of the rows: the longest by default, in a table with a gate
 MOST_FOLDED_ROWS = 100_000
 MOST_BITS, NUMBER_BITS = 5, 3  # that a class, and a number, count for
 VOTE_WORTH = 0.1  # of a row whose tests are all votes
@@ -171,4 +172,9 @@ def _ensemble(task: Task, effort: float, given: dict[str, Any]) -> tuple[int, in
 def _horizon(task: Task) -> int:
     """Returns as many of the cheapest tests as the budget allows, and as cost 0.4 of a guess's risk at the lowest λ."""
     worthwhile = int(np.clip(task.tests_within(0.4), LANE_STEPS - 1, LONGEST_HORIZON))
+    # Behind a gate most tests are noise for any one case. On few rows, long episodes would teach little but that noise.
+    if (learnable := max(round(GATED_HORIZON * len(task.train) ** 0.5), LANE_STEPS - 1)) < worthwhile:
+        from cwcf_jax.methods.frontier.gates import Gates
+
+        worthwhile = learnable if Gates.of(task, len(task.problem.columns)).count else worthwhile
     return max(min(worthwhile, task.problem.tests_for(task.problem.budget)), 1)

@@ -7,7 +7,7 @@ import cwcf_jax as cwcf
 from cwcf_jax.core.environment import Environment
 from cwcf_jax.data.builtin import gated
 from cwcf_jax.data.dataset import Split
-from cwcf_jax.methods import Task
+from cwcf_jax.methods import Context, Frontier, Task
 from cwcf_jax.methods.frontier import gates
 from cwcf_jax.problem.problem import Problem
 
@@ -32,6 +32,16 @@ def test_a_panel_is_one_gate_and_what_lies_behind_it_is_none():
     own = gates_of(table.problem, table.values, table.labels)
     assert own.count == 1 and np.flatnonzero(own.columns).tolist() == [0, 1, 2, 3, 4]
     assert own.includes(np.array([[0, 1], [7, 0]])).tolist() == [[True, False], [False, True]]
+
+
+def test_a_gate_shortens_the_horizon_on_few_rows():
+    table = gated.cube_nm(900)
+
+    def horizon(labels):
+        rows = Split(table.values.astype(np.float32), labels, labels, np.arange(900))
+        return Frontier().resolved(Task(Environment(table.problem), rows, (0.001,)), Context()).horizon
+
+    assert (horizon(table.labels), horizon(table.labels[::-1])) == (18, 51)
 
 
 def test_a_free_test_needs_no_seeking():

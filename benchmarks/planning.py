@@ -1,6 +1,6 @@
 """How well the default method plans, on made-up tables with a gate. Prints a line of JSON for each seed.
 
-    python -m benchmarks.planning PART [--seeds=0,1,2]
+    python -m benchmarks.planning PART [--seeds=0,1]
 
 The parts `syn1`, `syn2` and `syn3` count the purchases until all the columns that matter are in. The policy follows
 its own ranking and may not stop, as in Norcliffe et al. (2025). They also count the useless tests that it buys when it
@@ -71,7 +71,7 @@ PARTS: dict[str, Callable[[int], dict[str, float]]] = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=PARTS)
-    parser.add_argument("--seeds", type=lambda seeds: [int(seed) for seed in seeds.split(",")], default=[0, 1, 2])
+    parser.add_argument("--seeds", type=lambda seeds: [int(seed) for seed in seeds.split(",")], default=[0, 1])
     options = parser.parse_args()
     for one in options.seeds:
         began = time.monotonic()

@@ -3,6 +3,8 @@ import importlib.metadata
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -92,3 +94,17 @@ def refusal(capsys):
         return lines[-1]
 
     return line
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A folder with the wheel installed, away from the checkout. Dependencies come from the tests' own environment."""
+    folder = tmp_path_factory.mktemp("wheel")
+    source, site = folder / "source", folder / "site"
+    ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(Path(__file__).parent.parent, source, ignore=ignored)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--no-index", source], cwd=folder, check=True)
+    (wheel,) = folder.glob("*.whl")
+    subprocess.run([*pip, "install", "--no-deps", "--no-index", "--no-compile", f"--target={site}", wheel], check=True)
+    return site

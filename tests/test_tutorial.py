@@ -1,4 +1,4 @@
-"""The tutorial's own commands. Its download is answered from this machine, with the real records if they are here."""
+"""The tutorial's own commands, in an empty folder and from the wheel. A local server answers its download."""
 
 import contextlib
 import functools
@@ -50,18 +50,18 @@ def made_up(folder):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_tutorial(tmp_path):
+def test_the_tutorial(tmp_path, tmp_path_factory, site):
     real = Path(os.environ.get("CWCF_DATA_DIR") or "/nowhere").resolve() / "thyroid"
-    files = real if real.is_dir() else made_up(tmp_path / "served")
+    files = real if real.is_dir() else made_up(tmp_path_factory.mktemp("served"))
     prelude = "" if real.is_dir() else SHORTER
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=files)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PATH": f"{site / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": str(site)}
     environment.pop("JAX_DISABLE_MOST_OPTIMIZATIONS")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server, contextlib.ExitStack() as stack:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         stack.callback(server.shutdown)
         page = (ROOT / "docs/tutorial.md").read_text().replace(PUBLISHER, f"http://127.0.0.1:{server.server_port}")
-        assert "https://" not in page
+        assert "https://" not in page and "python -m" not in page  # The wheel has only the command `cwcf`.
         said = []
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", page, re.DOTALL):
             command = ["bash", "-ec", prelude + code] if language == "sh" else [sys.executable, "-c", code]

@@ -41,6 +41,7 @@ class SharedJit:
                 outputs.append(found)
                 return results
 
+            flat.__name__ = getattr(self.function, "__name__", "flat")  # Logs and profiles show it.
             consumed = range(len(jax.tree.leaves(arguments[0])))
             lowered = jax.jit(flat, donate_argnums=consumed, keep_unused=True).lower(*leaves)
             self._programs[inputs] = _compiled(lowered, len(leaves), self._options, self._devices), outputs[0]

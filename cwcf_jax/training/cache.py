@@ -17,6 +17,7 @@ from cwcf_jax.training.config import RunConfig
 from cwcf_jax.training.evaluation import LearnerEvaluator, scored_training_rows
 
 Made = TypeVar("Made")
+BRIEF_SECONDS = 120  # the time limit up to which a quick compilation counts for more than quick steps
 
 
 class Programs(NamedTuple):
@@ -62,7 +63,8 @@ class Cache:
     def _chunks(
         self, run: RunConfig, method: CompiledMethod, dataset: Dataset, train: Split, learner: Learner, devices: Devices
     ) -> Chunks:
-        return Chunks(learner, devices, train, run.seed)
+        is_hurried = run.time_limit is not None and run.time_limit <= BRIEF_SECONDS
+        return Chunks(learner, devices, train, run.seed, is_hurried)
 
     def _once(self, kind: str, key: Hashable, make: Callable[[], Made]) -> Made:
         if kind not in self._kept or self._kept[kind][0] != key:

@@ -43,13 +43,13 @@ class Request(NamedTuple):
 class Chunks:
     """A step's random numbers follow from the seed and its number, so chunk lengths never affect results."""
 
-    def __init__(self, learner: Learner, devices: Devices, train: Split, seed: int) -> None:
-        self._devices = devices
+    def __init__(self, learner: Learner, devices: Devices, train: Split, seed: int, is_hurried: bool = False) -> None:
+        self._devices, is_brief = devices, learner.is_brief or is_hurried
         self._rows = devices.replicate((Rows.of(train if learner.rows is None else learner.rows), learner.constants))
         self._init = learner.init if learner.initialises_on_host else jax.jit(learner.init)
         chunks = [_repeat(stage, learner.precision) for stage in learner.stages]
-        self._alone = [devices.compile(chunk, learner.is_brief) for chunk in chunks]
-        self._side_by_side = [devices.compile(_vmapped(chunk), learner.is_brief) for chunk in chunks]
+        self._alone = [devices.compile(chunk, is_brief) for chunk in chunks]
+        self._side_by_side = [devices.compile(_vmapped(chunk), is_brief) for chunk in chunks]
         self._seed(seed)
 
     def with_seed(self, seed: int) -> Self:

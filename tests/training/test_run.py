@@ -83,10 +83,8 @@ def test_the_flagfile_repeats_the_run_and_each_step_compiles_once(finished, tmp_
     (folder,) = tmp_path.glob("runs/wine-retrace-*")
     assert_same_run(folder, finished)
     compiled = [line.split()[1] for line in caplog.messages if line.startswith("Compiling")]
-    assert (compiled.count("jit(chunk)"), compiled.count("jit(_evaluate)")) == (
-        3,
-        0,
-    )  # So few rows are played under NumPy.
+    assert compiled.count("jit(chunk)") == 3
+    assert "jit(_evaluate)" not in compiled  # So few rows are played under NumPy.
 
 
 def test_a_listed_lambda_trains_as_it_would_alone_and_seeds_differ(finished, tmp_path):

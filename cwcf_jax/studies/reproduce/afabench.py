@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from cwcf_jax.studies.comparison import curves, protocol
 from cwcf_jax.studies.comparison.exhibit import Exhibit, Picture, Table
 from cwcf_jax.studies.comparison.runs import Run, Series, grouped
@@ -25,9 +27,9 @@ def exhibit(series: Sequence[Series], replay: Replayer) -> Exhibit:
         name, (figure, (left, right)) = same_data[0].runs[0].result["dataset"], curves.canvas(2)
         for seeds in grouped(same_data, lambda one: one.label):
             label, budgets = seeds[0].label, _BUDGETS.get(name, _OTHER_BUDGETS)
-            lambdas = sorted({point.lambda_ for one in seeds for point in one.points})
+            lambdas = [point.lambda_ for point in seeds[0].points]
             hard = [[(budget, _accuracy(replay, one.runs[0], budget)) for budget in budgets] for one in seeds]
-            scores = [[protocol.best_at(lambda_, one.points).test for lambda_ in lambdas] for one in seeds]
+            scores = [[point.test for point in one.points] for one in seeds]
             soft = [[(score["mean_cost"], score["accuracy"]) for score in own] for own in scores]
             _draw(left, hard, label, colours[label])
             _draw(right, soft, label, colours[label])
@@ -58,9 +60,9 @@ def _accuracy(replay: Replayer, run: Run, budget: float) -> float:
 
 
 def _draw(axes: Any, lines: Sequence[Line], label: str, colour: str) -> None:
-    means = [tuple(map(statistics.fmean, zip(*points, strict=True))) for points in zip(*lines, strict=True)]
-    axes.plot(*zip(*means, strict=True), color=colour, label=label, marker="o", markersize=4.5)
-    curves.band(axes, lines, colour)
+    costs, values = np.transpose(lines, (2, 0, 1))
+    axes.plot(costs.mean(axis=0), values.mean(axis=0), color=colour, label=label, marker="o", markersize=4.5)
+    axes.fill_between(costs.mean(axis=0), values.min(axis=0), values.max(axis=0), color=colour, alpha=0.2, linewidth=0)
 
 
 def _spread(values: Sequence[float]) -> list[float]:

@@ -85,9 +85,8 @@ def figure_7(series: Sequence[Series], _: Replayer) -> Exhibit:
 
 def figure_8(series: Sequence[Series], replay: Replayer) -> Exhibit:
     study = [one for one in series if one.runs[0].result["dataset"] == "forest2"]
-    # The paper's Figure 8b is not among the published points, but its full agent is that of Figure 4.
-    # An agent that hands over spends far more than there, so the axis follows the runs.
-    panels = [Comparison(panel) for panel in runs.panels(study)]
+    # The paper's Figure 8b is not among the published points. Those of its Figure 4 would crowd out the runs.
+    panels = [Comparison(panel, with_published=False) for panel in runs.panels(study)]
     made = compare.exhibit("", panels) if study else Exhibit("", [], [], [])
     made = made._replace(tables=[_overfitting(study), *made.tables]) if study else made
     for one in series:

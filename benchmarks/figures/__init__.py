@@ -1,0 +1,1 @@
+"""Every measured figure of the README and the manual, from one command."""

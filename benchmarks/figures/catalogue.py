@@ -154,54 +154,25 @@ def afabench(outcomes: Outcomes) -> dict[str, str]:
     return {"afabench": table(header, rows)}
 
 
-LATER = _recipe("later-methods", "spam")
+AGENT = training("miniboone-retrace", 0, "--dataset=miniboone", "--method=retrace", f"--lambda={LAMBDA}")
 
 
-def later(outcomes: Outcomes) -> dict[str, str]:
-    by_data: dict[str, dict[str, str]] = {}
-    for row in _exhibited(outcomes[LATER], "seeds"):
-        by_data.setdefault(row["data"], {})[f"`{row['method']}`"] = f"{float(row['objective']):.3f}"
-    return {
-        "later": table(
-            ["Data", *next(iter(by_data.values()))], ([data, *own.values()] for data, own in by_data.items())
-        )
-    }
+def agent(outcomes: Outcomes) -> dict[str, str]:
+    own, comparison = outcomes[AGENT], _comparison(outcomes[AGENT])
+    (curve,) = (curve for curve in comparison.published_curves if curve.method == "RL")
+    objectives = own.test()["objective"], comparison.published_objective(curve, LAMBDA)
+    row = ["MiniBooNE", *map("{:.3f}".format, objectives), duration([own.seconds])]
+    return {"agent": table(["Data", "Objective", "Published", "Time"], [row])}
 
 
-SMALL_SETS = _recipe("janisch-figure4", "wine")
-PAPERS = {
-    published: training(f"{name}-{method}", 0, f"--dataset={name}", f"--method={method}", f"--lambda={LAMBDA}")
-    for name, method, published in (
-        ("miniboone", "retrace", "RL"),
-        ("cube", "joint", "joint"),
-    )
-}
-
-
-def papers(outcomes: Outcomes) -> dict[str, str]:
-    rows = []
-    for published, job in PAPERS.items():
-        own, comparison = outcomes[job], _comparison(outcomes[job])
-        (curve,) = (curve for curve in comparison.published_curves if curve.method == published)
-        objectives = own.test()["objective"], comparison.published_objective(curve, LAMBDA)
-        name, method = own.result["dataset"], own.result["method"]
-        rows.append([TITLES.get(name, name), f"`{method}`", *map("{:.3f}".format, objectives), duration([own.seconds])])
-    pictures.copy(outcomes[SMALL_SETS].folder / "figures/janisch-figure4/curves.png", "figure4.png")
-    return {"papers": table(["Data", "`--method`", "Objective", "Published", "Time"], rows)}
-
-
-PANELS, MORTALITY = benchmark("losses", "panels"), benchmark("losses", "mortality")
+PANELS = benchmark("losses", "panels")
 
 
 def losses(outcomes: Outcomes) -> dict[str, str]:
     def coverage(line: dict[str, Any]) -> str:
         return ", ".join(f"{line[key]:.2f}" for key in ("coverage", "narrow_half", "wide_half") if key in line)
 
-    rows = [[line["tests"], f"{line['auroc']:.3f}", f"{line['panel_auroc']:.3f}"] for line in outcomes[MORTALITY].lines]
-    return {
-        "panels": _beside_rivals(outcomes[PANELS].lines, "panel", {"Coverage": coverage}),
-        "mortality": table(["Mean budget, in tests", "AUROC", "That of a fixed panel under LightGBM"], rows),
-    }
+    return {"panels": _beside_rivals(outcomes[PANELS].lines, "panel", {"Coverage": coverage})}
 
 
 RIVALS = benchmark("cascades", "rivals")
@@ -209,20 +180,6 @@ RIVALS = benchmark("cascades", "rivals")
 
 def cascades(outcomes: Outcomes) -> dict[str, str]:
     return {"cascades": _beside_rivals(outcomes[RIVALS].lines, "better_rival", {})}
-
-
-REPRICING = {
-    name: benchmark("operating", "prices", f"--dataset={name}", f"--lambda={lambda_}")
-    for name, lambda_ in {"cube": LAMBDA, "thyroid": 0.0002}.items()
-}
-
-
-def operating(outcomes: Outcomes) -> dict[str, str]:
-    rows = [
-        [name, *(f"{outcomes[job].lines[0][key]:.3f}" for key in ("stale", "repriced", "retrained"))]
-        for name, job in REPRICING.items()
-    ]
-    return {"operating": table(["Data", "Buying as before", "Told the new price", "Retrained"], rows)}
 
 
 SCALING = benchmark("scaling")
@@ -248,10 +205,8 @@ FIGURES = {
     "suite": Figure([SUITE], suite),
     "planning": Figure([*PLANNING.values(), *MORE_ROWS], planning),
     "afabench": Figure([*AFABENCH.values()], afabench),
-    "later": Figure([LATER], later),
-    "papers": Figure([*PAPERS.values(), SMALL_SETS], papers),
-    "losses": Figure([PANELS, MORTALITY], losses),
+    "agent": Figure([AGENT], agent),
+    "losses": Figure([PANELS], losses),
     "cascades": Figure([RIVALS], cascades),
-    "operating": Figure([*REPRICING.values()], operating),
     "speed": Figure([SCALING, LIMITED], speed),
 }

@@ -114,6 +114,7 @@ class Recipe(NamedTuple):
     @classmethod
     def of(cls, config: "FrontierConfig", task: Task) -> Self:
         problem, rows, tests = task.problem, _teaching_rows(task), len(task.problem.tests)
+        narrowness = along(tests, {60: 1, 120: 0})
         return cls(
             **{name: getattr(config, name) for name in cls._fields if name in config.live_settings()},
             smoothness=along(rows, {3000: 2.2, 200_000: 0.4}),
@@ -124,8 +125,9 @@ class Recipe(NamedTuple):
             warm_up=config.exploring_steps / config.steps,
             # Under any loss but errors, the gain is in the objective's own unit.
             price_weight=3 if problem.target.loss == "error" else 1,
-            # A label is a fair target only for a member that has not learned it by heart.
-            worth_label_share=0.6 if config.folds > 1 else along(rows, {50_000: 0, 200_000: 0.6}),
+            # Against the next belief alone, that belief's noise counts as a saving, and the policy buys too much.
+            # A label is a fair target unless the network has learned it by heart, as it does on a wide table.
+            worth_label_share=0.6 if config.folds > 1 else 0.6 * max(narrowness, along(rows, {50_000: 0, 200_000: 1})),
             # A discount keeps noise from adding up over many steps, but counts against a cheap test before a dear one.
             discount=0.97 + 0.03 * _fewness(task),
             # Under `not_ordered`, whether a trace could go on would depend on who was tested.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from cwcf_jax.methods import Context, Frontier
 from cwcf_jax.methods.frontier import calibration, knots
 from cwcf_jax.methods.frontier.recipe import Recipe
 from cwcf_jax.models.frontier import network as net
@@ -124,3 +125,9 @@ def test_weights_that_miss_the_known_share_of_a_class_do_not_pull_the_temperatur
     assert calibration.temperature(logits, labels, weights) < 0.7
     weights = calibration.post_stratified(weights, labels, np.array([0.8, 0.2]))
     assert calibration.temperature(logits, labels, weights) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(("columns", "share"), [(50, 0.6), (400, 0)])
+def test_without_folds_a_worth_is_scored_on_labels_unless_the_table_is_wide(columns, share):
+    task = make_task(Problem.one_test_per_column([f"c{n}" for n in range(columns)], range(2)), 500)
+    assert Recipe.of(Frontier(folds=1).resolved(task, Context()), task).worth_label_share == pytest.approx(share)

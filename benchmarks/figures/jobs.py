@@ -68,6 +68,7 @@ def run(job: Job, folder: Path, core: int) -> None:
             output = process.stdout.read().decode()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
+        log.write(output)
     if not process.returncode:
         record = {"output": output, "seconds": time.monotonic() - began, "gigabytes": usage.ru_maxrss / 1e6}
         (folder / f"{job.name}.json").write_text(json.dumps(record))

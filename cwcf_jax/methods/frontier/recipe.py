@@ -114,7 +114,9 @@ class Recipe(NamedTuple):
     @classmethod
     def of(cls, config: "FrontierConfig", task: Task) -> Self:
         problem, rows, tests = task.problem, _teaching_rows(task), len(task.problem.tests)
-        narrowness = along(tests, {60: 1, 120: 0})
+        # Against the next belief alone, that belief's noise counts as a saving, and the policy buys too much. But
+        # without folds a wide table's labels are learned by heart, and their noise disturbs a ranking by worth.
+        trust = max(along(tests, {60: 1, 120: 0}) * (1 - config.worth_share), along(rows, {50_000: 0, 200_000: 1}))
         return cls(
             **{name: getattr(config, name) for name in cls._fields if name in config.live_settings()},
             smoothness=along(rows, {3000: 2.2, 200_000: 0.4}),
@@ -125,9 +127,7 @@ class Recipe(NamedTuple):
             warm_up=config.exploring_steps / config.steps,
             # Under any loss but errors, the gain is in the objective's own unit.
             price_weight=3 if problem.target.loss == "error" else 1,
-            # Against the next belief alone, that belief's noise counts as a saving, and the policy buys too much.
-            # A label is a fair target unless the network has learned it by heart, as it does on a wide table.
-            worth_label_share=0.6 if config.folds > 1 else 0.6 * max(narrowness, along(rows, {50_000: 0, 200_000: 1})),
+            worth_label_share=0.6 if config.folds > 1 else 0.6 * trust,
             # A discount keeps noise from adding up over many steps, but counts against a cheap test before a dear one.
             discount=0.97 + 0.03 * _fewness(task),
             # Under `not_ordered`, whether a trace could go on would depend on who was tested.

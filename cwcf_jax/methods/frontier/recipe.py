@@ -115,8 +115,10 @@ class Recipe(NamedTuple):
     def of(cls, config: "FrontierConfig", task: Task) -> Self:
         problem, rows, tests = task.problem, _teaching_rows(task), len(task.problem.tests)
         # Against the next belief alone, that belief's noise counts as a saving, and the policy buys too much. But
-        # without folds a wide table's labels are learned by heart, and their noise disturbs a ranking by worth.
-        trust = max(along(tests, {60: 1, 120: 0}) * (1 - config.worth_share), along(rows, {50_000: 0, 200_000: 1}))
+        # without folds a wide table's labels are learned by heart, and their noise disturbs a ranking by worth. A short
+        # run cannot average that noise out.
+        trust = along(tests, {60: 1, 120: 0}) * (1 - config.worth_share) * along(config.steps, {500: 0, 2000: 1})
+        trust = max(trust, along(rows, {50_000: 0, 200_000: 1}))
         return cls(
             **{name: getattr(config, name) for name in cls._fields if name in config.live_settings()},
             smoothness=along(rows, {3000: 2.2, 200_000: 0.4}),

@@ -127,7 +127,9 @@ def test_weights_that_miss_the_known_share_of_a_class_do_not_pull_the_temperatur
     assert calibration.temperature(logits, labels, weights) == pytest.approx(1, abs=0.02)
 
 
-@pytest.mark.parametrize(("columns", "share"), [(50, 0.6), (400, 0)])
-def test_without_folds_a_worth_is_scored_on_labels_unless_the_table_is_wide(columns, share):
+@pytest.mark.parametrize(("columns", "steps", "share"), [(50, 3000, 0.6), (400, 3000, 0), (50, 300, 0)])
+def test_without_folds_a_worth_is_scored_on_labels_in_a_long_run_on_a_narrow_table(columns, steps, share):
     task = make_task(Problem.one_test_per_column([f"c{n}" for n in range(columns)], range(2)), 500)
-    assert Recipe.of(Frontier(folds=1).resolved(task, Context()), task).worth_label_share == pytest.approx(share)
+    assert Recipe.of(Frontier(folds=1, steps=steps).resolved(task, Context()), task).worth_label_share == pytest.approx(
+        share
+    )

@@ -149,22 +149,21 @@ class Player:
         self._level = planner.level_at(self._place)
 
     def play(self) -> Played:
-        warmth = self._warmth
         uniforms, noise = self._draws.steps.T, lanes.normal(self._draws.noise).swapaxes(0, 1)
-        running, past = self._begin(Uniforms(*uniforms[:, 0]), warmth), None
+        running, past = self._begin(Uniforms(*uniforms[:, 0])), None
         if self._carries:
             running, past = self._taken_up(running.episode)
         drawn: tuple[Any, ...] = uniforms[:, 1:].swapaxes(0, 1), noise, np.arange(LANE_STEPS) == LANE_STEPS - 1
-        running, steps = jax.lax.scan(functools.partial(self._step, warmth), running, drawn)
+        running, steps = jax.lax.scan(self._step, running, drawn)
         carried = Carried(running.episode, self._lane_draws) if self._carries else self._carried
         return Played(steps, past, _in_shards(carried, self._config))
 
-    def _begin(self, uniforms: Uniforms, warmth: jax.Array) -> _Running:
+    def _begin(self, uniforms: Uniforms) -> _Running:
         row, count = self._constants.sampler.draw(uniforms.row), len(self._lane)
         case = self._rules.case(self._rows.values[row])
         case = case.replace(closed=case.closed | (np.arange(len(self._rules.free)) >= self._constants.tests)[None])
         sums = Sums(*(jnp.zeros((count, table.shape[-1])) for table in self._forward.network.tables))
-        habits = uniforms.lasting < LASTING_SHARE + warmth, uniforms.detour < self._constants.recipe.detours
+        habits = uniforms.lasting < LASTING_SHARE + self._warmth, uniforms.detour < self._constants.recipe.detours
         weight = None if self._constants.sampler.stand_in is None else jnp.ones(count)
         episode = Episode(row, _without_terms(case), jnp.zeros(count, jnp.int32), *habits, weight)
         return _Running(episode, sums, sums if self._rules.problem.rounds else None)
@@ -183,7 +182,7 @@ class Player:
         assert sums is not None
         return _Running(episode, sums, pending), past
 
-    def _step(self, warmth: jax.Array, running: _Running, drawn: tuple[jax.Array, ...]) -> tuple[_Running, Steps]:
+    def _step(self, running: _Running, drawn: tuple[jax.Array, ...]) -> tuple[_Running, Steps]:
         lane, uniforms, (noise, is_last) = self._lane, Uniforms(*drawn[0]), drawn[1:]
         assessment, advantages, offer = self._assess(running)
         episode, wants_more = running.episode, assessment.surplus > 0
@@ -194,8 +193,8 @@ class Player:
         legal = offer.legal_tests & ~closed
         gift = episode.detours & (episode.depth < 2) & (uniforms.mishap > 1 - GIFT_SHARE)
         other = self._other(assessment.test, uniforms.pick, (uniforms.copy < COPY_SHARE) & ~gift)
-        explores = (uniforms.explore < EPSILON + warmth * (FIRST_EPSILON - EPSILON)) | gift
-        tries_gate, gate = self._gate(uniforms, episode.depth, warmth)
+        explores = (uniforms.explore < EPSILON + self._warmth * (FIRST_EPSILON - EPSILON)) | gift
+        tries_gate, gate = self._gate(uniforms, episode.depth)
         explores, other = explores | tries_gate, jnp.where(tries_gate, gate, other)
         test = jnp.where(explores & legal[lane, other], other, best(advantages, legal)[0])
 
@@ -204,7 +203,7 @@ class Player:
         hindsight, pending = assessment, jnp.zeros_like(goes_on)
         if episode.case.pending is not None:
             hindsight, pending = self._assess(self._settled(running))[0], episode.case.pending.any(axis=1)
-            adds = wants_more | (uniforms.overrun < jnp.maximum(OVERRUN / 2, 0.8 * warmth))
+            adds = wants_more | (uniforms.overrun < jnp.maximum(OVERRUN / 2, 0.8 * self._warmth))
             goes_on = jnp.where(pending, adds & (uniforms.overrun < 1 - EARLY_WAIT_SHARE), goes_on)
         if (script := self._constants.sampler.script) is not None:
             logged = jnp.asarray(script)[episode.row, jnp.minimum(episode.depth, script.shape[1] - 1)]
@@ -213,7 +212,7 @@ class Player:
         buys = goes_on & legal[lane, test] & ~is_last
 
         following, positions = self._buy(running, test, noise)
-        otherwise = self._begin(uniforms, warmth)
+        otherwise = self._begin(uniforms)
         waits = pending & ~buys
         if following.episode.weight is not None:
             # Buying another test in its place would tell that this one was not ordered.
@@ -235,9 +234,9 @@ class Player:
         neighbour = self._lane - self._lane % per_shard + below(uniform, per_shard)
         return jnp.where(copies, wanted[neighbour], below(uniform, self._constants.tests))
 
-    def _gate(self, uniforms: Uniforms, depth: jax.Array, warmth: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _gate(self, uniforms: Uniforms, depth: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns whether each lane tries a gate, and which."""
-        gates, share = self._constants.gates, GATE_SHARE + warmth * (FIRST_GATE_SHARE - GATE_SHARE)
+        gates, share = self._constants.gates, GATE_SHARE + self._warmth * (FIRST_GATE_SHARE - GATE_SHARE)
         tries = (gates.count > 0) & (1 - uniforms.explore < share * 0.5**depth)
         return tries, jnp.asarray(gates.tests)[below(uniforms.pick, jnp.maximum(gates.count, 1))]
 

@@ -78,9 +78,10 @@ def scores(values: np.ndarray, labels: np.ndarray, has_classes: bool = True) -> 
 
     statistics, alone = pairs(outcomes), _between_parts(parts, outcomes).sum(axis=1) - degrees
     by_chance = max(total(pairs(random.permutation(outcomes))).max() for _ in range(SHUFFLES))
-    is_real = total(statistics) > MARGIN * max(by_chance, degrees + 10)
+    evidence = total(statistics)
+    is_real = evidence > MARGIN * max(by_chance, degrees + 10)
     is_hidden = statistics.max(axis=1) - degrees > np.maximum(DOMINANCE * alone, RIVALRY * alone.max())
-    found = total(statistics) * is_real * is_hidden
+    found = evidence * is_real * is_hidden
     return np.where(found > LEAST_SHARE * found.max(), found, 0)
 
 

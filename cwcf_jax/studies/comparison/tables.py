@@ -59,7 +59,7 @@ def of(comparisons: Sequence[Comparison]) -> list[Table]:
     ]
 
 
-def _spread(values: Sequence[float | None]) -> Row:
+def mean_and_range(values: Sequence[float | None]) -> Row:
     known = [value for value in values if value is not None]
     return [statistics.fmean(known), min(known), max(known)] if known else [None] * 3
 
@@ -74,7 +74,7 @@ def _summary(one: Comparison) -> Iterator[Row]:
         row = [series.label, "here", one.measure, one.max_cost, one.area(series), len(seeds)]
         seconds = round(sum(result["train_seconds"] for result in results) / len(seeds))
         hardware = "; ".join(sorted({result["hardware"] for result in results}))
-        yield [*row, *_spread([one.area(seed) for seed in seeds]), len(results), seconds, hardware]
+        yield [*row, *mean_and_range([one.area(seed) for seed in seeds]), len(results), seconds, hardware]
     for curve in one.published_curves:
         if (area := one.published_area(curve)) is not None:
             yield [curve.method, curve.source, one.measure, one.max_cost, area, *[None] * 7]
@@ -101,7 +101,9 @@ def _best(one: Comparison) -> Iterator[Row]:
 def _seeds(one: Comparison, qualities: Sequence[str]) -> Iterator[Row]:
     for series in one.panel.series:
         for points in grouped(sorted(series.points, key=lambda point: point.lambda_), lambda point: point.lambda_):
-            spreads = [_spread([p.test.get(name) for p in points]) for name in ("mean_cost", *qualities, "objective")]
+            spreads = [
+                mean_and_range([p.test.get(name) for p in points]) for name in ("mean_cost", *qualities, "objective")
+            ]
             seeds = len({point.run.result["seed"] for point in points})
             yield [series.label, points[0].lambda_, seeds, *(value for spread in spreads for value in spread)]
 

@@ -9,6 +9,7 @@ import numpy as np
 from cwcf_jax.studies.comparison import curves, protocol
 from cwcf_jax.studies.comparison.exhibit import Exhibit, Picture, Table
 from cwcf_jax.studies.comparison.runs import Run, Series, grouped
+from cwcf_jax.studies.comparison.tables import mean_and_range
 from cwcf_jax.studies.reproduce.replay import Replayer
 
 Line = Sequence[tuple[float, float]]  # one instance's cost and accuracy, at each budget or λ
@@ -34,10 +35,10 @@ def exhibit(series: Sequence[Series], replay: Replayer) -> Exhibit:
             _draw(left, hard, label, colours[label])
             _draw(right, soft, label, colours[label])
             for budget, points in zip(budgets, zip(*hard, strict=True), strict=True):
-                at_budgets.append([name, label, budget, len(seeds), *_spread([value for _, value in points])])
+                at_budgets.append([name, label, budget, len(seeds), *mean_and_range([value for _, value in points])])
             for lambda_, own in zip(lambdas, zip(*scores, strict=True), strict=True):
                 means = [statistics.fmean(score[key] for score in own) for key in ("mean_cost", "accuracy")]
-                objectives = _spread([protocol.objective(score, lambda_) for score in own])
+                objectives = mean_and_range([protocol.objective(score, lambda_) for score in own])
                 along_curve.append([name, label, lambda_, len(seeds), *means, *objectives])
         left.set(xlabel="hard budget", ylabel="accuracy", title=f"{name}, at hard budgets")
         right.set(xlabel="mean cost", title=f"{name}, along the curve")
@@ -63,7 +64,3 @@ def _draw(axes: Any, lines: Sequence[Line], label: str, colour: str) -> None:
     costs, values = np.transpose(lines, (2, 0, 1))
     axes.plot(costs.mean(axis=0), values.mean(axis=0), color=colour, label=label, marker="o", markersize=4.5)
     axes.fill_between(costs.mean(axis=0), values.min(axis=0), values.max(axis=0), color=colour, alpha=0.2, linewidth=0)
-
-
-def _spread(values: Sequence[float]) -> list[float]:
-    return [statistics.fmean(values), min(values), max(values)]

@@ -36,11 +36,11 @@ class Inputs(NamedTuple):
     key: jax.Array  # new for every step, and the same on every device
     step: jax.Array  # counted from 0 in each stage
     constants: Tree = None  # the learner's own
-    pace: ArrayLike = 1.0  # --steps over the updates that a time limit leaves, if those are fewer
+    pace: ArrayLike = 1.0  # --steps over the updates that a time limit or an early stop leaves
 
     @property
     def scheduled_step(self) -> jax.Array:
-        """The step for a schedule to read. It reaches --steps when the training ends, also under a time limit."""
+        """The step for a schedule to read. It reaches --steps when the training ends, even if that is early."""
         return self.step * self.pace
 
 
@@ -124,12 +124,14 @@ class CompiledMethod(Method):
       spans_lambdas: whether one training serves every λ and all between them. Otherwise each is trained alone.
       per_shard: the settings that must be multiples of `shards`.
       least_gain: the share by which an epoch must lower the validation objective, or else it counts against `patience`.
+      cooling_share: how much longer it trains once `patience` has run out, while `scheduled_step` hurries to its end.
     """
 
     stops_in_time = True
     spans_lambdas: ClassVar[bool] = False
     per_shard: ClassVar[tuple[str, ...]] = ()
     least_gain: ClassVar[float] = 0.0
+    cooling_share: ClassVar[float] = 0.0
 
     steps: int = setting(
         "The most updates. A method that trains each λ alone takes so many for each.", AUTO, at_least=1

@@ -110,7 +110,8 @@ def _candidates(task: Task, price: Callable[[list[int]], float], spend: float, s
     with boosted.quietly():
         singles = forward.single_tests(task, panels.MOST_ROWS)
     affordable = itertools.islice((tests for tests in singles if price(tests) <= spend), SINGLES)
-    alone, found = [*affordable, *singles[:1]], []
+    alone, found = list(affordable), []
+    alone += [tests for tests in singles[:1] if tests not in alone]
     chosen: list[int] = []
     for addition in forward.selection(task, SELECTION_ROWS, SHORTLIST, seed):
         if price(chosen + addition.tests) > spend:

@@ -88,8 +88,9 @@ def _learned(task: Task, train: Split, columns: np.ndarray) -> dict[str, Predict
     if problem.target.loss == "error" and not len(ballots.voters(task, columns)):
         classes = len(problem.classes)
         is_boosted = len(columns) * classes <= BOOSTING_LIMIT and len(train) >= 1000
-        # Each class has trees of its own, and a hundred small ones gain little from still more rows.
-        train = train.head(MOST_CELLS // len(columns) * 2 // (max(classes, 2) if is_boosted else 2))
+        train = train.head(MOST_CELLS // len(columns))
+        if is_boosted and classes > 2:  # Each class then has trees of its own.
+            train = train.head(2 * MOST_CELLS // (len(columns) * classes))
         with boosted.quietly():
             predict, kind = _trees(train, columns, classes, is_boosted)
         return {f"{kind}, not tuned, on {len(train):,} training rows": predict}

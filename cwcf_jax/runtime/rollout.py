@@ -100,14 +100,14 @@ def steps(model: Model, case: Case, values: np.ndarray, lambda_: Lambda) -> Iter
     """Plays a batch of cases to their ends. `values` [cases, columns] are the scaled results of all their tests."""
     rows = np.arange(len(values))
     while len(rows):
-        choice = decide(model, case, _of_rows(lambda_, rows))
+        choice = decide(model, case, of_rows(lambda_, rows))
         case = step(case, tests := ordered(case, choice), values[rows]).replace(cache=choice.cache)
         yield Step(rows, choice, case, tests)
         going = np.flatnonzero(choice.action >= case.rules.problem.terminal_count)
         case, rows = case.take(going), rows[going]
 
 
-def _of_rows(lambda_: Lambda, rows: np.ndarray | slice) -> Lambda:
+def of_rows(lambda_: Lambda, rows: np.ndarray | slice) -> Lambda:
     return lambda_[rows] if isinstance(lambda_, np.ndarray) and lambda_.ndim else lambda_
 
 
@@ -138,7 +138,7 @@ def run(
         batch = slice(first, first + BATCH_ROWS)
         start = rules.case(values[batch])
         start = start.replace(closed=start.closed | closed[batch], terms=terms.take(batch))
-        for rows, choice, case, tests in steps(model, start, values[batch], _of_rows(lambda_, batch)):
+        for rows, choice, case, tests in steps(model, start, values[batch], of_rows(lambda_, batch)):
             takers, actions = rows, choice.action
             if choice.tests is not None:
                 others, numbers = np.nonzero(tests & ~case.orders(choice.action))

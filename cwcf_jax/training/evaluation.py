@@ -27,6 +27,7 @@ DEPLOYED = "validation, by the deployed model"  # the name of a split
 DEPLOYED_ROWS = 3000
 SCORED_TRAINING_ROWS = 20_000  # the most on which the training reward is measured, where it steers the learning rate
 SHOWN_TRAINING_ROWS = 500  # where it is only shown
+MOST_KEPT_CELLS = 1_000_000  # of the outcomes that a model keeps, since selection and the report ask for them again
 Play = Callable[[str, float], scores.Record]  # from a split's name and a λ
 
 
@@ -42,20 +43,18 @@ def scored_training_rows(validation: Split, method: CompiledMethod) -> int:
 
 def play(candidate: Candidate, rules: Rules, splits: dict[str, Split], split: str, lambda_: float) -> scores.Record:
     """Plays a split. Rows that were trained on and have a fold are played by the model that held it out."""
-    return _play_together(candidate, rules, splits[split], np.array(lambda_))
+    return _play_rows(candidate, rules, splits[split], lambda_)
 
 
-def _play_together(candidate: Candidate, rules: Rules, rows: Split, lambdas: np.ndarray) -> scores.Record:
-    """`lambdas` is one for all rows, or one for each."""
-
-    def play_part(model: Model, part: np.ndarray | slice) -> scores.Record:
-        return _play(model, rules, rows.take(part), lambdas[part] if lambdas.ndim else lambdas.item())
+def _play_rows(candidate: Candidate, rules: Rules, rows: Split, lambda_: rollout.Lambda) -> scores.Record:
+    def play_fold(fold: int, part: np.ndarray) -> scores.Record:
+        return _play(candidate.held_out[fold], rules, rows.take(part), rollout.of_rows(lambda_, part))
 
     if rows.folds is None:
-        return play_part(candidate.model, slice(None))
+        return _play(candidate.model, rules, rows, lambda_)
     if len(candidate.held_out) <= rows.folds.max():
         raise CwcfError("cross-validation needs a `held_out` model for each fold, and this candidate lacks some")
-    return _by_fold(rows, lambda fold, part: play_part(candidate.held_out[fold], part))
+    return _by_fold(rows, play_fold)
 
 
 def _by_fold(rows: Split, play_fold: Callable[[int, np.ndarray], scores.Record]) -> scores.Record:
@@ -118,7 +117,7 @@ class LearnerEvaluator:
         between_calls()
         candidate = Candidate(model, held_out=self._learner.held_out(weights))
         repeated = rows.take(np.tile(np.arange(len(rows)), len(lambdas)))
-        record = _play_together(candidate, self._env.rules, repeated, np.repeat(lambdas, len(rows)))
+        record = _play_rows(candidate, self._env.rules, repeated, np.repeat(lambdas, len(rows)))
         parts = np.arange(len(repeated)).reshape(len(lambdas), -1)
         return {lambda_: scores.joined([record], part) for lambda_, part in zip(lambdas, parts, strict=True)}
 
@@ -148,14 +147,24 @@ class LearnerEvaluator:
 
 
 class ScoredModel:
-    """A model with its scores, each computed when it is first wanted."""
+    """A model with its scores, each computed when it is first wanted.
+
+    It keeps its last two records, and more if it is told that its `longest` split is short.
+    """
 
     def __init__(
-        self, model: Model, rules: Rules, play: Play, is_out_of_fold: bool = False, held_out: Sequence[Model] = ()
+        self,
+        model: Model,
+        rules: Rules,
+        play: Play,
+        is_out_of_fold: bool = False,
+        held_out: Sequence[Model] = (),
+        longest: int = MOST_KEPT_CELLS,
     ) -> None:
+        kept = max(MOST_KEPT_CELLS // (longest * (rules.problem.target.head_size + 2)), 2)
         self.held_out = held_out
         self._is_out_of_fold = is_out_of_fold
-        self.model, self._problem, self._play = model, rules.problem, functools.lru_cache(maxsize=2)(play)
+        self.model, self._problem, self._play = model, rules.problem, functools.lru_cache(maxsize=kept)(play)
         self._scores: dict[tuple[str, float], tuple[scores.Score, scores.Score]] = {}
         self._rules = rules
         self._pinned: dict[float, ScoredModel] = {}

@@ -17,8 +17,6 @@ from cwcf_jax.training.learning import Learned
 from cwcf_jax.training.planning import Plan
 from cwcf_jax.training.schedule import Progress
 
-MOST_KEPT_CELLS = 1_000_000  # of the outcomes that a model keeps, since selection and the report ask for them again
-
 
 class Fitted(NamedTuple):
     candidates: Iterator[tuple[Candidate, ScoredModel]]  # A search makes each only when it is asked for.
@@ -56,16 +54,12 @@ def scored(plan: Plan, candidate: Candidate, quickest: Play | None = None) -> Sc
         splits |= floor.splits_of(plan.dataset) if plan.run.sensitivity else {}
         quickest = functools.partial(evaluation.play, candidate, plan.task.rules, splits)
 
-    cells = max(len(rows) for name, rows in splits.items() if name != "train") * (
-        plan.dataset.problem.target.head_size + 2
-    )
-
-    @functools.lru_cache(maxsize=MOST_KEPT_CELLS // cells)
     def play(split: str, lambda_: float) -> Record:
         with plan.callbacks.phase(f"evaluating on {split} rows"):
             return quickest(split, lambda_)
 
-    return ScoredModel(candidate.model, plan.task.rules, play, is_out_of_fold, candidate.held_out)
+    longest = max(len(rows) for name, rows in splits.items() if name != "train")
+    return ScoredModel(candidate.model, plan.task.rules, play, is_out_of_fold, candidate.held_out, longest)
 
 
 def _candidates(plan: Plan, own: Learned | None) -> Iterator[tuple[Candidate, ScoredModel]]:

@@ -172,10 +172,10 @@ class Jobs:
                 if schedule.is_over(method, history):
                     self._finish_job()
                     continue
-                evaluation = schedule.next_evaluation(method, history)
-                last = self._pacer.last_step(progress.step, method.steps, progress.step == evaluation)
+                evaluation, planned = schedule.next_evaluation(method, history), schedule.last_step(method, history)
+                last = self._pacer.last_step(progress.step, planned, progress.step == evaluation)
                 is_evaluated = history and history[-1]["update"] == progress.step
-                if progress.step == last < method.steps:
+                if progress.step == last < planned:
                     self._cut_short(evaluate=not is_evaluated)
                     return None
                 if progress.step == evaluation:
@@ -265,7 +265,7 @@ class Jobs:
     def _finish_job(self) -> None:
         progress = self.progress
         if progress.step < self._method.steps:
-            self._callbacks.on_message(f"stopped early: no validation gain in {self._method.patience} epochs")
+            self._callbacks.on_message(f"stopped early: {self._method.patience} epochs brought no validation gain")
         progress.points += self._points()
         if self._job:
             self._state = self._chunks.first_state()

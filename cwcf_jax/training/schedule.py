@@ -61,16 +61,20 @@ def rate_scale(config: CompiledMethod, history: Sequence[Record]) -> float:
     return config.rate_decay ** sum(later >= earlier for earlier, later in itertools.pairwise(objectives))
 
 
-def is_over(config: CompiledMethod, history: Sequence[Record]) -> bool:
-    if history and history[-1]["update"] >= config.steps:
-        return True
-    objectives = _epoch_objectives(config, history, "validation")
+def last_step(config: CompiledMethod, history: Sequence[Record]) -> int:
+    """Returns the update at which training ends: `steps`, or soon after its patience has run out."""
     epochs_without_gain, record = 0, math.inf
-    for epoch, objective in enumerate(objectives):
+    for epoch, objective in enumerate(_epoch_objectives(config, history, "validation")):
         is_exploring = epoch * config.epoch_length < config.exploring_steps
         gains = is_exploring or objective + config.least_gain * abs(objective) < record
         epochs_without_gain, record = (0, min(objective, record)) if gains else (epochs_without_gain + 1, record)
-    return 0 < config.patience <= epochs_without_gain
+        if 0 < config.patience <= epochs_without_gain:
+            return min(math.ceil((epoch + 1) * (1 + config.cooling_share)) * config.epoch_length, config.steps)
+    return config.steps
+
+
+def is_over(config: CompiledMethod, history: Sequence[Record]) -> bool:
+    return bool(history) and history[-1]["update"] >= last_step(config, history)
 
 
 def _epoch_objectives(config: CompiledMethod, history: Sequence[Record], split: str) -> list[float]:

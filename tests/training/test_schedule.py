@@ -1,5 +1,6 @@
 import pytest
 
+from cwcf_jax.methods.frontier.method import Frontier
 from cwcf_jax.training import schedule
 from tests.helpers import configure
 
@@ -23,6 +24,14 @@ def test_stops_after_three_epochs_without_a_gain():
     objectives = [5, 5, 6, 6, 4, 4, 6, 6, 4, 4, 5, 5]
     assert [count for count in range(13) if schedule.is_over(CONFIG, history(objectives[:count]))] == [12]
     assert not schedule.is_over(configure(epoch_length=10, patience=0), history(objectives))
+
+
+def test_the_default_method_cools_down_for_a_quarter_longer_whatever_that_brings():
+    config = Frontier(steps=100, epoch_length=5, evaluate_every=5, patience=2)  # It explores for eight epochs.
+    objectives = [5] * 10 + [4, 3, 2]
+    assert [schedule.last_step(config, history(objectives[:count])) for count in (9, 10, 12)] == [100, 65, 65]
+    assert [count for count in range(14) if schedule.is_over(config, history(objectives[:count]))] == [13]
+    assert schedule.last_step(config, history([*range(20, 3, -1), 5, 5])) == 100
 
 
 def test_keeps_the_lowest_objective():

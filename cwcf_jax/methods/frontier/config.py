@@ -19,7 +19,7 @@ class FrontierConfig(CompiledMethod):
     obeys = ("rounds", "prerequisites", "referral", "sensitivity", "stakes", "not_ordered", "open answers")
     losses = ("error", "log", "brier", "squared", "absolute")
     per_shard = ("environments",)
-    least_gain = 0.005
+    least_gain, cooling_share = 0.005, 0.25
 
     members: int = setting("Networks that train together, and whose mean is the policy.", AUTO, at_least=1, at_most=32)
     folds: int = setting(

@@ -90,7 +90,7 @@ def orthogonalised(matrices: jax.Array, precision: str = "float32") -> jax.Array
     times = functools.partial(networks.multiply, dtype=precision)
 
     def improve(x: jax.Array, factors: jax.Array) -> tuple[jax.Array, None]:
-        gram = times(x, networks.transposed(x.astype(precision)) if precision == "bfloat16" else x.mT)
+        gram = times(x, networks.turned(networks.as_factor(x, precision)))
         return factors[0] * x + times(factors[1] * gram + factors[2] * times(gram, gram), x), None
 
     sizes = jnp.sqrt((matrices**2).sum(axis=(1, 2), keepdims=True))

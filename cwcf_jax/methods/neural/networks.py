@@ -14,10 +14,14 @@ LEAST_WRITTEN = 70_000  # entries, below which one more loop takes longer to com
 FEW_TERMS = 3  # up to which a CPU adds up outer products sooner than it multiplies matrices
 
 
+def as_factor(array: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """TensorFloat-32 is a way to multiply float32 arrays."""
+    return array.astype(jnp.float32 if dtype == "tensorfloat32" else dtype)
+
+
 def multiply(left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """Multiplies in `dtype` and accumulates in float32. TensorFloat-32 is a way to multiply float32 arrays."""
-    dtype = jnp.float32 if dtype == "tensorfloat32" else dtype
-    return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
+    """Multiplies in `dtype` and accumulates in float32."""
+    return jnp.matmul(as_factor(left, dtype), as_factor(right, dtype), preferred_element_type=jnp.float32)
 
 
 def written_out(array: jax.Array, least: int = LEAST_WRITTEN) -> jax.Array:
@@ -30,6 +34,11 @@ def written_out(array: jax.Array, least: int = LEAST_WRITTEN) -> jax.Array:
 def transposed(matrices: jax.Array) -> jax.Array:
     """Writes the transpose out. Folded into a product, it would send a CPU to a kernel several times slower."""
     return jnp.asarray(jax.lax.optimization_barrier(matrices.mT.reshape(-1)).reshape(matrices.mT.shape))
+
+
+def turned(matrices: jax.Array) -> jax.Array:
+    """Returns the transpose as a product's second factor. A CPU folds that in at no cost, but only in float32."""
+    return matrices.mT if matrices.dtype == jnp.float32 else transposed(matrices)
 
 
 def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
@@ -57,7 +66,7 @@ def product_in(dtype: DTypeLike) -> Callable[[jax.Array, jax.Array], jax.Array]:
 
     def backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         (inputs, kernel), gradient = saved, written_out(gradient.astype(saved[0].dtype))
-        of_inputs = times(gradient, kernel.mT if kernel.dtype == jnp.float32 else transposed(kernel))
+        of_inputs = times(gradient, turned(kernel))
         # The narrower side is the cheaper one to transpose, unless so few rows make the result the dearer.
         if min(inputs.shape[-1], inputs.shape[-2] // 2) <= gradient.shape[-1]:
             return of_inputs, barrier(times(transposed(inputs), gradient))

@@ -1,12 +1,13 @@
 """The objective on a folder of tables, over the best of their baselines.
 
-    python -m benchmarks.suite FOLDER [--tables=a,b] [--splits=1] [--checkout=PATH] [--again] [flags of cwcf train]
+    python -m benchmarks.suite FOLDER [--tables=a,b] [--splits=1] [--again] [--checkout=PATH] [flags of cwcf train]
 
 The folder has NAME.csv.gz with a column `label`, and baselines.csv with the columns table, splits, balanced and
 lambda, and then one for each baseline. Split r orders the rows by RandomState(r).permutation, and holds the last
 30 % out. A table's figure is the mean test objective over its splits and values of λ. Each run is a whole command,
 with an empty compilation cache. `--again` then times a table of similar shape, with the cache that the first split
-left: that split less a twentieth of its rows. Prints a line of JSON for each table, and one for all.
+left: that split less a twentieth of its rows. `--checkout` runs another version on the first split, just before this one,
+and gives the speed-ups over it. Prints a line of JSON for each table, and one for all.
 """
 
 import argparse
@@ -26,14 +27,16 @@ from typing import Any
 import numpy as np
 
 TRAINING_SHARE, SIMILAR_SHARE = 0.7, 0.95
+ROOT = Path(__file__).parents[1]
 _SETTINGS = ("table", "rows", "columns", "splits", "balanced", "lambda")
 
 
 def run_once(
-    table: Path, split: int, flags: list[str], checkout: Path, cache: Path, kept: float = 1
+    table: Path, split: int, flags: list[str], cache: Path, checkout: Path = ROOT, kept: float = 1
 ) -> dict[str, float]:
     with gzip.open(table, "rt", newline="") as file:
         header, *rows = csv.reader(file)
+    copies = ["--nogroup_copies"] * groups_copies(checkout)  # The baselines were trained on all rows of each split.
     order = np.random.RandomState(split).permutation(len(rows))
     with tempfile.TemporaryDirectory() as folder:
         for name, part in zip(("data", "test_data"), np.split(order, [int(TRAINING_SHARE * len(rows))]), strict=True):
@@ -43,7 +46,7 @@ def run_once(
         environment = os.environ | {"PYTHONPATH": str(checkout.absolute()), "XDG_CACHE_HOME": str(cache)}
         began, log = time.monotonic(), Path(folder, "log.txt")
         with log.open("w") as file:
-            command += ["--label=label", "--workdir=run", *flags]
+            command += ["--label=label", "--workdir=run", *flags, *copies]
             process = subprocess.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
             _, status, usage = os.wait4(process.pid, 0)
         if status:
@@ -61,22 +64,26 @@ def groups_copies(checkout: Path) -> bool:
 
 
 def measure(
-    folder: Path, rows: list[dict[str, str]], splits: int | None, flags: list[str], checkout: Path, again: bool
+    folder: Path, rows: list[dict[str, str]], splits: int | None, flags: list[str], beside: Path | None, again: bool
 ) -> dict[str, Any]:
     """`rows` are the table's lines of baselines.csv."""
     name, count = rows[0]["table"], min(int(rows[0]["splits"]), splits or 1000)
     flags = [
         f"--lambda={','.join(row['lambda'] for row in rows)}",
-        *["--nogroup_copies"] * groups_copies(checkout),  # The baselines were trained on all rows of each split.
         *["--balanced"] * (rows[0]["balanced"] == "True"),
         *flags,
     ]
     table = folder / f"{name}.csv.gz"
     with tempfile.TemporaryDirectory() as caches:
-        runs = [run_once(table, split, flags, checkout, Path(caches, str(split))) for split in range(count)]
-        found = {key: statistics.fmean(run[key] for run in runs) for key in runs[0]}
-        if again:
-            found["seconds_again"] = run_once(table, 0, flags, checkout, Path(caches, "0"), SIMILAR_SHARE)["seconds"]
+        other = run_once(table, 0, flags, Path(caches, "other"), beside) if beside else None
+        runs = [run_once(table, 0, flags, Path(caches, "0"))]
+        similar = run_once(table, 0, flags, Path(caches, "0"), kept=SIMILAR_SHARE) if again else None
+        runs += [run_once(table, split, flags, Path(caches, str(split))) for split in range(1, count)]
+    found = {key: statistics.fmean(run[key] for run in runs) for key in runs[0]}
+    found |= {"seconds_again": similar["seconds"]} if similar else {}
+    if other:
+        found |= {"seconds_beside": other["seconds"], "speed_up": other["seconds"] / runs[0]["seconds"]}
+        found |= {"speed_up_again": other["seconds"] / similar["seconds"]} if similar else {}
     baselines = {key: statistics.fmean(float(row[key]) for row in rows) for key in rows[0] if key not in _SETTINGS}
     figures = found | {"best_baseline": min(baselines.values()), "ratio": found["objective"] / min(baselines.values())}
     return {"table": name} | {key: float(f"{value:.4g}") for key, value in figures.items()}
@@ -87,7 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", type=lambda names: names.split(","))
     parser.add_argument("--splits", type=int, help="the most for a table; fewer than its own suit timing only")
-    parser.add_argument("--checkout", type=Path, default=Path(__file__).parent.parent, help="another version to run")
+    parser.add_argument("--checkout", type=Path, help="another version to time")
     parser.add_argument("--again", action="store_true", help="also time a similar table after each")
     options, train_flags = parser.parse_known_args()
     by_table: dict[str, list[dict[str, str]]] = {}
@@ -100,5 +107,9 @@ if __name__ == "__main__":
         settings = options.splits, train_flags, options.checkout, options.again
         results.append(measure(options.folder, by_table[table_name], *settings))
         print(json.dumps(results[-1]), flush=True)
-    ratios = [result["ratio"] for result in results]
-    print(json.dumps({"geometric_mean": round(statistics.geometric_mean(ratios), 3), "worst": max(ratios)}))
+    means = {
+        "geometric_mean" if key == "ratio" else key: round(statistics.geometric_mean(one[key] for one in results), 3)
+        for key in ("ratio", "speed_up", "speed_up_again")
+        if key in results[0]
+    }
+    print(json.dumps(means | {"worst": max(result["ratio"] for result in results)}))

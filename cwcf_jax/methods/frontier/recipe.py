@@ -21,6 +21,7 @@ VOTE_WORTH = 0.1  # of a row whose tests are all votes
 FEW_CATEGORIES = 17  # up to which each has a knot, however few the rows
 FEW_TESTS = 8  # up to which every plan is tried often enough for its worth to be trusted
 LEAST_NARROWED_WIDTH = 128  # below which products are too small a part of an update for bfloat16 to pay
+SHRINKAGE: dict[float, float] = {120: 0.25, 1000: 0.12, 15_000: 0.08, 170_000: 0.025}  # by bits
 PRICE_SPREAD = 1.0  # the deviation of the logarithm of a factor on a price, in a repriced episode
 
 
@@ -140,6 +141,17 @@ class Recipe(NamedTuple):
             # Under `not_ordered`, whether a trace could go on would depend on who was tested.
             trace_decay=0 if problem.missing == "not_ordered" else 0.8,
         )
+
+
+def shrinkage(task: Task) -> float:
+    """Returns the share of the risk at which a policy counts a test's worth half. Training itself counts all of it.
+
+    A worth is learned from one member's changes of mind, of which the small ones are mostly its noise. The fewer
+    the rows, the more so. An estimate's loss charges for that noise by itself.
+    """
+    if task.problem.target.loss != "error":
+        return 0.0
+    return round(along(task.effective_rows * _label_bits(task), SHRINKAGE), 3)
 
 
 def _teaching_rows(task: Task) -> float:

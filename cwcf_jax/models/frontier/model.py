@@ -35,6 +35,7 @@ class FrontierModel(Model):
     trees: Trees | None = None  # their sum is added to the logits
     network_share: float = 1.0  # a factor on the network's logits, where there are trees
     tilt: float | None = None  # a factor on the cost of missing the positive class
+    shrinkage: float = 0.0  # the share of the risk at which a test's worth counts half
 
     @property
     def traceable(self) -> bool:  # type: ignore[override]
@@ -128,6 +129,7 @@ class FrontierModel(Model):
         link, surcharges = planner.link(votes), offer.surcharges[None]
         each = net.forward(self.stacked, *inputs, link=link, surcharges=surcharges, layers=self.hidden_layers)
         outputs = EnsembleOutputs.of(each, lambda array: array[0] if count == 1 else array.sum(axis=0) / count)
+        outputs = outputs.shrunk(self.shrinkage) if self.shrinkage else outputs
         if from_trees is not None:
             outputs = outputs._replace(logits=self._network_shares * outputs.logits + from_trees)
         return *planner.assess(outputs, level, offer), outputs
@@ -193,6 +195,7 @@ class FrontierModel(Model):
             "temperature": float(self.temperature),
             "network_share": self.network_share,
             "tilt": self.tilt,
+            "shrinkage": self.shrinkage,
             "layers": len(network.hidden_kernels),
         }
         arrays = {"knots": design.knots, "prior": design.prior} | network.tables._asdict()
@@ -219,5 +222,5 @@ class FrontierModel(Model):
         if columns != shape[1] or any(table.shape[-3:-1] != shape for table in network.tables):
             raise ValueError("its embeddings do not fit its columns")
         trees = Trees(**fields).checked() if (fields := serialisation.under("trees.", arrays)) else None
-        belief = trees, entry.get("network_share", 1.0), entry.get("tilt")
+        belief = trees, entry.get("network_share", 1.0), entry.get("tilt"), entry.get("shrinkage", 0.0)
         return cls(Planner(rules, design), network, entry["temperature"], *belief)

@@ -121,6 +121,11 @@ class EnsembleOutputs(NamedTuple):
         gain, worth, external = (merge(sigmoid(logits)) for logits in heads)
         return cls(merge(outputs.logits), gain, worth, external, lambda test: pick(worth, test))
 
+    def shrunk(self, shrinkage: float) -> "EnsembleOutputs":
+        """Lowers each worth, a small one to nearly nothing and a large one by less than `shrinkage`."""
+        worth = self.worth_shares * self.worth_shares / (self.worth_shares + shrinkage)
+        return self._replace(worth_shares=worth, worth_share=lambda test: pick(worth, test))
+
 
 _CLASSES = Link()
 

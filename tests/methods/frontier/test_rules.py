@@ -12,8 +12,9 @@ from cwcf_jax.methods.frontier import calibration, knots
 from cwcf_jax.methods.frontier.recipe import Recipe
 from cwcf_jax.models.frontier import network as net
 from cwcf_jax.problem.problem import Problem
+from cwcf_jax.runtime import rollout
 from cwcf_jax.training import resources
-from tests.helpers import configure, make_task
+from tests.helpers import configure, make_frontier, make_task, randomised
 
 WIDE = Problem.one_test_per_column([f"c{number}" for number in range(300)], range(2))
 
@@ -155,3 +156,25 @@ def test_without_folds_a_worth_is_scored_on_labels_in_a_long_run_on_a_narrow_tab
     assert Recipe.of(Frontier(folds=1, steps=steps).resolved(task, Context()), task).worth_label_share == pytest.approx(
         share
     )
+
+
+def test_shrinking_takes_nearly_all_of_a_small_worth_and_little_of_a_large_one():
+    shares = np.array([[0, 0.01, 0.1, 0.9]], "f")
+    shrunk = net.EnsembleOutputs(None, None, shares, None, None).shrunk(0.1)
+    np.testing.assert_allclose(shrunk.worth_shares, [[0, 0.001 / 1.1, 0.05, 0.81]], rtol=1e-5)
+    assert shrunk.worth_share(np.array([2])) == pytest.approx(0.05)
+
+
+def test_a_policy_of_few_rows_shrinks_its_worths_and_is_stored_so():
+    learner = make_frontier(Problem.one_test_per_column("abcdefgh", range(2)))
+    weights = learner.weights(learner.init(jax.random.key(0)).shared)
+    model, rules = learner.model(weights._replace(network=randomised(weights.network))), learner.task.rules
+    entry, arrays = model.to_stored()
+    earlier = {key: value for key, value in entry.items() if key != "shrinkage"}
+    own, stored, plain = (
+        rollout.run(one, rules, learner.task.train.values, 0.1).cost
+        for one in (model, model.from_stored(entry, arrays, rules), model.from_stored(earlier, arrays, rules))
+    )
+    np.testing.assert_array_equal(stored, own)
+    assert (own <= plain).all()
+    assert own.mean() < 0.9 * plain.mean()

@@ -94,7 +94,8 @@ def test_nor_does_one_of_the_trees_beside_frontiers_network(task, monkeypatch):
         network_share: float = 1.0
 
     states = blending.States(task.train.values, np.arange(ROWS), np.ones(ROWS))
-    visits = blending.Visits(states, np.zeros((ROWS, 2), np.float32), np.ones((1, len(task.problem.tests)), bool))
+    endings, columns = np.ones((1, len(task.problem.tests)), bool), np.arange(len(task.problem.columns))
+    visits = blending.Visits(states, np.zeros((ROWS, 2), np.float32), endings, columns)
     monkeypatch.setattr(blending, "_visited", lambda *_: visits)
     trees = blending.with_trees(Candidate(Member(), held_out=[Member()] * 2), task, Context()).model.trees
     for number, column in enumerate(task.train.values.T):

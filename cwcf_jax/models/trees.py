@@ -94,8 +94,13 @@ class Trees(NamedTuple):
 
 def tree_inputs(case: Case) -> np.ndarray:
     """Returns the values for trees that see a case in any state: NaN is not known, and a gap is below every value."""
-    gaps = np.float32(GAP if case.rules.problem.has_gaps else np.nan)
-    return np.where(case.known, np.where(np.isnan(case.values), gaps, case.values), np.float32(np.nan))
+    return masked_inputs(case.values, case.known, case.rules.problem.has_gaps)
+
+
+def masked_inputs(values: np.ndarray, known: np.ndarray, has_gaps: bool) -> np.ndarray:
+    """`tree_inputs` for any columns of a case."""
+    gaps = np.float32(GAP if has_gaps else np.nan)
+    return np.where(known, np.where(np.isnan(values), gaps, values), np.float32(np.nan))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

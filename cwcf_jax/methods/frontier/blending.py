@@ -11,13 +11,14 @@ from cwcf_jax.methods import Candidate, Context, Numbers, Split, Task, boosted, 
 from cwcf_jax.methods.baselines import regression
 from cwcf_jax.methods.frontier.recipe import PRICE_SPREAD, along
 from cwcf_jax.models.layers import log_softmax
-from cwcf_jax.models.trees import Trees, tree_inputs
+from cwcf_jax.models.trees import Trees, masked_inputs, tree_inputs
 
 BATCH_ROWS = 1024
 MOST_WORK = 400_000  # states × trees in a round
 LEAST_STATES = 10_000  # with fewer than this, of all that there are, trees would have no chance
 MOST_ROUNDS, MOST_TREES = 300, 1000
-MOST_THRESHOLDS = 4000  # of all columns
+MOST_TESTS = 64  # that trees read beside the free ones; the rest are the least bought
+MOST_THRESHOLDS = 4000  # of all their columns
 LEAST_GAIN = 0.005  # as a share of the cross-entropy
 SURE = 2.0  # standard errors by which the gain must exceed 0
 PASSING_WEIGHT = 0.15  # of a state in which the policy goes on, as no answer is given there
@@ -43,6 +44,7 @@ class Visits(NamedTuple):
     states: States
     logits: np.ndarray  # [states, outputs], by a member that has not seen the row, where there is one
     endings: np.ndarray  # [episodes, tests]: those that each had seen when it answered
+    columns: np.ndarray  # of the states' inputs
 
 
 def with_trees(candidate: Candidate, task: Task, context: Context, repricing: float = 0) -> Candidate:
@@ -56,8 +58,8 @@ def with_trees(candidate: Candidate, task: Task, context: Context, repricing: fl
     if train.folds is None or MOST_WORK / per_round < min(LEAST_STATES, 3 * len(train)):
         return candidate
     random = np.random.default_rng(context.seed)
-    states, logits, endings = _visited(candidate.held_out, task, MOST_WORK // per_round, repricing, random)
-    rehearsed = _rehearsed(endings, task, MOST_WORK // per_round // 2, random)
+    states, logits, endings, columns = _visited(candidate.held_out, task, MOST_WORK // per_round, repricing, random)
+    rehearsed = _rehearsed(endings, columns, task, MOST_WORK // per_round // 2, random)
     taught = States(*map(np.concatenate, zip(states, rehearsed, strict=True)))
     unit = states.weights.mean()  # The penalties count rows.
     states, taught = (one._replace(weights=one.weights / unit) for one in (states, taught))
@@ -91,10 +93,12 @@ def with_trees(candidate: Candidate, task: Task, context: Context, repricing: fl
         return _share(states.take(held), logits[held], others[held], task)
 
     def as_trees(boosters: list[Any], share: float) -> Trees:
-        if not is_numeric:
-            return boosted.as_trees(boosters[0], size, share)
-        pairs = zip(boosters, share * np.eye(size)[:, None], strict=False)
-        return ensembles.joined([tree for pair in pairs for tree in boosted.each_tree(*pair)])
+        if is_numeric:
+            pairs = zip(boosters, share * np.eye(size)[:, None], strict=False)
+            own = ensembles.joined([tree for pair in pairs for tree in boosted.each_tree(*pair)])
+        else:
+            own = boosted.as_trees(boosters[0], size, share)
+        return own._replace(column=np.where(own.column < 0, own.column, columns[own.column]))
 
     fitted = boosted.side_by_side(without, range(min(members, 2)))
     if judged(fitted)[1] < 0.5 * SURE:
@@ -137,13 +141,21 @@ def _visited(members: Sequence[Any], task: Task, most: int, repricing: float, ra
                 weights = np.where(ends, 1, is_kept * PASSING_WEIGHT / PASSING_SHARE) * _weights(
                     train.take(rows[step.rows]), case
                 )
-                parts.append((step.choice.logits, tree_inputs(case), rows[step.rows], weights))
+                parts.append((step.choice.logits, case.known, rows[step.rows], weights))
                 endings.append(case.seen[ends])
                 case = step.case.take(np.flatnonzero(~ends))
-    logits, *fields = map(np.concatenate, zip(*parts, strict=True))
-    states = States(*fields)
-    kept = np.sort(random.permutation(np.flatnonzero(states.weights))[:most])
-    return Visits(states.take(kept), logits[kept], np.concatenate(endings))
+    logits, known, row, weights = map(np.concatenate, zip(*parts, strict=True))
+    kept = np.sort(random.permutation(np.flatnonzero(weights))[:most])
+    columns = _most_bought(seen := np.concatenate(endings), task)
+    inputs = masked_inputs(train.values[:, columns][row[kept]], known[:, columns][kept], task.problem.has_gaps)
+    return Visits(States(inputs, row[kept], weights[kept]), logits[kept], seen, columns)
+
+
+def _most_bought(endings: np.ndarray, task: Task) -> np.ndarray:
+    """Returns the columns that the trees read."""
+    is_read = task.rules.free.copy()
+    is_read[np.argsort(-endings.sum(axis=0) * ~is_read, kind="stable")[:MOST_TESTS]] = True
+    return np.flatnonzero(task.rules.columns_of(is_read)).astype(np.int32)
 
 
 def _repriced(case: Case, share: float, random: np.random.Generator) -> Case:
@@ -156,7 +168,7 @@ def _repriced(case: Case, share: float, random: np.random.Generator) -> Case:
     return case.replace(terms=terms._replace(relative_price=first, relative_later_price=later))
 
 
-def _rehearsed(endings: np.ndarray, task: Task, most: int, random: np.random.Generator) -> States:
+def _rehearsed(endings: np.ndarray, columns: np.ndarray, task: Task, most: int, random: np.random.Generator) -> States:
     """Shows rows through the tests of other episodes, so that each set of tests is learned from more than its buyers.
 
     That brings no bias, since what a state says of the label does not depend on how it was reached.
@@ -167,7 +179,7 @@ def _rehearsed(endings: np.ndarray, task: Task, most: int, random: np.random.Gen
     # An ending with a seldom bought test comes up more often, so that a stand-in is known when it is needed.
     rarity = (endings / np.maximum(endings.mean(axis=0), LEAST_USE)).max(axis=1, initial=1)
     case = task.rules.case(rows.values, endings[random.choice(len(endings), len(row), p=rarity / rarity.sum())])
-    states = States(tree_inputs(case), row, _weights(rows, case))
+    states = States(tree_inputs(case)[:, columns], row, _weights(rows, case))
     return states.take(states.weights > 0)
 
 
@@ -187,7 +199,7 @@ def _settings(task: Task, states: States, seed: int) -> dict[str, Any]:
         "learning_rate": along(rows, {2000: 0.1, 6000: 0.2}),
         "num_leaves": int(np.clip(rows**0.5 / 2, 8, 63)),
         "max_depth": 10,
-        "max_bin": int(np.clip(MOST_THRESHOLDS // len(task.problem.columns), 31, 255)),
+        "max_bin": int(np.clip(MOST_THRESHOLDS // states.inputs.shape[1], 31, 255)),
         "min_data_in_leaf": round(copies * np.clip(rows / 100, 3, 10)),
         "lambda_l2": copies,
         "feature_fraction": 0.7 if rows < 2000 else 1,

@@ -6,8 +6,8 @@ The folder has NAME.csv.gz with a column `label`, and baselines.csv with the col
 lambda, and then one for each baseline. Split r orders the rows by RandomState(r).permutation, and holds the last
 30 % out. A table's figure is the mean test objective over its splits and values of λ. Each run is a whole command,
 with an empty compilation cache. `--again` then times a table of similar shape, with the cache that the first split
-left: that split less a twentieth of its rows. `--checkout` runs another version on the first split, just before this one,
-and gives the speed-ups over it. Prints a line of JSON for each table, and one for all.
+left: that split less a twentieth of its rows. `--checkout` runs another version on the first split, just before
+this one, and gives the speed-ups over it. Prints a line of JSON for each table, and one for all.
 """
 
 import argparse

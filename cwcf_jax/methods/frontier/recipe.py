@@ -35,8 +35,8 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
     rows, tests, effort = _teaching_rows(task), len(task.problem.tests), EFFORTS[context.preset]
     members, folds = _ensemble(task, effort, given)
     bits = rows * _label_bits(task)
-    length = along(bits, {300: 800, 3000: 1500, 15_000: 2400, 60_000: 4500, 500_000: 14_000})
-    length *= along(tests, {60: 1, 800: 1.7})
+    length = along(bits, {300: 600, 1200: 850, 3000: 1500, 15_000: 2400, 60_000: 4500, 500_000: 12_000})
+    length *= along(tests, {60: 1, 800: 1.6})
     steps = round_up(effort * context.updates_factor * length, 100)
     steps, shards = given.get("steps", steps), given.get("shards", context.shards)
     lanes = along(rows, {3000: 48, 15_000: 80, 200_000: 128}) * context.batch_factor

@@ -169,26 +169,6 @@ def agent(outcomes: Outcomes) -> dict[str, str]:
     return {"agent": table(["Data", "Objective", "Published", "Time"], [row])}
 
 
-OTHERS = "retrace", "joint", "dime", "gdfs", "aaco", "cascade", "protocol", "cegb", "budget_prune", "static", "lasso"
-METHODS = {
-    method: [
-        NAMED[name][0]
-        if method == "frontier"
-        else training(f"{name}-{method}", 0, f"--dataset={name}", f"--method={method}", f"--lambda={LAMBDA}")
-        for name in ("cube", "spam")
-    ]
-    for method in ("frontier", *OTHERS)
-}
-
-
-def methods(outcomes: Outcomes) -> dict[str, str]:
-    def cells(job: Job) -> list[str]:
-        return [f"{outcomes[job].test()['objective']:.3f}", duration([outcomes[job].seconds])]
-
-    rows = [[f"`{method}`", *cells(cube), *cells(spam)] for method, (cube, spam) in METHODS.items()]
-    return {"methods": table(["`--method`", "cube", "Time", "spam", "Time"], rows)}
-
-
 PANELS = benchmark("losses", "panels")
 
 
@@ -228,7 +208,6 @@ FIGURES = {
     "planning": Figure([*PLANNING.values(), *MORE_ROWS], planning),
     "afabench": Figure([*AFABENCH.values()], afabench),
     "agent": Figure([AGENT], agent),
-    "methods": Figure([job for jobs in METHODS.values() for job in jobs], methods),
     "losses": Figure([PANELS], losses),
     "cascades": Figure([RIVALS], cascades),
     "speed": Figure([SCALING, LIMITED], speed),

@@ -25,7 +25,7 @@ _BEFORE_THE_FLAG: dict[str | None, dict[str, Any]] = {
     | {"loss": "error", "votes": False, "cluster_categories": False},
     **{name: {"pessimism": 0.0, "horizon": 0, "waves": 0} for name in ("retrace", "dqn", "linear")},
     "frontier": {"members": 1, "folds": 1, "rehearsals": 0, "boosting": False}
-    | dict.fromkeys(("detours", "budget_share", "averaging", "shielding", "repricing"), 0.0),
+    | dict.fromkeys(("detours", "budget_share", "averaging", "shielding", "repricing", "shrinkage"), 0.0),
 }
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 

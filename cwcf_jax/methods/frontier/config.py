@@ -47,6 +47,7 @@ class FrontierConfig(CompiledMethod):
     worth_share: float = _share("How far tests are ranked by worth, not by gain.")
     shielding: float = _share("The share of the gain's and worth's gradient that is kept from the hidden layers.")
     averaging: float = _share("The policy is a mean over about this share of the updates so far.")
+    shrinkage: float = _share("The share of the risk at which the finished policy counts a test's worth half.")
     precision: str = setting("Number type of the matrix products in training.", AUTO, choices=tuple(PRECISIONS))
     network: Any = setting("A Flax module in place of the hidden layers.", None)  # noqa: RUF009
     optimizer: Any = setting("An optax transformation in place of Muon and Adam.", None)  # noqa: RUF009

@@ -18,7 +18,7 @@ from cwcf_jax.methods.frontier.draws import Constants, Draws
 from cwcf_jax.methods.frontier.gates import Gates
 from cwcf_jax.methods.frontier.lanes import RowSampler
 from cwcf_jax.methods.frontier.parameters import Forward, Parameters, first_parameters
-from cwcf_jax.methods.frontier.recipe import Recipe, shrinkage
+from cwcf_jax.methods.frontier.recipe import Recipe
 from cwcf_jax.methods.frontier.rehearsal import Rehearsals
 from cwcf_jax.methods.neural import networks
 from cwcf_jax.models.frontier.ballot import Ballot
@@ -61,7 +61,7 @@ class FrontierLearner(Learner):
         self.columns = knots.of(task, config.bins, ballot)
         ranking = config.horizon, float(recipe.price_weight), float(recipe.worth_share), WORTH_FLOOR
         design = Design(_trained_lambdas(task), self.columns.knots, task.prior, *ranking, ballot)
-        self.planner, self._shrinkage = Planner(task.rules, design), shrinkage(task)
+        self.planner = Planner(task.rules, design)
 
         self.is_brief = config.steps <= BRIEF_STEPS
         problem = padding.problem(task) if self.is_brief else task.problem
@@ -119,9 +119,9 @@ class FrontierLearner(Learner):
     def model(self, weights: Weights) -> FrontierModel:
         parts = self.planner, weights.network, weights.temperature
         if self.config.network is None:
-            return FrontierModel(*parts, shrinkage=self._shrinkage)
+            return FrontierModel(*parts, shrinkage=self.config.shrinkage)
         own = {"module": self._module, "parameters": weights.hidden}
-        return hidden.FlaxFrontierModel(*parts, shrinkage=self._shrinkage, **own)
+        return hidden.FlaxFrontierModel(*parts, shrinkage=self.config.shrinkage, **own)
 
     def held_out(self, weights: Weights) -> Sequence[FrontierModel]:
         return [self.model(weights).member(number) for number in range(self.config.members * (self.config.folds > 1))]

@@ -84,7 +84,7 @@ def defaults(task: Task, context: Context, given: dict[str, Any]) -> dict[str, A
         "shielding": along(steps, {4000: 0, 12_000: 0.8}),
         "averaging": 0.1,
     }
-    return sizes | {name: float(f"{value:.2g}") for name, value in numbers.items()}
+    return sizes | {"shrinkage": _shrinkage(task)} | {name: float(f"{value:.2g}") for name, value in numbers.items()}
 
 
 class Recipe(NamedTuple):
@@ -143,7 +143,7 @@ class Recipe(NamedTuple):
         )
 
 
-def shrinkage(task: Task) -> float:
+def _shrinkage(task: Task) -> float:
     """Returns the share of the risk at which a policy counts a test's worth half. Training itself counts all of it.
 
     A worth is learned from one member's changes of mind, of which the small ones are mostly its noise. The fewer

@@ -147,7 +147,7 @@ def _shrinkage(task: Task) -> float:
     """Returns the share of the risk at which a policy counts a test's worth half. Training itself counts all of it.
 
     A worth is learned from one member's changes of mind, of which the small ones are mostly its noise. The fewer
-    the rows, the more so. An estimate's loss charges for that noise by itself.
+    the rows, the more so. Under the log loss it gains nothing, so estimates have none.
     """
     if task.problem.target.loss != "error":
         return 0.0

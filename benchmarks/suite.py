@@ -26,8 +26,9 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.figures.jobs import ROOT
+
 TRAINING_SHARE, SIMILAR_SHARE = 0.7, 0.95
-ROOT = Path(__file__).parents[1]
 _SETTINGS = ("table", "rows", "columns", "splits", "balanced", "lambda")
 
 
